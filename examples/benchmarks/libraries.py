@@ -289,7 +289,7 @@ class Torch(Library):
 
 
 class TorchCompile(Torch):
-    """Compiling `backward` or an optimiser breaks the graph, so steps go through `torch.func`."""
+    """`backward` would break the graph, so a step compiled whole goes through `torch.func`."""
 
     name, compiled = "torch.compile", True
 
@@ -298,8 +298,14 @@ class TorchCompile(Torch):
             self.torch.compiler.reset()
             return self.torch.compile(f, fullgraph=True, dynamic=False)
 
+        def with_fused_adam() -> Callable:
+            model, cross_entropy = self.model(row), self.torch.nn.functional.cross_entropy
+            optimizer = self.torch.optim.Adam(model.parameters(), lr=row.lr, fused=True)
+            return training_step(compiled(model), cross_entropy, optimizer)
+
         if row.shapes:
-            return {"whole step": lambda: compiled(self.whole_step(row))}
+            whole = {"whole step": lambda: compiled(self.whole_step(row))}
+            return whole | ({"model": with_fused_adam} if row.layers else {})
         forms = self.func_forms(row, lambda *args: row.function(self.torch, *args))
         return {name: partial(compiled, form) for name, form in forms.items()}
 

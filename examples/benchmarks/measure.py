@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import os
 import traceback
 import tracemalloc
 from collections.abc import Callable
@@ -22,6 +23,10 @@ PATIENCE = 600  # seconds for one row, after which the process ends and the row 
 @cache
 def start(name: str) -> Library:
     """Import a library and use it once, so that no row's first call pays for starting it."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # quiets PyTorch's profiler
+    # glibc keeps freed blocks for reuse up to the largest size it has yet seen freed. Showing it
+    # a large one now makes a row's time the same whichever rows ran before it.
+    np.empty(31 * 2**20, np.uint8)
     library = LIBRARIES[name]()
     row = Row("start", "grad", lambda xp, x: xp.sum(x * x), normal(3))
     for build in library.forms(row).values():

@@ -10,10 +10,10 @@ EAGER_PEERS = ["micrograd", "autograd", "torch"]
 JIT_PEERS = ["jax.jit", "torch.compile"]
 TOLERANCE = {"float32": 2e-5, "float64": 1e-9}
 METHOD = """\
-Times are microseconds per call. A peer is credited with its best form of each row; on the scalar \
-rows the array libraries use matrices. A speed-up is the fastest peer's time over ours, so below 1 \
-(in bold) we lose. Memory is the peak in kB, inputs aside. It counts Python's objects, but not \
-PyTorch's graph nodes."""
+Times are microseconds per call. A peer is credited with its best form of each row, for each \
+figure; on the scalar rows the array libraries use matrices. A speed-up is the fastest peer's time \
+over ours, so below 1 (in bold) we lose. Peak memory leaves out the inputs; it counts a call's \
+Python objects, but not PyTorch's graph nodes."""
 
 
 def agree(results: list, expected: list, tolerance: float) -> bool:
@@ -111,6 +111,8 @@ class Report:
     def markdown(self) -> str:
         eager, jit, transforms = self.groups()
         cells, ratios, summary = self.cells, self.ratio_cells, self.summary
+        scalar = [row for row in eager if row.kind == "scalar"]
+        products = [row for row in jit if row.floor]
         first_call = "ours.jit", ["jax.jit"], "first"
         eager_columns = {name: cells(eager, name) for name in ["ours", *EAGER_PEERS]}
         eager_columns["speed-up"] = ratios(eager, "ours", EAGER_PEERS)
@@ -135,8 +137,10 @@ class Report:
             METHOD,
             table("Eager", eager, eager_columns),
             summary("Speed-up", eager, "ours", EAGER_PEERS),
+            summary("Against micrograd", scalar, "ours", ["micrograd"]),
             table("Compiled", jit, jit_columns),
             summary("Speed-up", jit, "ours.jit", JIT_PEERS),
+            summary("Matrix products alone / ours", products, "ours.jit", ["numpy"]),
             summary("First-call speed-up", jit, *first_call),
             table("Transforms", transforms, transform_columns),
             summary("Speed-up", transforms, "ours", EAGER_PEERS),

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from importlib.metadata import distributions
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from measure import measure
 from report import Report
 from tqdm import tqdm
 from workloads import ROWS, Row
+
+TIMES = {"time", "first"}
 
 
 def run_library(name: str, rows: list[Row], seconds: float) -> Iterator[tuple[str, dict]]:
@@ -34,6 +37,15 @@ def run_library(name: str, rows: list[Row], seconds: float) -> Iterator[tuple[st
             yield row.name, {"process": {"error": "the process crashed or ran out of time"}}
             pool = ProcessPoolExecutor(1, get_context("spawn"))
     pool.shutdown()
+
+
+def fastest(old: dict[str, dict], new: dict[str, dict]) -> dict[str, dict]:
+    """Two rounds of a row as one: each form's lower times, and any error of either round."""
+    merged = old | new
+    for form in old.keys() & new.keys():
+        a, b = old[form], new[form]
+        merged[form] = a | b | {key: min(a[key], b[key]) for key in TIMES & a.keys() & b.keys()}
+    return merged
 
 
 def hardware() -> str:
@@ -56,6 +68,7 @@ def main() -> int:
     add("--save", type=Path, metavar="FILE.json", help="save the figures")
     add("--chart", type=Path, metavar="FILE", help="draw the ratios, as SVG, PNG or PDF")
     add("--seconds", type=float, default=0.3, help="time spent on each figure (default: 0.3)")
+    add("--rounds", type=int, default=1, help="keep the best of several runs, on a noisy machine")
     args = parser.parse_args()
 
     rows = [row for row in ROWS if args.rows.search(row.name) or args.rows.fullmatch(row.group)]
@@ -71,8 +84,10 @@ def main() -> int:
     figures, machine = saved["figures"], hardware() if args.libraries else saved.get("hardware", "")
     if saved.get("hardware", machine) != machine:
         machine += f" Saved figures: {saved['hardware']}"
-    for name in args.libraries:
-        figures.setdefault(name, {}).update(run_library(name, rows, args.seconds))
+    for round_number, name in product(range(args.rounds), args.libraries):
+        kept = figures.setdefault(name, {})
+        for row, forms in run_library(name, rows, args.seconds):
+            kept[row] = fastest(kept[row], forms) if round_number else forms
         if args.save:
             args.save.write_text(json.dumps({"hardware": machine, "figures": figures}), "utf-8")
 
