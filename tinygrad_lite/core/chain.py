@@ -1,0 +1,125 @@
+"""One step of the chain rule: from a node's gradient to its share for one input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .data import LARGE, dtype_of, lift, shape_of
+from .modes import switch
+from .op import Op
+from .operand import TABLE, Operand
+
+
+class Pieces:
+    """A gradient that is zero but for a few pieces, as indexing gives.
+
+    Adding these only lists the pieces, so reading n entries one at a time costs O(n), not O(n²).
+    """
+
+    __array_ufunc__ = None
+
+    def __init__(self, join: Callable[..., Any], shape: tuple[int, ...], piece: Any) -> None:
+        self.shape, self.groups = shape, {join: [piece]}
+        self.rest: Any = None
+
+    def __add__(self, other: Any) -> Pieces:
+        if type(other) is Pieces:
+            for join, pieces in other.groups.items():
+                self.groups.setdefault(join, []).extend(pieces)
+        else:
+            self.rest = other if self.rest is None else self.rest + other
+        return self
+
+    __radd__ = __add__
+
+
+def dense(g: Any) -> Any:
+    """A gradient as an ordinary array."""
+    if type(g) is not Pieces:
+        return g
+    total = g.rest
+    for join, pieces in g.groups.items():
+        part = join(g.shape, pieces)
+        total = part if total is None else total + part
+    return total
+
+
+def call_rule(op: Op, i: int, g: Any, operands: Sequence[Any], params: Any) -> Any:
+    """Call the rule for argument `i`. `operands` is the result followed by the arguments."""
+    if type(g) is float:
+        g = np.float64(g)  # Python's floats raise where IEEE arithmetic gives inf or NaN
+    if params is None:
+        params, operands = {}, [np.float64(x) if type(x) is float else x for x in operands]
+    if op.variadic:
+        return op.rules[0](g, i, **params)  # type: ignore[misc]
+    rule = op.rules[i]
+    if rule is None:
+        raise TypeError(
+            f"{op.name} has no derivative for argument {i}; give it a rule with tl.elementwise "
+            "or tl.primitive, or pass that argument as `.detach()` to hold it constant"
+        )
+    if op.builtin:
+        return rule(g, *operands, **params)
+    y = operands[0]
+    operands = [y.dtype.type(x) if type(x) is float else x for x in operands]
+    with switch(in_rule=True):
+        share = rule(g.copy(), *operands, **params)  # a copy, in case the rule does `g *= 2`
+    if share is None:
+        raise TypeError(f"the rule for argument {i} of {op.name} returned None; add a `return`")
+    share = lift(share)
+    _check_shape(op, i, shape_of(share), [shape_of(x) for x in operands])
+    return share if isinstance(share, Operand) else np.array(share)[()]
+
+
+def _check_shape(op: Op, i: int, got: tuple[int, ...], shapes: list[tuple[int, ...]]) -> None:
+    def broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
+        pairs = zip(small[::-1], large[::-1], strict=False)
+        return len(small) <= len(large) and all(a in (1, b) for a, b in pairs)
+
+    if op.elementwise:
+        fits = broadcasts(got, shapes[0])
+    else:
+        fits = broadcasts(shapes[i + 1], got) and len(got) <= max(map(len, shapes))
+    if not fits:
+        raise ValueError(
+            f"the rule for argument {i} of {op.name} returned shape {got}, but that argument has "
+            f"shape {shapes[i + 1]}; a rule returns one derivative for each entry of its argument"
+        )
+
+
+def unbroadcast(g: Any, shape: tuple[int, ...]) -> Any:
+    """An entry that broadcasting used many times gets the sum of the gradients of its uses."""
+    full = shape_of(g)
+    if full == shape:
+        return g
+    extra = len(full) - len(shape)
+    axes = [k - len(full) for k in range(len(full)) if k < extra or shape[k - extra] != full[k]]
+    g = TABLE["sum"](g, axis=tuple(axes), keepdims=len(axes) > extra)
+    return g if g.shape == shape else g.reshape(shape)
+
+
+def conform(share: Any, op: Op, y: Any, x: Any) -> Any:
+    """Give a rule's result the shape and dtype of the argument `x` that it is for."""
+    if type(share) is Pieces:
+        return share
+    shape = shape_of(x)
+    if op.elementwise and shape_of(share) != shape_of(y):
+        share = TABLE["broadcast"](share, shape=y.shape)
+    if shape_of(share) != shape:
+        share = unbroadcast(share, shape)
+    dtype = dtype_of(x)
+    if dtype_of(share) != dtype:
+        share = TABLE["astype"](share, dtype=dtype)
+    return float(share) if type(share) is np.float64 else share
+
+
+def pull(node: Any, i: int, g: Any, operands: Sequence[Any]) -> Any:
+    """The part of the gradient of input `i` that comes through `node`, whose gradient is `g`."""
+    op = node.op
+    if type(g) is np.ndarray and g.size >= LARGE and op.elementwise and not any(g.strides):
+        g = g.flat[0]  # after a sum, all entries are one number: keep it that way
+    share = call_rule(op, i, g, operands, node.params)
+    return conform(share, op, operands[0], operands[i + 1])

@@ -1,0 +1,45 @@
+"""What the engine is doing right now. A context variable holds it, so threads stay apart."""
+
+from __future__ import annotations
+
+from contextlib import ContextDecorator
+from contextvars import ContextVar, Token
+from typing import Any, NamedTuple
+
+
+class Mode(NamedTuple):
+    recording: bool = True  # ops add to the graph
+    lean: bool = False  # nobody will look at this graph, so it may drop what no rule reads
+    in_rule: bool = False  # a user's rule is running
+    trace: Any = None  # the `jit` trace that stands in for data and gradients
+    observer: Any = None  # told of every new node and every backward sweep
+
+
+EAGER, IN_TRANSFORM = Mode(), Mode(lean=True)
+_mode = ContextVar("mode", default=EAGER)
+current_mode = _mode.get
+
+
+class switch(ContextDecorator):
+    """Change some fields of the mode, for a `with` block or a decorated function."""
+
+    def __init__(self, **changes: Any) -> None:
+        self.changes = changes
+        self.tokens: list[Token[Mode]] = []
+
+    def __enter__(self) -> None:
+        mode = current_mode()._replace(**self.changes)
+        # The scalar shortcuts know these two modes by identity.
+        mode = EAGER if mode == EAGER else IN_TRANSFORM if mode == IN_TRANSFORM else mode
+        self.tokens.append(_mode.set(mode))
+
+    def __exit__(self, *error: object) -> None:
+        _mode.reset(self.tokens.pop())
+
+    def _recreate_cm(self) -> switch:
+        return switch(**self.changes)  # each call of a decorated function gets its own tokens
+
+
+def no_grad() -> switch:
+    """Stop recording the graph: `with tl.no_grad():`, or `@tl.no_grad()` on a function."""
+    return switch(recording=False)
