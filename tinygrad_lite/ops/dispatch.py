@@ -1,0 +1,196 @@
+"""Where NumPy's calls arrive: each finds its implementation, or is refused with the remedy."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..core.data import lift
+from ..core.modes import current_mode
+from ..core.op import Op
+from ..core.operand import TABLE, Operand
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# What to do for a `scipy.special` ufunc, by name, once the user has imported SciPy.
+SCIPY: dict[str, Callable[[Any], Any]] = {}
+_UFUNC_METHODS: dict[Any, Any] = {
+    (np.add, "reduce"): np.sum,
+    (np.multiply, "reduce"): np.prod,
+    (np.maximum, "reduce"): np.max,
+    (np.minimum, "reduce"): np.min,
+    (np.logical_or, "reduce"): np.any,
+    (np.logical_and, "reduce"): np.all,
+    (np.add, "accumulate"): np.cumsum,
+    (np.multiply, "accumulate"): np.cumprod,
+}
+
+
+class Unsupported(TypeError):
+    """An argument that an implementation cannot honour."""
+
+
+def implements(*keys: Any) -> Callable[[F], F]:
+    """Make the decorated function what these NumPy functions do when given a Value."""
+
+    def register(function: F) -> F:
+        TABLE.update(dict.fromkeys(keys, function))
+        return function
+
+    return register
+
+
+def only(**arguments: tuple[Any, Any]) -> None:
+    """Refuse each argument, given as `name=(value, allowed values)`, that is not allowed."""
+    for name, (value, allowed) in arguments.items():
+        if value not in allowed:
+            raise Unsupported(
+                f"{name}={value!r} is not supported on Values; use one of {list(allowed)}"
+            )
+
+
+def array(x: Any) -> Any:
+    """`lift`, but a Python number comes back as a NumPy scalar, which has a shape and a dtype."""
+    if isinstance(x, Operand):
+        return x
+    x = lift(x)
+    return x if hasattr(x, "shape") else np.asarray(x)[()]
+
+
+def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Our version of a NumPy function, even where NumPy would not have handed it over."""
+    return TABLE[function](*args, **kwargs)
+
+
+@implements("call function")
+def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    implementation = TABLE.get(function)
+    if implementation is None:
+        return _without_rule(function, args, kwargs, None)
+    if kwargs and kwargs.get("out") is None:
+        kwargs.pop("out", None)
+    try:
+        return implementation(*args, **kwargs)
+    except Unsupported as refusal:
+        return _without_rule(function, args, kwargs, f"{_name(function)}: {refusal}")
+    except TypeError:
+        signature = inspect.signature(implementation)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            takes = ", ".join(signature.parameters)
+            reason = f"{_name(function)} on a Value takes only ({takes}): {error}"
+            return _without_rule(function, args, kwargs, reason)
+        raise
+
+
+@implements("find ufunc")
+def find_ufunc(ufunc: np.ufunc) -> Any:
+    if ufunc not in TABLE:
+        name = ufunc.__name__.strip("_")
+        if name in SCIPY and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+            TABLE[ufunc] = SCIPY[name](ufunc)
+    return TABLE.get(ufunc)
+
+
+@implements("call ufunc")
+def call_ufunc(ufunc: np.ufunc, how: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (ufunc, how) in _UFUNC_METHODS:
+        return call_function(_UFUNC_METHODS[ufunc, how], args, {"axis": 0, **kwargs})
+    if how == "outer":
+        a, b = map(array, args)
+        return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **kwargs)
+    if how != "__call__":
+        method = getattr(ufunc, how)
+        return _without_rule(method, args, kwargs, f"{_name(ufunc)}.{how} is not supported")
+    if "out" in kwargs:
+        out = kwargs["out"][0]
+        if hasattr(out, "_write") and len(kwargs) == 1:  # a stand-in for a plain array
+            return out._write(ufunc(*args))
+        reason = (
+            "a plain array cannot hold this result, so `array += value` and `out=` are not "
+            "supported; write `array = array + value`"
+        )
+        if isinstance(out, Operand):
+            raise TypeError("`out=` cannot write into a Value; use the result instead")
+        return _without_rule(ufunc, args, kwargs, reason, opaque=False)
+    if set(kwargs) == {"dtype"}:
+        return ufunc(*(call(np.astype, array(x), kwargs["dtype"] or array(x).dtype) for x in args))
+    if kwargs:
+        reason = f"{_name(ufunc)} on a Value does not take {', '.join(kwargs)}; np.where selects"
+        return _without_rule(ufunc, args, kwargs, reason)
+    op = find_ufunc(ufunc)
+    if op:
+        return op(*args)
+    if ufunc.nout == 1 and not ufunc.signature and (current_mode().in_rule or not _wanted(args)):
+        return Op(ufunc, (None,) * ufunc.nin, ufunc.__name__, elementwise=True)(*args)
+    return _without_rule(ufunc, args, kwargs, None)
+
+
+def _operands(x: Any) -> list[Any]:
+    if isinstance(x, list | tuple):
+        return [operand for item in x for operand in _operands(item)]
+    return [x] if isinstance(x, Operand) else []
+
+
+def _replace(x: Any, new: Callable[[Any], Any]) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)(_replace(item, new) for item in x)
+    return new(x) if isinstance(x, Operand) else x
+
+
+def _wanted(args: Any) -> bool:
+    return current_mode().recording and any(
+        getattr(x, "requires_grad", False) for x in _operands(args)
+    )
+
+
+def _without_rule(
+    function: Any, args: Any, kwargs: dict[str, Any], reason: str | None, opaque: bool = True
+) -> Any:
+    """Let NumPy make the call, provided that this loses nothing."""
+    everything = args, tuple(kwargs.values())
+    operands = _operands(everything)
+    if _wanted(everything) or any(x._traced for x in operands):
+        raise TypeError(reason or _how_to_add(function))
+
+    def run(*arrays: Any) -> Any:
+        supply = iter(arrays)
+        positional, keywords = _replace(everything, lambda _: next(supply))
+        return function(*positional, **dict(zip(kwargs, keywords, strict=True)))
+
+    trace = current_mode().trace
+    if trace and opaque:
+        return trace.opaque(functools.wraps(function)(run), operands)
+    return run(*(x._plain(reason or _name(function)) for x in operands))
+
+
+def _name(function: Any) -> str:
+    name = function.__name__
+    if getattr(np, name, None) is function:
+        return f"np.{name}"
+    module = getattr(function, "__module__", None) or "scipy.special"
+    return f"{module.replace('numpy', 'np')}.{name}"
+
+
+def _how_to_add(function: Any) -> str:
+    name = _name(function)
+    if isinstance(function, np.ufunc) and not function.signature:
+        arguments = "x" if function.nin == 1 else ", ".join("abcdefgh"[: function.nin])
+        rules = ", ".join([f"lambda g, y, {arguments}: g * ..."] * function.nin)
+        lines = f"    tl.elementwise({name}, {rules})\n\nFrom then on {name} works on Values."
+    else:
+        op = function.__name__
+        lines = (
+            f"    {op} = tl.primitive({name}, lambda g, y, x: ...)\n    tl.gradcheck({op}, x)\n\n"
+            f"Then call {op}(x) in its place."
+        )
+    return (
+        f"{name} has no derivative rule. Add one, which turns the gradient g of the result y into "
+        f"the gradient of the argument:\n\n{lines} If no gradient should flow, pass `.data`."
+    )

@@ -1,0 +1,260 @@
+"""Ops that work entry by entry. Each rule is the derivative, times the incoming gradient `g`.
+
+Where the textbook form of a rule overflows or cancels in the tails, another form is used.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..core.data import dtype_of, lift
+from ..core.op import Op, elementwise
+from ..core.operand import TABLE, Operand
+from .dispatch import array, implements, only
+
+LN2, LN10 = math.log(2), math.log(10)
+
+add = elementwise(np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, linear=True)
+subtract = elementwise(np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g, linear=True)
+multiply = elementwise(np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
+divide = elementwise(np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b))
+negative = elementwise(np.negative, lambda g, y, x: -g, scalar=operator.neg, linear=True)
+positive = elementwise(np.positive, lambda g, y, x: g, linear=True)
+square = elementwise(np.square, lambda g, y, x: 2 * g * x, scalar=lambda x: x * x)
+reciprocal = elementwise(np.reciprocal, lambda g, y, x: -g * y * y)
+sqrt = elementwise(np.sqrt, lambda g, y, x: 0.5 * g / abs(y), scalar=math.sqrt)
+cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y))
+
+
+def _power(a: Any, b: Any) -> Any:
+    return a**b if type(a) is np.ndarray else np.power(a, b)  # `**` knows that 2 means a square
+
+
+def _power_base(g: Any, y: Any, a: Any, b: Any) -> Any:
+    if isinstance(b, float | int):
+        return g * b * a if b == 2 else g * b * a ** (b - 1 if b else 0)
+    # x**0 is flat at 0, where b * x**(b - 1) would be 0 * inf.
+    return g * b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1.0)
+
+
+def _power_exponent(g: Any, y: Any, a: Any, b: Any) -> Any:
+    return g * y * np.log(np.where((a == 0) & (b >= 0), 1, a))  # 0**b is flat
+
+
+power = TABLE[np.power] = elementwise(_power, _power_base, _power_exponent, name="power")
+remainder = elementwise(np.remainder, lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b))
+fmod = elementwise(np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: -g * np.rint((a - y) / b))
+
+exp = elementwise(np.exp, lambda g, y, x: g * y, scalar=math.exp)
+exp2 = elementwise(np.exp2, lambda g, y, x: g * LN2 * y)
+expm1 = elementwise(np.expm1, lambda g, y, x: g * np.exp(x), scalar=math.expm1)
+log = elementwise(np.log, lambda g, y, x: g / x, scalar=math.log)
+log2 = elementwise(np.log2, lambda g, y, x: g / LN2 / x)
+log10 = elementwise(np.log10, lambda g, y, x: g / LN10 / x)
+log1p = elementwise(np.log1p, lambda g, y, x: g / (1 + x), scalar=math.log1p)
+
+sin = elementwise(np.sin, lambda g, y, x: g * np.cos(x), scalar=math.sin)
+cos = elementwise(np.cos, lambda g, y, x: -g * np.sin(x), scalar=math.cos)
+tan = elementwise(np.tan, lambda g, y, x: g * (1 + y * y), scalar=math.tan)
+arcsin = elementwise(np.arcsin, lambda g, y, x: g / np.sqrt((1 - x) * (1 + x)))
+arccos = elementwise(np.arccos, lambda g, y, x: -g / np.sqrt((1 - x) * (1 + x)))
+arctan = elementwise(np.arctan, lambda g, y, x: g / (1 + x * x), scalar=math.atan)
+sinh = elementwise(np.sinh, lambda g, y, x: g * np.cosh(x))
+cosh = elementwise(np.cosh, lambda g, y, x: g * np.sinh(x))
+tanh = elementwise(np.tanh, lambda g, y, x: g * sech_squared(x), scalar=math.tanh)
+arcsinh = elementwise(np.arcsinh, lambda g, y, x: g / np.hypot(x, 1))
+arccosh = elementwise(np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+arctanh = elementwise(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
+
+
+def _sech_squared(x: Any) -> Any:
+    e = np.exp(-2 * abs(x))
+    return 4 * e / (1 + e) ** 2
+
+
+# 1 - tanh(x)**2, which written that way is 0 from x = 19 on.
+sech_squared: Op = elementwise(
+    _sech_squared, lambda g, y, x: -2 * g * y * np.tanh(x), composite=True
+)
+
+# x / length, the gradient of a length. At the origin it is 0 and has no derivative, so that a
+# second derivative there comes out as NaN and not as a wrong 0.
+direction = elementwise(
+    lambda x, length: x / np.where(length == 0, np.inf, length),
+    lambda g, y, x, length: g / length,
+    lambda g, y, x, length: -g * y / length,
+    name="direction",
+    composite=True,
+)
+hypot = elementwise(
+    np.hypot, lambda g, y, a, b: g * direction(a, y), lambda g, y, a, b: g * direction(b, y)
+)
+arctan2 = elementwise(
+    np.arctan2,
+    lambda g, y, a, b: g * direction(direction(b, r := np.hypot(a, b)), r),
+    lambda g, y, a, b: -g * direction(direction(a, r := np.hypot(a, b)), r),
+)
+
+# Kinks. Each takes its subgradient of least norm, so ties share equally.
+
+
+def _flat(g: Any, y: Any, *args: Any) -> Any:
+    return y.dtype.type(0)
+
+
+def _share(g: Any, wins: Any, ties: Any) -> Any:
+    return np.where(wins, g, np.where(ties, g / 2, 0))
+
+
+absolute = elementwise(np.absolute, lambda g, y, x: g * np.sign(x), scalar=abs)
+maximum = elementwise(
+    np.maximum,
+    lambda g, y, a, b: _share(g, (a > b) | (a != a), a == b),
+    lambda g, y, a, b: _share(g, (b > a) | (b != b), a == b),
+    selects=True,
+)
+minimum = elementwise(
+    np.minimum,
+    lambda g, y, a, b: _share(g, (a < b) | (a != a), a == b),
+    lambda g, y, a, b: _share(g, (b < a) | (b != b), a == b),
+    selects=True,
+)
+clip = elementwise(
+    lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    lambda g, y, x, low, high: np.where((x <= low) | (x >= high), 0, g),
+    lambda g, y, x, low, high: np.where((x <= low) & (low < high), g, 0),
+    lambda g, y, x, low, high: np.where((x >= high) | (low >= high), g, 0),
+    name="clip",
+    selects=True,
+    composite=True,
+)
+where = elementwise(
+    lambda condition, a, b: np.asarray(np.where(condition, a, b))[()],
+    None,
+    lambda g, y, condition, a, b: np.where(condition, g, 0),
+    lambda g, y, condition, a, b: np.where(condition, 0, g),
+    name="where",
+    selects=True,
+)
+sign, floor, ceil, trunc, rint = (
+    elementwise(step, _flat, selects=True)
+    for step in (np.sign, np.floor, np.ceil, np.trunc, np.rint)
+)
+floor_divide = elementwise(np.floor_divide, _flat, _flat, selects=True)
+heaviside = elementwise(
+    np.heaviside, _flat, lambda g, y, x, at_zero: np.where(x == 0, g, 0), selects=True
+)
+astype = TABLE["astype"] = elementwise(
+    lambda x, dtype: x.astype(dtype) if hasattr(x, "astype") else np.dtype(dtype).type(x),
+    lambda g, y, x, dtype: g,
+    name="astype",
+    linear=True,
+)
+
+# These give booleans or integers, which have no gradient.
+for _ufunc in (
+    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    *(np.isnan, np.isinf, np.isfinite, np.signbit),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
+):
+    elementwise(_ufunc, *[None] * _ufunc.nin)
+
+TABLE.update(
+    {
+        np.fabs: absolute,
+        np.conjugate: positive,
+        np.real: lambda val: val,
+        np.imag: lambda val: np.zeros_like(val),
+        np.float_power: lambda a, b: power(astype(a, dtype=np.float64), b),
+        np.divmod: lambda a, b: (floor_divide(a, b), remainder(a, b)),
+        np.copysign: lambda a, b: where(np.signbit(b), -abs(array(a)), abs(array(a))),
+        np.fmax: lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, maximum(a, b))),
+        np.fmin: lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, minimum(a, b))),
+        np.isposinf: lambda x: x == np.inf,
+        np.isneginf: lambda x: x == -np.inf,
+        **dict.fromkeys([np.deg2rad, np.radians], lambda x: x * (math.pi / 180)),
+        **dict.fromkeys([np.rad2deg, np.degrees], lambda x: x * (180 / math.pi)),
+    }
+)
+
+
+@implements(np.where)
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return np.nonzero(condition)
+    condition = lift(condition)
+    return where(condition if dtype_of(condition) == np.bool_ else condition != 0, x, y)
+
+
+@implements(np.clip)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    a = array(a)
+    low, high = a_min if min is None else min, a_max if max is None else max
+    if a.dtype.kind != "f":
+        a = a if low is None else maximum(a, low)
+        return a if high is None else minimum(a, high)
+    return clip(a, -np.inf if low is None else low, np.inf if high is None else high)
+
+
+@implements(np.round, np.around)
+def _round(a: Any, decimals: int = 0) -> Any:
+    if a.dtype.kind != "f":
+        return a if decimals >= 0 else _astype(_round(a / 1, decimals), a.dtype)
+    scale = 10.0 ** abs(decimals)
+    return rint(a * scale) / scale if decimals >= 0 else rint(a / scale) * scale
+
+
+@implements(np.astype)
+def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    only(dtype=(np.dtype(dtype).kind, "fiub"))
+    return astype(x, dtype=np.dtype(dtype))
+
+
+@implements(np.copy)
+def _copy(a: Any, order: str = "K") -> Any:
+    return astype(a, dtype=a.dtype)
+
+
+@implements(np.nan_to_num)
+def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if x.dtype.kind != "f":
+        return x
+    largest = np.finfo(x.dtype).max
+    x = where(x == np.inf, largest if posinf is None else posinf, x)
+    return where(np.isnan(x), nan, where(x == -np.inf, -largest if neginf is None else neginf, x))
+
+
+@implements(np.isclose)
+def _isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
+    a, b = array(a), array(b)
+    with np.errstate(invalid="ignore"):
+        close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+@implements(np.allclose)
+def _allclose(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    result = np.all(_isclose(a, b, *args, **kwargs))
+    return result if isinstance(result, Operand) else bool(result)
+
+
+@implements(np.array_equal)
+def _array_equal(a1: Any, a2: Any) -> Any:
+    return array(a1).shape == array(a2).shape and np.all(array(a1) == array(a2))
+
+
+@implements(np.sinc)
+def _sinc(x: Any) -> Any:
+    t = math.pi * x
+    near = abs(t) < 0.1  # where sin(t) / t is 0 / 0, or its derivatives cancel
+    series = 1 - t * t / 6 * (
+        1 - t * t / 20 * (1 - t * t / 42 * (1 - t * t / 72 * (1 - t * t / 110)))
+    )
+    return where(near, series, np.sin(t) / where(near, 1, t))

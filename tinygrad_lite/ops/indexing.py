@@ -1,0 +1,260 @@
+"""`x[key]` for every kind of key, and `tl.at`, which stands in for `x[key] = v`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..core.chain import Pieces
+from ..core.data import dtype_of, lift, shape_of
+from ..core.op import Op, elementwise, primitive
+from ..core.operand import Operand
+from .dispatch import array, call, implements, only
+from .shape import ALL, Shape, along, assemble, broadcast, concatenate, select
+
+
+def _scatter(values: Any, *indices: Any, shape: Shape, combine: np.ufunc = np.add) -> Any:
+    """Zeros, with `values` added at `[indices]`. Repeated indices add up."""
+    out = np.zeros(shape, dtype_of(values))
+    if len(indices) == 1 and len(shape) > 1 and out.size:  # `at` is far quicker in one dimension
+        width = math.prod(shape[1:])
+        flat = np.asarray(indices[0], np.intp)[..., None] * width + np.arange(width)
+        combine.at(out.reshape(-1), flat.reshape(-1), values.reshape(-1))
+    else:
+        combine.at(out, indices, values)
+    return out
+
+
+def _join_gathers(shape: Shape, pieces: list[tuple[Any, ...]]) -> Any:
+    if len(pieces) == 1:
+        return scatter(*pieces[0], shape=shape)
+    groups: dict[int, list[list[Any]]] = {}
+    for g, *indices in pieces:
+        picked = np.broadcast_shapes(*map(shape_of, indices))
+        flat = [broadcast(index, shape=picked).ravel() for index in indices]
+        rows = g.reshape(math.prod(picked), *shape[len(indices) :])
+        groups.setdefault(len(indices), []).append([rows, *flat])
+    first, *rest = (
+        scatter(*map(concatenate, zip(*group, strict=True)), shape=shape)
+        for group in groups.values()
+    )
+    return sum(rest, first)
+
+
+# Integer arrays index the leading axes.
+gather = primitive(
+    lambda x, *indices: x[indices],
+    lambda g, y, x, *indices: Pieces(_join_gathers, x.shape, (g, *indices)),
+    name="gather",
+    linear=True,
+    selects=True,
+)
+scatter: Op = primitive(
+    _scatter, lambda g, y, values, *indices, shape: gather(g, *indices), linear=True
+)
+
+
+def _in_range(index: Any, size: int, complaint: str) -> Any:
+    fits = (index >= 0) & (index < size)
+    if hasattr(fits, "_require"):  # `jit` will check on each call
+        fits._require()
+    elif not np.all(fits):
+        raise OutOfRange(complaint.format(np.ravel(index)[~np.ravel(fits)][0]))
+    return index
+
+
+class OutOfRange(IndexError, ValueError):
+    """An index or a label that is negative or too large."""
+
+
+# The index itself, after a check. `complaint` has a {} for the first offending number.
+in_range = elementwise(_in_range, None, composite=True)
+
+
+def _entry(k: Any) -> Any:
+    """One entry of a key: an int, a slice of ints, None, `...`, or an array."""
+    if k is None or k is ... or type(k) is int:
+        return k
+    if type(k) is slice:
+        if all(end is None or type(end) is int for end in (k.start, k.stop, k.step)):
+            return k
+        return slice(*(None if n is None else operator.index(n) for n in (k.start, k.stop, k.step)))
+    if isinstance(k, np.integer):
+        return int(k)
+    if isinstance(k, list | tuple) and not k:
+        return np.zeros(0, np.intp)
+    k = array(k)
+    if k.dtype.kind == "f":
+        raise IndexError("an index must hold integers or booleans; convert it with .astype(int)")
+    return k
+
+
+def _is_array(k: Any) -> bool:
+    return hasattr(k, "dtype")
+
+
+def _plain_mask(mask: Any) -> Any:
+    purpose = "selecting by a boolean mask, whose result's shape depends on the data,"
+    return mask._plain(purpose) if isinstance(mask, Operand) else mask
+
+
+def _spell_out(key: Any, ndim: int) -> list[Any]:
+    """The key's entries, with `...` as slices."""
+    entries = [_entry(k) for k in (key if type(key) is tuple else (key,))]
+    dots = [i for i, k in enumerate(entries) if k is ...]
+    if len(dots) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if dots:
+        used = sum(
+            k.ndim if _is_array(k) and k.dtype == bool else k is not None and k is not ...
+            for k in entries
+        )
+        entries[dots[0] : dots[0] + 1] = [ALL] * (ndim - used)
+    return entries
+
+
+@implements("getitem")
+def getitem(x: Any, key: Any) -> Any:
+    if type(key) is int:
+        return select(x, key=(key,))
+    entries = _spell_out(key, x.ndim)
+    if not any(map(_is_array, entries)):
+        return select(x, key=tuple(entries))
+
+    # Slice first; then bring the axes that arrays index to the front, and gather.
+    basic: list[Any] = []
+    picks: dict[int, Any] = {}  # axis of the sliced array -> index
+    for k in entries:
+        if k is None or type(k) is slice:
+            basic.append(k)
+        elif type(k) is int or k.dtype != bool:
+            picks[len(basic)] = k
+            basic.append(ALL)
+        elif k.ndim == 0:
+            picks[len(basic)] = np.zeros(int(_plain_mask(k)), np.intp)
+            basic.append(None)
+        else:
+            axis = sum(b is not None for b in basic)
+            if k.shape != x.shape[axis : axis + k.ndim]:
+                raise IndexError(f"a mask of shape {k.shape} does not fit axis {axis} of {x.shape}")
+            picks.update(enumerate(np.nonzero(_plain_mask(k)), len(basic)))
+            basic += [ALL] * k.ndim
+    if any(b != ALL for b in basic):
+        x = select(x, key=tuple(basic))
+    axes = list(picks)
+    if axes[-1] >= x.ndim:
+        raise IndexError(f"too many indices for an array of shape {x.shape}")
+    if axes[-1] >= len(axes):
+        x = np.moveaxis(x, axes, range(len(axes)))
+    y = gather(x, *picks.values())
+    # NumPy's rule: the picked axes go back to their place if nothing stood between the arrays.
+    written = key if type(key) is tuple else (key,)
+    spots = [i for i, k in enumerate(written) if not (k is None or k is ... or type(k) is slice)]
+    if axes[0] and spots[-1] - spots[0] < len(spots):
+        count = y.ndim - (x.ndim - len(axes))
+        y = np.moveaxis(y, range(count), range(axes[0], axes[0] + count))
+    return y
+
+
+@implements(np.take)
+def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+    only(mode=(mode, ["raise", "wrap", "clip"]))
+    a, indices = array(a), _entry(indices)
+    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    if dtype_of(indices) == np.bool_:
+        indices = indices.astype(np.intp)
+    if mode != "raise":
+        n = a.shape[axis]
+        indices = indices % n if mode == "wrap" else np.clip(indices, 0, n - 1)
+    return getitem(a, along(axis, indices))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    arr, indices = array(arr), _entry(indices)
+    arr, axis = (arr.ravel(), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
+    if indices.ndim != arr.ndim:
+        raise ValueError(f"indices of shape {indices.shape} need as many axes as {arr.shape}")
+    key = list(np.indices(arr.shape, sparse=True))
+    key[axis] = indices
+    return gather(arr, *key)
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    return _take(arr, np.delete(np.arange(np.size(arr, axis)), obj), axis)
+
+
+@implements(np.nonzero)
+def _nonzero(a: Any) -> Any:
+    return np.nonzero(_plain_mask(a != 0))
+
+
+class at:
+    """Item assignment that returns a changed copy, for Values and plain arrays alike.
+
+    y = tl.at(x)[1:3].set(v)  # like y = x.copy(); y[1:3] = v
+    y = tl.at(x)[[0, 0]].add(v)  # like np.add.at: repeated indices add up
+    """
+
+    def __init__(self, x: Any, key: Any = ...) -> None:
+        self.x, self.key = array(x), key
+
+    def __getitem__(self, key: Any) -> at:
+        return at(self.x, key)
+
+    def set(self, values: Any) -> Any:
+        """A copy with these entries replaced. Of repeated indices, the last one wins."""
+        x, values, mask = self.x, self._cast(values), self._whole_mask(values)
+        if mask is not None:
+            return call(np.where, mask, values, x)
+        spread, key = self._spread(values)
+        if type(key) is tuple:
+            changed = assemble(np.True_, shape=x.shape, keys=(key,), tiles=False)
+            return np.where(changed, assemble(spread, shape=x.shape, keys=(key,), tiles=False), x)
+        if not key.size:
+            return x.copy()
+        turns = np.arange(1, key.size + 1)
+        last = scatter(turns, key.ravel(), shape=(x.size,), combine=np.maximum).reshape(x.shape)
+        return np.where(last > 0, gather(spread.ravel(), last - 1), x)
+
+    def add(self, values: Any) -> Any:
+        """A copy with `values` added to these entries."""
+        x, values, mask = self.x, self._cast(values), self._whole_mask(values)
+        if mask is not None:
+            return call(np.where, mask, x + values, x)
+        spread, key = self._spread(values)
+        if type(key) is tuple:
+            return x + assemble(spread, shape=x.shape, keys=(key,), tiles=False)
+        return x + scatter(spread.ravel(), key.ravel(), shape=(x.size,)).reshape(x.shape)
+
+    def _cast(self, values: Any) -> Any:
+        values = array(values)
+        # In an integer array, a Value would lose its gradient; the result is float instead.
+        keep = self.x.dtype.kind != "f" and getattr(values, "requires_grad", False)
+        return values if keep or values.dtype == self.x.dtype else values.astype(self.x.dtype)
+
+    def _whole_mask(self, values: Any) -> Any:
+        """A mask that is given one number needs no shape that depends on the data."""
+        key = self.key
+        if not (_is_array(key) and key.dtype == bool and not shape_of(lift(values))):
+            return None
+        if key.shape != self.x.shape[: key.ndim]:
+            raise IndexError(f"a mask of shape {key.shape} does not fit shape {self.x.shape}")
+        return array(key).reshape(key.shape + (1,) * (self.x.ndim - key.ndim))
+
+    def _spread(self, values: Any) -> tuple[Any, Any]:
+        """One value for each chosen entry; and a basic key, or else the entries' flat positions."""
+        key: Any = tuple(_spell_out(self.key, self.x.ndim))
+        if any(map(_is_array, key)):
+            key = getitem(np.arange(self.x.size).reshape(self.x.shape), self.key)
+            shape = key.shape
+        else:
+            shape = np.broadcast_to(0, self.x.shape)[key].shape
+        while values.ndim > len(shape) and len(values) == 1:
+            values = values[0]
+        return values if values.shape == shape else broadcast(values, shape=shape), key

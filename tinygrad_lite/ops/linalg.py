@@ -1,0 +1,222 @@
+"""`np.linalg`. LAPACK does the forward work, on stacks of matrices too.
+
+An op has one result, so a decomposition returns its factors packed into one array.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.op import Op, elementwise, primitive
+from ..core.operand import TABLE
+from .dispatch import array, implements, only
+from .elementwise import where
+from .reductions import from_end, length, reduction
+from .shape import concatenate
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
+
+
+class SVDResult(NamedTuple):
+    U: Any
+    S: Any
+    Vh: Any
+
+
+class SlogdetResult(NamedTuple):
+    sign: Any
+    logabsdet: Any
+
+
+def _eye(a: Any) -> np.ndarray:
+    return np.eye(a.shape[-1], dtype=a.dtype)
+
+
+def _symmetric(a: Any) -> Any:
+    return (a + a.mT) / 2
+
+
+def _per_matrix(x: Any) -> Any:
+    return x[..., None, None]
+
+
+inv = primitive(np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT)
+solve: Op = primitive(
+    np.linalg.solve,
+    lambda g, y, a, b: -solve(a.mT, g) @ y.mT,
+    lambda g, y, a, b: solve(a.mT, g),
+)
+log_abs_det = primitive(
+    lambda a: np.linalg.slogdet(a)[1], lambda g, y, a: _per_matrix(g) * inv(a).mT, name="slogdet"
+)
+det_sign = primitive(lambda a: np.linalg.slogdet(a)[0].astype(np.int8), None, name="sign of det")
+
+
+def _cofactors(a: Any) -> Any:
+    """det(a) * inv(a).T, by way of the SVD, which has no trouble with a singular matrix."""
+    finite = _per_matrix(np.isfinite(a).all((-2, -1)))
+    u, s, vh = np.linalg.svd(np.where(finite, a, 0))
+    others = np.where(_eye(a), 1, s[..., None, :]).prod(-1)
+    sign = np.sign(np.linalg.det(u @ vh))
+    return np.where(finite, _per_matrix(sign) * (u * others[..., None, :]) @ vh, np.nan)
+
+
+def _cofactors_rule(g: Any, y: Any, a: Any) -> Any:
+    # Replacing one row of a matrix is linear in that row, so the derivative along g is the sum
+    # over k of the cofactors of (a with g's row k). Row k of those does not depend on row k.
+    row = np.eye(a.shape[-1], dtype=bool)[:, :, None]
+    replaced = where(row, g[..., None, :, :], a[..., None, :, :])
+    return where(row, 0, cofactors(replaced)).sum(-3)
+
+
+cofactors: Op = primitive(_cofactors, _cofactors_rule)
+det = primitive(np.linalg.det, lambda g, y, a: _per_matrix(g) * cofactors(a))
+
+
+def _cholesky_rule(g: Any, y: Any, a: Any) -> Any:
+    lower = np.tril(np.ones(y.shape[-2:], y.dtype)) - _eye(y) / 2
+    inverse = inv(y)
+    return _symmetric(inverse.mT @ (lower * (y.mT @ g)) @ inverse)
+
+
+cholesky = primitive(np.linalg.cholesky, _cholesky_rule)
+
+# a / b, but 0 for 0 / 0. Equal eigenvalues leave their eigenvectors undefined, which matters only
+# to a result that depends on those.
+_ratio: Op = elementwise(
+    lambda a, b: a / np.where((a == 0) & (b == 0), 1, b),
+    lambda g, y, a, b: _ratio(g, b),
+    lambda g, y, a, b: -_ratio(g * y, b),
+    name="ratio",
+    composite=True,
+)
+
+
+def _over_gaps(numerator: Any, values: Any) -> Any:
+    """numerator[i, j] / (values[j] - values[i]), and 0 on the diagonal."""
+    same = np.eye(values.shape[-1], dtype=bool)
+    return _ratio(where(same, 0, numerator), values[..., None, :] - values[..., :, None] + same)
+
+
+def _eigh(a: Any) -> Any:
+    w, v = np.linalg.eigh(a)
+    return np.concatenate([w[..., None, :], v], -2)
+
+
+def _eigh_rule(g: Any, y: Any, a: Any) -> Any:
+    w, v = y[..., 0, :], y[..., 1:, :]
+    turn = v.mT @ g[..., 1:, :]
+    return v @ (_eye(v) * g[..., :1, :] + _over_gaps((turn - turn.mT) / 2, w)) @ v.mT
+
+
+def _svd(a: Any) -> Any:
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return np.concatenate([u, s[..., None, :], vh.mT], -2)
+
+
+def _svd_rule(g: Any, y: Any, a: Any) -> Any:
+    m = a.shape[-2]
+    (u, s, v), (gu, gs, gv) = (
+        (x[..., :m, :], x[..., m : m + 1, :], x[..., m + 1 :, :]) for x in (y, g)
+    )
+    left, right = u.mT @ gu, v.mT @ gv
+    turns = (left - left.mT) * s + s.mT * (right - right.mT)
+    result = u @ (_eye(s) * gs + _over_gaps(turns, s[..., 0, :] ** 2)) @ v.mT
+    if m > a.shape[-1]:  # the part of the gradient outside the span of u, or of v
+        return result + _ratio(gu - u @ left, s) @ v.mT
+    return result + u @ _ratio(gv - v @ right, s).mT if m < a.shape[-1] else result
+
+
+eigh = primitive(_eigh, _eigh_rule)
+svd = primitive(_svd, _svd_rule)
+
+
+@implements(np.linalg.solve)
+def _solve(a: Any, b: Any) -> Any:
+    b = array(b)
+    return solve(a, b[:, None])[..., 0] if b.ndim == 1 else solve(a, b)
+
+
+@implements(np.linalg.eigh)
+def _unpack_eigh(a: Any, UPLO: str = "L") -> EighResult:
+    only(UPLO=(UPLO, ["L", "U"]))
+    packed = eigh(a if UPLO == "L" else a.mT)
+    return EighResult(packed[..., 0, :], packed[..., 1:, :])
+
+
+@implements(np.linalg.svd)
+def _unpack_svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    packed, m = svd(a), a.shape[-2]
+    if not compute_uv:
+        return packed[..., m, :]
+    u, s, v = packed[..., :m, :], packed[..., m, :], packed[..., m + 1 :, :]
+    if full_matrices and m > a.shape[-1]:
+        u = concatenate([u, _other_columns(u, a)], -1)
+    elif full_matrices and m < a.shape[-1]:
+        v = concatenate([v, _other_columns(v, a.mT)], -1)
+    return SVDResult(u, s, v.mT)
+
+
+# The extra columns of a full SVD are any basis of what `u` leaves out. They move just enough to
+# stay perpendicular to `u`, which is right for any result that does not depend on that choice.
+_other_columns = primitive(
+    lambda u, a: np.linalg.svd(a)[0][..., a.shape[-1] :],
+    lambda g, y, u, a: -y @ g.mT @ u,
+    lambda g, y, u, a: np.zeros(a.shape, y.dtype),
+    name="other singular vectors",
+)
+
+
+@implements(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = x if x.dtype.kind == "f" else x.astype(float)
+    axes = from_end(axis, x.ndim)
+    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
+        return reduction(length, x, axis, keepdims)
+    if len(axes) == 1 and not isinstance(ord, str):
+        if abs(ord) == math.inf:
+            return (np.max if ord > 0 else np.min)(abs(x), axes, keepdims=keepdims)
+        if ord in (0, 1):
+            return (abs(x) if ord else (x != 0).astype(x.dtype)).sum(axes, keepdims=keepdims)
+        scale = abs(x).max(axes, keepdims=True)  # keeps the powers in range
+        zero = scale == 0
+        powers = where(zero, 1, abs(x) / where(zero, 1, scale)) ** ord
+        result = scale * powers.sum(axes, keepdims=True) ** (1 / ord)
+        return result if keepdims else result.squeeze(axes)
+    if len(axes) != 2 or ord not in (1, -1, 2, -2, math.inf, -math.inf, "nuc"):
+        raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes")
+    m = np.moveaxis(x, axis or (0, 1), (-2, -1))
+    if ord in (2, -2, "nuc"):
+        sizes = _unpack_svd(m, compute_uv=False)
+    else:
+        sizes = abs(m).sum(-2 if abs(ord) == 1 else -1)
+    result = sizes.sum(-1) if ord == "nuc" else sizes.max(-1) if ord > 0 else sizes.min(-1)
+    return np.expand_dims(result, axes) if keepdims else result
+
+
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: int) -> Any:
+    if n < 0:
+        return _matrix_power(inv(a), -n)
+    if n < 2:
+        return a if n else np.broadcast_to(_eye(a), a.shape).copy()
+    half = _matrix_power(a @ a, n // 2)
+    return half @ a if n % 2 else half
+
+
+TABLE.update(
+    {
+        np.linalg.inv: inv,
+        np.linalg.det: det,
+        np.linalg.slogdet: lambda a: SlogdetResult(det_sign(a).astype(a.dtype), log_abs_det(a)),
+        np.linalg.cholesky: lambda a, *, upper=False: cholesky(a.mT).mT if upper else cholesky(a),
+        np.linalg.eigvalsh: lambda a, UPLO="L": _unpack_eigh(a, UPLO).eigenvalues,
+        np.linalg.svdvals: lambda x: _unpack_svd(x, compute_uv=False),
+    }
+)

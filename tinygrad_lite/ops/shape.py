@@ -1,0 +1,382 @@
+"""Ops that move entries without changing them. Five primitives; the rest is composed."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..core.chain import Pieces
+from ..core.data import LARGE, dtype_of, lift, shape_of
+from ..core.op import primitive
+from ..core.operand import TABLE, Operand
+from .dispatch import Unsupported, array, implements, only
+
+Shape = tuple[int, ...]
+ALL = slice(None)
+
+
+def _broadcast(x: Any, shape: Shape) -> Any:
+    if math.prod(shape) >= LARGE or len(shape_of(x)) > len(shape):
+        return np.broadcast_to(x, shape)
+    out = np.empty(shape, dtype_of(x))  # for a small result, a copy is quicker than a view
+    out[...] = x
+    return out[()]
+
+
+def _assemble(*pieces: Any, shape: Shape, keys: Sequence[Any], tiles: bool) -> Any:
+    """Zeros, with each piece added at its key. With `tiles`, they cover each entry just once."""
+    out = (np.empty if tiles else np.zeros)(shape, np.result_type(*set(map(dtype_of, pieces))))
+    for k, (key, piece) in enumerate(zip(keys, pieces, strict=True)):
+        if tiles or not k:
+            out[key] = piece
+        else:
+            out[key] += piece
+    return out[()]
+
+
+def _join_slices(shape: Shape, pieces: list[tuple[Any, Any]]) -> Any:
+    keys, parts = zip(*pieces, strict=True)
+    return assemble(*parts, shape=shape, keys=keys, tiles=False)
+
+
+reshape = primitive(
+    lambda x, shape: x.reshape(shape),
+    lambda g, y, x, shape: g.reshape(x.shape),
+    name="reshape",
+    linear=True,
+    view=True,
+)
+transpose = primitive(
+    lambda x, axes: x.transpose(axes),
+    lambda g, y, x, axes: g.transpose(sorted(range(len(axes)), key=axes.__getitem__)),
+    name="transpose",
+    linear=True,
+    view=True,
+)
+# Its rule need not sum, because the engine undoes all broadcasting.
+broadcast = TABLE["broadcast"] = primitive(_broadcast, lambda g, y, x, shape: g, linear=True)
+# `key` is a tuple of integers, slices and Nones.
+select = primitive(
+    lambda x, key: x[key],
+    lambda g, y, x, key: Pieces(_join_slices, x.shape, (key, g)),
+    name="index",
+    linear=True,
+    view=True,
+    selects=True,
+)
+assemble = primitive(
+    _assemble, lambda g, i, shape, keys, tiles: g[keys[i]], linear=True, variadic=True
+)
+
+
+def as_shape(shape: Any) -> Shape:
+    return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """The key that applies `key` to one axis."""
+    return (ALL,) * axis + (key,)
+
+
+@implements(np.reshape)
+def _reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Any:
+    shape = as_shape(newshape if shape is None else shape)
+    if order != "C":
+        only(order=(order, ["C", "F"]))
+        return _reshape(a.T, shape[::-1]).T
+    return reshape(a, shape=shape)
+
+
+@implements(np.transpose)
+def _transpose(a: Any, axes: Any = None) -> Any:
+    axes = range(a.ndim - 1, -1, -1) if axes is None else normalize_axis_tuple(axes, a.ndim)
+    return transpose(a, axes=tuple(axes))
+
+
+@implements(np.swapaxes)
+def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    axes = list(range(a.ndim))
+    i, j = normalize_axis_index(axis1, len(axes)), normalize_axis_index(axis2, len(axes))
+    axes[i], axes[j] = j, i
+    return transpose(a, axes=tuple(axes))
+
+
+@implements(np.moveaxis)
+def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    # NumPy works out the order, on an empty array whose lengths are the axis numbers.
+    axes = np.moveaxis(np.empty(range(a.ndim)), source, destination).shape
+    return transpose(a, axes=axes)
+
+
+def _reshapes_like(function: Any) -> None:
+    """Implement a function that only changes the shape by asking NumPy for the new one."""
+
+    def implementation(a: Any, *args: Any, **kwargs: Any) -> Any:
+        return reshape(a, shape=function(np.broadcast_to(0, a.shape), *args, **kwargs).shape)
+
+    TABLE[function] = implementation
+
+
+_reshapes_like(np.squeeze)
+_reshapes_like(np.expand_dims)
+
+
+def _at_least(function: Any) -> Any:
+    def one(a: Any) -> Any:
+        shape = function(np.broadcast_to(0, a.shape)).shape
+        return a if shape == a.shape else a.reshape(shape)
+
+    def implementation(*arys: Any) -> Any:
+        return one(array(arys[0])) if len(arys) == 1 else tuple(one(array(a)) for a in arys)
+
+    return implements(function)(implementation)
+
+
+atleast_1d, atleast_2d, atleast_3d = map(_at_least, (np.atleast_1d, np.atleast_2d, np.atleast_3d))
+
+
+@implements(np.broadcast_to)
+def _broadcast_to(array: Any, shape: Any) -> Any:
+    return broadcast(array, shape=as_shape(shape))
+
+
+@implements(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any) -> Any:
+    shape = np.broadcast_shapes(*(array(a).shape for a in args))
+    return tuple(broadcast(a, shape=shape) for a in args)
+
+
+@implements(np.meshgrid)
+def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> Any:
+    only(indexing=(indexing, ["xy", "ij"]))
+    axes = [1 - k if k < 2 <= len(xi) and indexing == "xy" else k for k in range(len(xi))]
+    lines = [
+        array(x).reshape([-1 if k == axis else 1 for k in range(len(xi))])
+        for x, axis in zip(xi, axes, strict=True)
+    ]
+    return tuple(lines) if sparse else _broadcast_arrays(*lines)
+
+
+def _join(arrays: list[Any], shape: Shape, keys: list[Any], dtype: Any) -> Any:
+    result = assemble(*arrays, shape=shape, keys=tuple(keys), tiles=True)
+    return result if dtype is None else result.astype(dtype)
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Any:
+    arrays = [array(a) for a in arrays]
+    if axis is None:
+        arrays, axis = [a.ravel() for a in arrays], 0
+    shapes = [a.shape for a in arrays]
+    axis = normalize_axis_index(axis, len(shapes[0]))
+    if len({(len(s), s[:axis], s[axis + 1 :]) for s in shapes}) > 1:
+        raise ValueError(f"to concatenate, shapes may differ only in axis {axis}: got {shapes}")
+    edges = [0, *itertools.accumulate(s[axis] for s in shapes)]
+    keys = [along(axis, slice(*ends)) for ends in itertools.pairwise(edges)]
+    return _join(arrays, (*shapes[0][:axis], edges[-1], *shapes[0][axis + 1 :]), keys, dtype)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
+    arrays = [array(a) for a in arrays]
+    shapes = {a.shape for a in arrays}
+    if len(shapes) != 1:
+        raise ValueError(f"to stack, all shapes must be the same: got {sorted(shapes)}")
+    (shape,) = shapes
+    axis = normalize_axis_index(axis, len(shape) + 1)
+    keys = [along(axis, k) for k in range(len(arrays))]
+    return _join(arrays, (*shape[:axis], len(arrays), *shape[axis:]), keys, dtype)
+
+
+@implements(np.hstack)
+def _hstack(tup: Any, *, dtype: Any = None) -> Any:
+    arrays = [atleast_1d(a) for a in tup]
+    return concatenate(arrays, 0 if arrays[0].ndim == 1 else 1, dtype=dtype)
+
+
+@implements(np.append)
+def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
+    return concatenate([arr, values], axis)
+
+
+@implements(np.block)
+def _block(arrays: Any) -> Any:
+    def depth(x: Any) -> int:
+        return 1 + depth(x[0]) if isinstance(x, list) else 0
+
+    def rank(x: Any) -> int:
+        return max(map(rank, x)) if isinstance(x, list) else array(x).ndim
+
+    def join(x: Any, axis: int) -> Any:
+        if isinstance(x, list):
+            return concatenate([join(item, axis + 1) for item in x], axis)
+        return array(x).reshape((1,) * (ndim - rank(x)) + array(x).shape)
+
+    ndim = max(depth(arrays), rank(arrays))
+    return join(arrays, -depth(arrays))
+
+
+@implements(np.array_split)
+def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    axis, cuts = normalize_axis_index(axis, ary.ndim), indices_or_sections
+    if np.ndim(cuts) == 0:
+        cuts = np.cumsum([len(part) for part in np.array_split(range(ary.shape[axis]), cuts)])[:-1]
+    ends = itertools.pairwise([None, *cuts, None])
+    return [ary[along(axis, slice(start, stop))] for start, stop in ends]
+
+
+@implements(np.split)
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    if np.ndim(indices_or_sections) == 0 and ary.shape[axis] % indices_or_sections:
+        raise ValueError("array split does not result in an equal division; use np.array_split")
+    return _array_split(ary, indices_or_sections, axis)
+
+
+@implements(np.flip)
+def _flip(m: Any, axis: Any = None) -> Any:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1) if k in axes else ALL for k in range(m.ndim))]
+
+
+@implements(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return _roll(a.ravel(), np.sum(shift), 0).reshape(a.shape)
+    for steps, k in np.broadcast(shift, axis):
+        k = normalize_axis_index(k, a.ndim)
+        cut = int(-steps % max(a.shape[k], 1))
+        a = concatenate([a[along(k, slice(cut, None))], a[along(k, slice(cut))]], k)
+    return a
+
+
+@implements(np.tile)
+def _tile(A: Any, reps: Any) -> Any:
+    reps = as_shape(reps)
+    shape, reps = (1,) * (len(reps) - A.ndim) + A.shape, (1,) * (A.ndim - len(reps)) + reps
+    pairs = list(zip(reps, shape, strict=True))
+    spread = A.reshape([n for _, size in pairs for n in (1, size)])
+    return broadcast(spread, shape=sum(pairs, ())).reshape([r * size for r, size in pairs])
+
+
+@implements(np.repeat)
+def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
+    axis = normalize_axis_index(axis, a.ndim)
+    if np.ndim(repeats):
+        return a[along(axis, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)))]
+    before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    copies = broadcast(a[along(axis + 1, None)], shape=(*before, n, int(repeats), *after))
+    return copies.reshape(*before, n * int(repeats), *after)
+
+
+@implements(np.pad)
+def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    only(mode=(mode, ["constant", "edge", "reflect", "symmetric", "wrap"]))
+    a, widths = array, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    if min(map(min, widths), default=0) < 0:
+        raise ValueError(f"pad_width cannot be negative: got {pad_width}")
+    if mode == "constant" and type(constant_values) in (int, float) and constant_values == 0:
+        key = tuple(slice(lo, lo + n) for (lo, _), n in zip(widths, a.shape, strict=True))
+        shape = tuple(n + lo + hi for (lo, hi), n in zip(widths, a.shape, strict=True))
+        return assemble(a, shape=shape, keys=(key,), tiles=False)
+    fills = broadcast(constant_values, shape=(a.ndim, 2)).astype(a.dtype)
+    for axis, width in enumerate(widths):
+        if mode == "constant":
+            shapes = [(*a.shape[:axis], n, *a.shape[axis + 1 :]) for n in width]
+            before, after = (broadcast(fills[axis, k], shape=shapes[k]) for k in (0, 1))
+            a = concatenate([before, a, after], axis)
+        else:
+            a = a[along(axis, np.pad(np.arange(a.shape[axis]), width, mode))]  # type: ignore
+    return a
+
+
+@implements(np.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    a = np.moveaxis(a, (axis1, axis2), (-2, -1))
+    *batch, rows, columns = a.shape
+    return a.reshape(*batch, rows * columns)[..., _diagonal_slice(rows, columns, offset)]
+
+
+def _diagonal_slice(rows: int, columns: int, offset: int) -> slice:
+    """Where a diagonal lies in a flattened matrix."""
+    length = max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
+    start = offset if offset >= 0 else -offset * columns
+    return slice(start, start + length * (columns + 1), columns + 1)
+
+
+@implements(np.diag)
+def _diag(v: Any, k: int = 0) -> Any:
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError(f"np.diag takes a vector or a matrix: got shape {v.shape}")
+    n = len(v) + abs(k)
+    keys = ((_diagonal_slice(n, n, k),),)
+    return assemble(v, shape=(n * n,), keys=keys, tiles=False).reshape(n, n)
+
+
+@implements(np.full_like)
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    shape, dtype = a.shape if shape is None else as_shape(shape), dtype or a.dtype
+    filled = broadcast(array(fill_value).astype(dtype), shape=shape)
+    if isinstance(filled, Operand) or not hasattr(a, "_like"):
+        return filled if isinstance(filled, Operand) else np.array(filled)
+    return a._like(filled)
+
+
+@implements(np.linspace)
+def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
+    start, stop = lift(start), lift(stop)
+    if isinstance(num, Operand):
+        raise Unsupported("`num` must be a plain integer")
+    span = stop - start
+    t = np.linspace(0, 1, num, endpoint, dtype=np.result_type(span.dtype, 1.0))
+    return start + t.reshape((num,) + (1,) * span.ndim) * span
+
+
+def _triangle(keep: Any, m: Any, k: int) -> Any:
+    return np.where(keep(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
+
+
+def _columns(tup: Any) -> Any:
+    arrays = map(array, tup)
+    return concatenate([a.reshape(a.size, 1) if a.ndim < 2 else a for a in arrays], 1)
+
+
+def _filler(value: int) -> Any:
+    return lambda a, dtype=None, *, shape=None: _full_like(a, value, dtype, shape=shape)
+
+
+TABLE.update(
+    {
+        np.shape: lambda a: a.shape,
+        np.ndim: lambda a: a.ndim,
+        np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+        np.result_type: lambda *xs: np.result_type(*(getattr(x, "dtype", x) for x in xs)),
+        np.iscomplexobj: lambda x: False,
+        np.isrealobj: lambda x: True,
+        np.ravel: lambda a, order="C": _reshape(a, a.size, order),
+        np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),
+        np.vstack: lambda tup, *, dtype=None: concatenate(map(atleast_2d, tup), 0, dtype=dtype),
+        np.dstack: lambda tup: concatenate(map(atleast_3d, tup), 2),
+        np.column_stack: _columns,
+        np.hsplit: lambda ary, indices_or_sections: _split(
+            ary, indices_or_sections, min(ary.ndim - 1, 1)
+        ),
+        np.vsplit: lambda ary, indices_or_sections: _split(ary, indices_or_sections, 0),
+        np.dsplit: lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2),
+        np.fliplr: lambda m: _flip(m, 1),
+        np.flipud: lambda m: _flip(m, 0),
+        np.triu: lambda m, k=0: _triangle(np.triu, m, k),
+        np.tril: lambda m, k=0: _triangle(np.tril, m, k),
+        np.zeros_like: _filler(0),
+        np.empty_like: _filler(0),
+        np.ones_like: _filler(1),
+    }
+)

@@ -1,0 +1,236 @@
+"""Activations, the softmax family and `scipy.special`, in forms that hold in the tails."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..core.op import Op, elementwise, primitive
+from ..core.operand import TABLE, Operand
+from .dispatch import SCIPY, array, only
+from .elementwise import LN2, where
+from .reductions import from_end, kept, largest, reduction, total
+from .shape import broadcast
+
+ROOT_PI, ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
+
+
+def _floats(x: Any) -> Any:
+    x = array(x)
+    return x if x.dtype.kind == "f" else x.astype(float)
+
+
+def _logistic(x: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
+
+
+logistic: Op = elementwise(
+    _logistic,
+    lambda g, y, x: g * y * logistic(-x),  # y * (1 - y) would be 0 from x = 37 on
+    name="sigmoid",
+    scalar=lambda x: 1 / (1 + math.exp(-x)),
+    composite=True,
+)
+rectify = elementwise(
+    lambda x: np.maximum(x, 0),
+    lambda g, y, x: (0.0 if y <= 0 else g) if type(y) is float else np.where(y <= 0, 0, g),
+    name="relu",
+    scalar=lambda x: 0.0 if x <= 0 else x,
+    selects=True,
+    composite=True,
+)
+TABLE.update(sigmoid=logistic, relu=rectify)
+
+
+def _gap(a: Any, b: Any) -> Any:
+    """a - b, where equal infinities are a tie."""
+    return np.where((a == b) & np.isinf(a), 0, a - b)
+
+
+logaddexp = elementwise(
+    np.logaddexp,
+    lambda g, y, a, b: g * logistic(_gap(a, b)),
+    lambda g, y, a, b: g * logistic(_gap(b, a)),
+)
+TABLE[np.logaddexp2] = lambda a, b: logaddexp(array(a) * LN2, array(b) * LN2) / LN2
+
+
+@functools.cache
+def _erfc_polynomial(single: bool) -> tuple[float, float, list[float]]:
+    """NumPy has no erf. Fit p in erfc(z) = exp(-z²) * t * p(a*t + b), where t = 3 / (3 + z)."""
+    reach, degree = (10, 7) if single else (26, 21)
+    low = 3 / (3 + reach)
+    t = low + (1 - low) * (1 + np.cos(np.linspace(0, np.pi, 200))) / 2
+    z = np.round((3 / t - 3) * 2**20) / 2**20  # short enough for z*z to be exact
+    t, a, b = 3 / (3 + z), 2 / (1 - low), -(1 + low) / (1 - low)
+    exact = [math.erfc(v) * math.exp(v * v) for v in z]
+    chebyshev = np.polynomial.chebyshev
+    return a, b, chebyshev.cheb2poly(chebyshev.chebfit(a * t + b, exact / t, degree)).tolist()
+
+
+def _normal_cdf(x: Any) -> Any:
+    a, b, (*rest, top) = _erfc_polynomial(x.dtype.itemsize <= 4)
+    t = 3 * ROOT_2 / (3 * ROOT_2 + abs(x))
+    u, p = a * t + b, top
+    for coefficient in reversed(rest):
+        p *= u
+        p += coefficient
+    with np.errstate(over="ignore"):
+        p *= t * np.exp(x * x * -0.5) / 2
+    return abs((x > 0) - p)
+
+
+normal_cdf = elementwise(
+    _normal_cdf, lambda g, y, x: g / (ROOT_2 * ROOT_PI) * np.exp(x * x * -0.5), composite=True
+)
+
+
+def _below_max(x: Any, axis: tuple[int, ...]) -> tuple[Any, Any]:
+    """`x` less its maximum, which keeps `exp` in range; and that maximum."""
+    if not x.size:
+        return x, total(x, axis=axis, keepdims=True)
+    top = largest(x, axis=axis, keepdims=True)
+    if isinstance(top, Operand) or np.isinf(top).any():
+        with np.errstate(invalid="ignore"):
+            return np.where(x == top, 0, x - top), top
+    return x - top, top
+
+
+def _logsumexp(x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
+    shifted, top = _below_max(x, axis)
+    result = np.log(total(np.exp(shifted), axis=axis, keepdims=True)) + top
+    return result if keepdims else result.squeeze(axis)
+
+
+def _softmax(x: Any, axis: tuple[int, ...]) -> Any:
+    e = np.exp(_below_max(x, axis)[0])
+    e /= total(e, axis=axis, keepdims=True)
+    return e
+
+
+def _log_softmax(x: Any, axis: tuple[int, ...]) -> Any:
+    shifted = _below_max(x, axis)[0]
+    shifted -= np.log(total(np.exp(shifted), axis=axis, keepdims=True))
+    return shifted
+
+
+# Each entry of the result depends on all the entries along the axis.
+mixing: Op = primitive(
+    lambda x, axis: broadcast(total(x, axis=axis, keepdims=True), shape=x.shape),
+    lambda g, y, x, axis: mixing(g, axis=axis),
+    linear=True,
+    composite=True,
+)
+normalise: Op = primitive(
+    _softmax,
+    lambda g, y, x, axis: y * (g - total(g * y, axis=axis, keepdims=True)),
+    pattern=mixing,
+    composite=True,
+)
+log_normalise = primitive(
+    _log_softmax,
+    lambda g, y, x, axis: g - np.exp(y) * total(g, axis=axis, keepdims=True),
+    pattern=mixing,
+    composite=True,
+)
+log_total = primitive(
+    _logsumexp,
+    lambda g, y, x, axis, keepdims: kept(g, x, axis) * normalise(x, axis=axis),
+    pattern=total,
+    composite=True,
+)
+
+
+def sigmoid(x: Any) -> Any:
+    """1 / (1 + exp(-x)), of a Value or of plain numbers."""
+    return logistic(x if isinstance(x, Operand) else _floats(x))
+
+
+def relu(x: Any) -> Any:
+    """max(x, 0). Its derivative at 0 is 0."""
+    return rectify(x)
+
+
+def softplus(x: Any) -> Any:
+    """log(1 + exp(x)), without overflow."""
+    return logaddexp(x, 0.0)
+
+
+def gelu(x: Any, approximate: str = "none") -> Any:
+    """x times the standard normal distribution function, or with "tanh" the usual estimate."""
+    only(approximate=(approximate, ["none", "tanh"]))
+    x = _floats(x)
+    if approximate == "tanh":
+        return x * logistic(x * (1 + 0.044715 * x**2) * (2 * ROOT_2 / ROOT_PI))
+    return x * normal_cdf(x)
+
+
+def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:
+    """log(sum(exp(x))) along `axis`, by default over everything, without overflow."""
+    return reduction(log_total, _floats(x), axis, keepdims)
+
+
+def softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:
+    """exp(x), scaled to sum to 1 along `axis`."""
+    x = _floats(x)
+    return normalise(x, axis=from_end(axis, x.ndim))
+
+
+def log_softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:
+    """log(softmax(x)), accurate where the softmax itself rounds to 0."""
+    x = _floats(x)
+    return log_normalise(x, axis=from_end(axis, x.ndim))
+
+
+def _scipy() -> Any:
+    return sys.modules["scipy.special"]  # there, since one of its ufuncs was called
+
+
+def _polygamma(x: Any, n: int) -> Any:
+    return _scipy().polygamma(n, x).astype(x.dtype)[()]
+
+
+polygamma: Op = elementwise(_polygamma, lambda g, y, x, n: g * polygamma(x, n=n + 1))
+
+
+def _over(a: Any, b: Any) -> Any:
+    """a / b, for the derivative of a * log(b), which is defined to be 0 where both are."""
+    return a / where((a == 0) & (b == 0), 1, b)
+
+
+def _psi(x: Any) -> Any:
+    return _scipy().psi(x)
+
+
+_SCIPY_RULES = {
+    "erf": [lambda g, y, x: g * (2 / ROOT_PI) * np.exp(-x * x)],
+    "erfc": [lambda g, y, x: g * (-2 / ROOT_PI) * np.exp(-x * x)],
+    "erfinv": [lambda g, y, x: g * (ROOT_PI / 2) * np.exp(y * y)],
+    "ndtr": normal_cdf.rules,
+    "ndtri": [lambda g, y, x: g * (ROOT_2 * ROOT_PI) * np.exp(y * y / 2)],
+    "log_ndtr": [lambda g, y, x: g / (ROOT_2 * ROOT_PI) * np.exp(-x * x / 2 - y)],
+    "expit": logistic.rules,
+    "log_expit": [lambda g, y, x: g * logistic(-x)],
+    "logit": [lambda g, y, x: g / (x * (1 - x))],
+    "gamma": [lambda g, y, x: g * y * _psi(x)],
+    "gammaln": [lambda g, y, x: g * _psi(x)],
+    "psi": [lambda g, y, x: g * polygamma(x, n=1)],
+    "betaln": [
+        lambda g, y, a, b: g * (_psi(a) - _psi(a + b)),
+        lambda g, y, a, b: g * (_psi(b) - _psi(a + b)),
+    ],
+    "xlogy": [lambda g, y, a, b: g * np.log(b), lambda g, y, a, b: g * _over(a, b)],
+    "xlog1py": [lambda g, y, a, b: g * np.log1p(b), lambda g, y, a, b: g * _over(a, 1 + b)],
+}
+
+
+def _from_scipy(ufunc: np.ufunc) -> Op:
+    return elementwise(ufunc, *_SCIPY_RULES[ufunc.__name__])  # type: ignore[misc]
+
+
+SCIPY.update(dict.fromkeys(_SCIPY_RULES, _from_scipy))
