@@ -1,0 +1,89 @@
+"""How each op runs on a batch. A batched argument has one more axis, in front."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core.data import shape_of
+from ..core.op import Op
+from ..ops.indexing import gather, getitem, scatter
+from ..ops.products import matmul
+from ..ops.shape import ALL, assemble, broadcast, reshape, select, stack, transpose
+
+
+def batch(op: Op, args: list[Any], batched: list[bool], params: dict[str, Any], size: int) -> Any:
+    """`op` applied to each of `size` examples."""
+    if op in _RULES:
+        return _RULES[op](size, batched, *args, **params)
+    if op.elementwise or op.builtin:  # these take any leading axes, and broadcast them
+        return op(*_aligned(args, batched), **params)
+    # Of a user's op we know only that it works on one example.
+    if not size:
+        raise ValueError(f"vmap cannot run {op.name} on an empty batch")
+    columns = [x if b else [x] * size for x, b in zip(args, batched, strict=True)]
+    return stack([op(*example, **params) for example in zip(*columns, strict=True)])
+
+
+def _widened(x: Any, ndim: int) -> Any:
+    """Batched `x`, with axes of length 1 after the batch axis until an example has `ndim` axes."""
+    return x if x.ndim > ndim else x[(ALL,) + (None,) * (ndim + 1 - x.ndim)]
+
+
+def _aligned(args: Any, batched: list[bool]) -> list[Any]:
+    ndim = max(len(shape_of(x)) - b for x, b in zip(args, batched, strict=True))
+    return [_widened(x, ndim) if b else x for x, b in zip(args, batched, strict=True)]
+
+
+def _matmul(size: int, batched: list[bool], a: Any, b: Any) -> Any:
+    row, column = a.ndim - batched[0] == 1, b.ndim - batched[1] == 1
+    if not batched[1] and b.ndim <= 2:
+        return matmul(a, b)
+    if not batched[0] and a.ndim <= 2 and column:
+        return matmul(b, a.T)
+    y = matmul(*_aligned([a[..., None, :] if row else a, b[..., None] if column else b], batched))
+    return y[..., 0 if row else ALL, 0 if column else ALL]
+
+
+def _own_example(size: int, batched: list[bool], indices: Any) -> list[Any]:
+    """The indices, after one more with which each example picks from its own part."""
+    return _aligned([np.arange(size), *indices], [True, *batched])
+
+
+def _gather(size: int, batched: list[bool], x: Any, *indices: Any) -> Any:
+    if not any(batched[1:]):
+        return getitem(x, (ALL, *indices))
+    own, *indices = _own_example(size, batched[1:], indices)  # type: ignore[assignment]
+    return gather(x, own, *indices) if batched[0] else gather(x, *indices)
+
+
+def _scatter(size: int, batched: list[bool], values: Any, *indices: Any, **params: Any) -> Any:
+    if not batched[0]:
+        values = broadcast(values, shape=(size, *shape_of(values)))
+    params["shape"] = (size, *params["shape"])
+    return scatter(values, *_own_example(size, batched[1:], indices), **params)
+
+
+def _assemble(size: int, batched: Any, *pieces: Any, shape: Any, keys: Any, tiles: bool) -> Any:
+    pieces = tuple(
+        x if b else broadcast(x, shape=(size, *shape_of(x)))
+        for x, b in zip(pieces, batched, strict=True)
+    )
+    return assemble(*pieces, shape=(size, *shape), keys=[(ALL, *k) for k in keys], tiles=tiles)
+
+
+def _reshape(size: int, _: Any, x: Any, shape: Any) -> Any:
+    return reshape(x, shape=(size, *np.broadcast_to(0, x.shape[1:]).reshape(shape).shape))
+
+
+_RULES: dict[Op, Any] = {
+    matmul: _matmul,
+    gather: _gather,
+    scatter: _scatter,
+    assemble: _assemble,
+    reshape: _reshape,
+    select: lambda size, _, x, key: select(x, key=(ALL, *key)),
+    transpose: lambda size, _, x, axes: transpose(x, axes=(0, *(k + 1 for k in axes))),
+    broadcast: lambda size, _, x, shape: broadcast(_widened(x, len(shape)), shape=(size, *shape)),
+}

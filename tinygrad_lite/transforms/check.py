@@ -1,0 +1,177 @@
+"""`gradcheck`: compare derivatives with finite differences, and explain any disagreement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.op import Op
+from ..core.value import Value, numbers_of
+from ..ops.dispatch import array
+from .derivatives import grad
+from .recording import Recording
+
+MAX_ENTRIES = 256  # of a larger argument or result, a fixed sample of this many is checked
+SEED = 0.75  # not 1, or a rule that forgets `g` would pass
+
+
+def gradcheck(
+    f: Callable[..., Any], *args: Any, order: int = 1, rtol: float = 1e-5, **params: Any
+) -> None:
+    """Check the derivatives of an op or a function at `args`, in reverse and in forward mode.
+
+    Checks every order up to `order`, in float64. Raises an AssertionError that says what differs
+    and what the likely cause is; otherwise returns nothing.
+    """
+    if order < 1:
+        raise ValueError(f"order must be at least 1: got {order}")
+    data: list[Any] = [x if isinstance(x, str | bool | None) else numbers_of(x) for x in args]
+    if isinstance(f, Op):
+        chosen = [i for i in range(len(args)) if i >= len(f.rules) or f.rules[i]]
+    else:
+        floats = [i for i, x in enumerate(data) if np.asarray(x).dtype.kind == "f"]
+        chosen = floats or list(range(len(args)))
+    if not chosen:
+        raise ValueError("there is nothing to check: give the arguments at which to differentiate")
+    data = [np.array(x, float) if i in chosen else x for i, x in enumerate(data)]
+    name = f.name if isinstance(f, Op) else getattr(f, "__name__", "the function")
+
+    def function(*xs: Any) -> Any:
+        return array(f(*xs, **params))
+
+    for level in range(1, order + 1):
+        for i in chosen:
+            fault = _compare(_of_one(function, data, i), data[i], rtol)
+            if fault:
+                raise AssertionError(
+                    f"gradcheck of {name} failed for argument {i}, order {level}, {fault}"
+                    + ("" if isinstance(f, Op) else _blame(f, data, chosen, params, level))
+                )
+        function = _along_a_direction(function, chosen)
+
+
+def _of_one(f: Callable[..., Any], args: list[Any], i: int) -> Callable[[Any], Any]:
+    return lambda x: f(*args[:i], x, *args[i + 1 :])
+
+
+def _along_a_direction(f: Callable[..., Any], chosen: list[int]) -> Callable[..., Any]:
+    """A scalar mix of the first derivatives of `f`, whose own derivatives are the next order."""
+
+    def mix(x: Any) -> Any:
+        return np.sum(x * np.random.default_rng(np.size(x)).uniform(0.5, 1.5, np.shape(x)))
+
+    def derivative(*args: Any) -> Any:
+        grads = grad(lambda *xs: mix(f(*xs)), chosen)(*args)
+        return array(sum(mix(g) * (1 + k / 3) for k, g in enumerate(grads)))
+
+    return derivative
+
+
+def _sample(size: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(size)[:MAX_ENTRIES])
+
+
+def _units(like: Any, entries: np.ndarray) -> Iterator[Any]:
+    for k in entries:
+        yield (np.arange(like.size) == k).reshape(like.shape) * SEED
+
+
+class _Differences(NamedTuple):
+    slope: np.ndarray
+    noise: np.ndarray  # how far `slope` may be from the true derivative
+    bend: np.ndarray  # the slope on the right less the slope on the left
+
+
+def _differences(f: Callable[[Any], Any], x: np.ndarray, columns: Any, rows: Any) -> _Differences:
+    def at(point: Any) -> np.ndarray:
+        return np.ravel(numbers_of(f(point)))[rows].astype(float)
+
+    found, centre = [], at(x)
+    for k, unit in zip(columns, _units(x, columns), strict=True):
+        h = 1e-5 * (abs(x.flat[k]) if abs(x.flat[k]) > 1e-8 else 1)
+        far_left, left, right, far_right = (at(x + n * h / SEED * unit) for n in (-2, -1, 1, 2))
+        near, far = (right - left) / (2 * h), (far_right - far_left) / (4 * h)
+        noise = (
+            abs(near - far) + 1e-14 * (abs(centre) + abs(centre).max()) / h + 1e-9 * abs(near).max()
+        )
+        found.append((near + (near - far) / 3, noise, (right - 2 * centre + left) / h))
+    return _Differences(*np.transpose(found, (1, 2, 0)))
+
+
+def _compare(f: Callable[[Any], Any], x: np.ndarray, rtol: float) -> str | None:
+    """Describe the worst wrong entry of the Jacobian of `f` at `x`, if there is one."""
+    recording = Recording(f, x)
+    y = array(recording.outputs[0])
+    rows, columns = _sample(y.size), _sample(x.size)
+    if not (y.size and x.size):
+        return None
+    with np.errstate(all="ignore"):
+        expected = _differences(f, x, columns, rows)
+    for mode in ("reverse", "forward"):
+        if mode == "reverse":
+            lines = [recording.pull([unit])[0] for unit in _units(y, rows)]
+        else:
+            lines = [recording.push([unit])[0] for unit in _units(x, columns)]
+        got = np.array([np.ravel(numbers_of(line)) for line in lines]) / SEED
+        got = got[:, columns] if mode == "reverse" else got[:, rows].T
+        excess = abs(got - expected.slope) - rtol * abs(expected.slope) - expected.noise
+        if not np.all(excess <= 0):
+            r, c = np.unravel_index(np.argmax(excess), excess.shape)
+            return (
+                f"in {mode} mode:\n  entry: d result{_index(rows[r], y)} / d argument"
+                f"{_index(columns[c], x)}, at {x.flat[columns[c]]:.8g}\n"
+                f"  the rules give:          {got[r, c]:.8g}\n"
+                f"  finite differences give: {expected.slope[r, c]:.8g}\n"
+                f"  likely cause: {_cause(got, expected, (r, c), x.shape, y.shape)}"
+            )
+    return None
+
+
+def _index(k: int, like: Any) -> str:
+    return str([int(i) for i in np.unravel_index(k, like.shape)]) if like.shape else ""
+
+
+def _cause(got: Any, expected: _Differences, entry: Any, x_shape: Any, y_shape: Any) -> str:
+    slope = expected.slope
+
+    def fits(candidate: np.ndarray) -> bool:
+        return np.allclose(candidate, slope, 1e-4, 1e-6 * abs(slope).max())
+
+    if not np.isfinite(slope[entry]):
+        return "the function is not finite around the sample point; check at another one"
+    if abs(expected.bend[entry]) > abs(got[entry] - slope[entry]) / 2:
+        return "a kink at the sample point, where the two sides differ; check at another one"
+    if fits(-got):
+        return "the sign is wrong"
+    if got.shape == (np.prod(y_shape), np.prod(x_shape)):  # nothing was left out by sampling
+        full, n = got.reshape(y_shape + x_shape), len(y_shape)
+        variants = [full, full.swapaxes(n - 2, n - 1)] if n > 1 else [full]
+        variants += [v.swapaxes(-1, -2) for v in variants if len(x_shape) > 1]
+        if any(map(fits, [v.reshape(got.shape) for v in variants[1:]])) or (
+            got.shape == got.T.shape and fits(got.T)
+        ):
+            return "a transpose is missing, or there is one too many"
+    if np.allclose(got * SEED, slope.sum(0), 1e-4):
+        return "the rule does not multiply by the incoming gradient g"
+    if got[entry] and slope[entry] and fits(got * slope[entry] / got[entry]):
+        return f"a constant factor: the rule gives {got[entry] / slope[entry]:.6g} times the truth"
+    return "none of the usual ones (sign, constant factor, transpose, kink); rederive the rule"
+
+
+def _blame(f: Any, args: list[Any], chosen: list[int], params: Any, order: int) -> str:
+    """Find the user's op at fault inside a function, by checking each where it was used."""
+
+    def run(values: Any) -> Any:
+        given = dict(zip(chosen, values, strict=True))
+        return f(*(given.get(i, x) for i, x in enumerate(args)), **params)
+
+    recording = Recording(run, [args[i] for i in chosen])
+    for node in recording.wanted:
+        if isinstance(node, Value) and node.op and not node.op.builtin:
+            try:
+                gradcheck(node.op, *node.saved[1:], order=order, **(node.params or {}))
+            except AssertionError as fault:
+                return f"\nThe fault is in the op {node.op.name}: {fault}"
+    return ""

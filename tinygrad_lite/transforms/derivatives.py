@@ -1,0 +1,202 @@
+"""`grad` and its kin. Each is a few lines on top of `Recording`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.backward import spoilt
+from ..core.data import dtype_of, freeze, shape_of
+from ..ops.dispatch import array
+from ..ops.shape import concatenate, stack
+from .base import Transformed, export
+from .recording import Recording
+from .tree import LEAF, unflatten
+from .vmap import vmap
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+FEW = 3  # this many sweeps cost less one by one than as a batch
+BATCH_ENTRIES = 2**21  # a Jacobian is built in batches whose arrays stay about this small
+
+
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Return the gradient of `f`, which returns a scalar, with respect to argument `argnums`.
+
+    That argument may be a number, an array, or lists, tuples and dicts of them; the gradient is
+    shaped alike. With `has_aux`, `f` returns `(scalar, aux)` and the gradient `(grad, aux)`.
+    """
+    return Transformed(_grad, f, argnums, has_aux)
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Like `grad`, but the function returns `(value, grad)`, or `((value, aux), grad)`."""
+    return Transformed(_value_and_grad, f, argnums, has_aux)
+
+
+def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Return the Jacobian of `f`, of shape `result.shape + argument.shape`.
+
+    It takes forward mode if there are fewer inputs than outputs, and reverse mode otherwise.
+    """
+    return Transformed(_jacobian, f, argnums, has_aux)
+
+
+def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Return the second derivatives of `f`, of shape `result.shape + 2 * argument.shape`."""
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)
+
+
+def hvp(f: Function) -> Function:
+    """Return `(x, v, *args) -> hessian(f)(x, *args) @ v`, which never forms the Hessian."""
+    return Transformed(_hvp, f)
+
+
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Return `f(*primals)` and a pullback, and with `has_aux` the aux as well.
+
+    The pullback turns a gradient of the result into a tuple of gradients of the primals.
+    """
+    recording = Recording(lambda args: f(*args), primals, has_aux)
+
+    def pullback(cotangent: Any) -> Any:
+        return _pulled(recording, recording.seeds(cotangent, forward=False))
+
+    return (recording.result(), pullback, *([recording.auxiliary()] if has_aux else []))
+
+
+def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """Return `f(*primals)` and its derivative along `tangents`, by forward mode."""
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("give one primal and one tangent per argument: tl.jvp(f, (x,), (v,))")
+    recording = Recording(lambda args: f(*args), primals)
+    pushed = recording.push(recording.seeds(tangents, forward=True))
+    return recording.result(), unflatten(recording.out_structure, export(pushed, recording.start))
+
+
+def _record(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Recording:
+    single = isinstance(argnums, int)
+    chosen: Any = [argnums] if single else argnums
+    for k in chosen:
+        if not -len(args) <= k < len(args):
+            raise TypeError(
+                f"argnums={argnums} needs more than the {len(args)} positional argument(s) given"
+            )
+    if not single and len({k % len(args) for k in chosen}) < len(chosen):
+        raise ValueError(f"argnums={argnums} names an argument twice")
+
+    def of_chosen(values: Any) -> Any:
+        full = list(args)
+        for k, x in zip(chosen, [values] if single else values, strict=True):
+            full[k] = x
+        return f(*full, **kwargs)
+
+    primals = args[argnums] if single else tuple(args[k] for k in chosen)
+    return Recording(of_chosen, primals, has_aux)
+
+
+def _pulled(recording: Recording, seeds: list[Any]) -> Any:
+    return unflatten(recording.in_structure, export(recording.pull(seeds), recording.start))
+
+
+def _gradient(recording: Recording) -> Any:
+    if recording.out_structure != LEAF or shape_of(recording.outputs[0]):
+        found = unflatten(recording.out_structure, [array(y).shape for y in recording.outputs])
+        raise TypeError(
+            f"grad needs a function that returns one scalar, but this one returned "
+            f"{'None' if found is None else f'shape {found}'}; reduce it with np.sum, use "
+            "tl.jacobian, or pass has_aux=True for extra results"
+        )
+    return _pulled(recording, [freeze(dtype_of(recording.outputs[0]).type(1))])
+
+
+def _grad(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+    recording = _record(f, argnums, has_aux, args, kwargs)
+    gradient = _gradient(recording)
+    return (gradient, recording.auxiliary()) if has_aux else gradient
+
+
+def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+    recording = _record(f, argnums, has_aux, args, kwargs)
+    gradient, value = _gradient(recording), recording.result()
+    return (value, recording.auxiliary()) if has_aux else value, gradient
+
+
+def _hvp(f: Function, args: Any, kwargs: Any) -> Any:
+    x, v, *rest = args
+    # The Hessian is symmetric, so a second reverse sweep serves.
+    recording = _record(grad(f), 0, False, (x, *rest), kwargs)
+    return _pulled(recording, recording.seeds(v, forward=False))
+
+
+def _jacobian(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+    recording = _record(f, argnums, has_aux, args, kwargs)
+    inputs, outputs = recording.inputs, [array(y) for y in recording.outputs]
+    forward = sum(x.size for x in inputs) < sum(y.size for y in outputs)
+    if len(outputs) == 1 and not outputs[0].shape:
+        blocks = recording.pull([freeze(outputs[0].dtype.type(1))])
+    elif forward:
+        columns = _each_direction(recording, recording.push, inputs, outputs)
+        blocks = [
+            np.moveaxis(part, 0, -1).reshape(y.shape + x.shape)
+            for y, column in zip(outputs, columns, strict=True)
+            for x, part in zip(inputs, _divide(column, inputs), strict=True)
+        ]
+    else:
+        rows = [
+            _divide(r, outputs) for r in _each_direction(recording, recording.pull, outputs, inputs)
+        ]
+        blocks = [
+            parts[k].reshape(y.shape + x.shape)
+            for k, y in enumerate(outputs)
+            for x, parts in zip(inputs, rows, strict=True)
+        ]
+    supply = iter(export(blocks, recording.start))
+    result = unflatten(
+        recording.out_structure, [unflatten(recording.in_structure, supply) for _ in outputs]
+    )
+    return (result, recording.auxiliary()) if has_aux else result
+
+
+def _divide(x: Any, leaves: Sequence[Any]) -> list[Any]:
+    """Cut the first axis of `x` into a part for each leaf."""
+    if len(leaves) == 1:
+        return [x]
+    edges = itertools.accumulate((leaf.size for leaf in leaves), initial=0)
+    return [x[start:stop] for start, stop in itertools.pairwise(edges)]
+
+
+def _each_direction(
+    recording: Recording, carry: Function, sources: Sequence[Any], targets: Sequence[Any]
+) -> list[Any]:
+    """Carry a unit vector for each entry of the sources, and stack what reaches each target."""
+    n = sum(x.size for x in sources)
+    if not n:
+        return [np.zeros((0, *y.shape), y.dtype) for y in targets]
+    step = max(BATCH_ENTRIES // max(n, *(math.prod(x.shape) for x in recording.wanted)), 1)
+
+    def batch(first: int, quick: bool) -> list[Any]:
+        count = min(step, n - first)
+        parts = zip(_divide(np.eye(n, count, -first), sources), sources, strict=True)
+        units = [
+            part.T.astype(np.result_type(x.dtype, 1.0), "C").reshape(count, *x.shape)
+            for part, x in parts
+        ]
+        if count > FEW:
+            return vmap(lambda *seeds: carry(seeds, quick))(*units)
+        singly = [carry(list(map(freeze, seeds)), quick) for seeds in zip(*units, strict=True)]
+        return [stack(results) for results in zip(*singly, strict=True)]
+
+    def every(quick: bool) -> list[Any]:
+        batches = zip(*[batch(first, quick) for first in range(0, n, step)], strict=True)
+        return [concatenate(parts) if len(parts) > 1 else parts[0] for parts in batches]
+
+    with np.errstate(all="ignore"):
+        if not recording.nested and not spoilt(results := every(quick=True)):
+            return results
+        return every(quick=False)

@@ -1,0 +1,62 @@
+"""Nested lists, tuples and dicts, as a flat list of leaves and a structure to put them back in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+LEAF = "*"
+Structure = Any  # LEAF, None, or (type, a dict's keys, the children's structures)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+    return leaves, _collect(tree, leaves)
+
+
+def _collect(tree: Any, leaves: list[Any]) -> Structure:
+    if isinstance(tree, dict):
+        return type(tree), tuple(tree), tuple([_collect(x, leaves) for x in tree.values()])
+    if isinstance(tree, list | tuple):
+        return type(tree), None, tuple([_collect(x, leaves) for x in tree])
+    if tree is None:
+        return None
+    leaves.append(tree)
+    return LEAF
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _build(structure, iter(leaves))
+
+
+def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if type(structure) is not tuple:
+        return None if structure is None else next(leaves)
+    kind, keys, children = structure
+    return container(kind, keys, [_build(child, leaves) for child in children])
+
+
+def container(kind: Any, keys: Any, items: list[Any]) -> Any:
+    if keys is not None:
+        result = kind()
+        result.update(zip(keys, items, strict=True))
+        return result
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def leaves_like(structure: Structure, tree: Any, what: str, spread: bool = False) -> list[Any]:
+    """The part of `tree` for each leaf of `structure`. With `spread`, one part may serve many."""
+    if type(structure) is not tuple:
+        return [] if structure is None else [tree]
+    _, keys, children = structure
+    if spread and not isinstance(tree, dict | list | tuple):
+        parts = [tree] * len(children)
+    elif keys is not None and isinstance(tree, dict) and set(tree) == set(keys):
+        parts = [tree[key] for key in keys]
+    elif keys is None and isinstance(tree, list | tuple) and len(tree) == len(children):
+        parts = list(tree)
+    else:
+        wanted = f"a sequence of {len(children)}" if keys is None else f"a dict with keys {keys}"
+        raise ValueError(f"{what} must be nested as what it goes with: {wanted}, not {tree!r:.80}")
+    pairs = zip(children, parts, strict=True)
+    return [leaf for child, part in pairs for leaf in leaves_like(child, part, what, spread)]

@@ -1,0 +1,127 @@
+"""`vmap`: run the function on one example, then replay its graph on the whole batch."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.data import freeze, lift, shape_of, snapshot
+from ..core.graph import history
+from ..core.node import make, next_order, operands_of
+from ..core.value import Value, data_of
+from ..ops.dispatch import array
+from ..ops.shape import broadcast
+from .base import Transformed, export, reaches_outside
+from .batching import batch
+from .tree import flatten, leaves_like, unflatten
+
+
+class Example(Value):
+    """Stands for every entry of a batch. Whatever is computed from it is recorded."""
+
+    __slots__ = ()
+    _traced = True
+
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        self._look("assigning to .data")
+
+    def _look(self, purpose: str) -> Any:
+        raise TypeError(
+            f"under vmap, {purpose} would see only the first example. Use np.where in place of "
+            "a branch or a mask, and pass an array that you index as a Value (tl.Value(a)[i])."
+        )
+
+    def __index__(self) -> int:
+        return self._look("use as a Python integer")
+
+
+Example._kind = Example
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """Return a function that maps `f` over an axis of its arguments, without a Python loop.
+
+    `in_axes` is an axis, or one for each argument, or None for an argument that all the examples
+    share. `out_axes` says where the batch axis goes in the results.
+    """
+    return Transformed(_vmap, f, in_axes, out_axes)
+
+
+def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+    leaves, structure = flatten((args, kwargs))
+    axes = leaves_like(structure, (in_axes, 0), "in_axes", spread=True)
+    mapped = {k: _axis_first(leaves[k], axis) for k, axis in enumerate(axes) if axis is not None}
+    sizes = sorted({len(xs) for xs in mapped.values()})
+    if len(sizes) != 1:
+        raise ValueError(f"vmap needs mapped axes of one common length: got {sizes}")
+
+    start = next_order()
+    batches = {}
+    for k, xs in mapped.items():
+        leaves[k] = _first_example(xs)
+        batches[leaves[k]] = xs
+    args, kwargs = unflatten(structure, leaves)
+    outputs, out_structure = flatten(f(*args, **kwargs))
+    outputs = [lift(y) for y in outputs]
+
+    nested = reaches_outside([*outputs, *mapped.values()], start)
+    if not nested:
+        batches = {x: data_of(xs) if isinstance(xs, Value) else xs for x, xs in batches.items()}
+    given = list(batches.values())
+    _replay(batches, [y for y in outputs if isinstance(y, Value)], start, sizes[0], nested)
+    results = []
+    for y, axis in zip(
+        outputs, leaves_like(out_structure, out_axes, "out_axes", True), strict=True
+    ):
+        varies = isinstance(y, Value) and y in batches
+        if axis is None and varies:
+            raise ValueError("out_axes is None for a result that differs between examples")
+        if axis is not None:
+            y = batches[y] if varies else broadcast(y, shape=(sizes[0], *shape_of(y)))
+        results.append(np.moveaxis(y, 0, axis) if axis else y)
+    return unflatten(out_structure, export(results, start, given))
+
+
+def _axis_first(xs: Any, axis: int) -> Any:
+    xs = array(xs)
+    if not -xs.ndim <= axis < xs.ndim:
+        raise ValueError(
+            f"vmap cannot map over axis {axis} of an argument of shape {xs.shape}; pass a batch "
+            "as one array, and give None in `in_axes` for an argument that is shared"
+        )
+    return np.moveaxis(xs, axis, 0) if axis else xs
+
+
+def _first_example(xs: Any) -> Example:
+    data = data_of(xs) if isinstance(xs, Value) else xs
+    first = data[0] if len(xs) else np.zeros(xs.shape[1:], xs.dtype)
+    first = snapshot(first) if type(first) is np.ndarray else first.copy()
+    return make(Example, freeze(first), requires_grad=getattr(xs, "requires_grad", False))
+
+
+def _replay(
+    batches: dict[Any, Any], outputs: list[Value], start: int, size: int, nested: bool
+) -> None:
+    """Add to `batches` the batched form of each output that depends on an example."""
+    nodes = history(outputs, lambda x: x._traced and x.order > start)
+    uses = Counter(x for node in nodes for x in node.inputs) + Counter(outputs)
+    for node in nodes:
+        batched = [x in batches for x in node.inputs]
+        if not any(batched):
+            continue
+        shared = (operands_of(node) if nested else node.saved)[1:]
+        args = [batches.get(x, data) for x, data in zip(node.inputs, shared, strict=True)]
+        y = batch(node.op, args, batched, node.params or {}, size)
+        batches[node] = y.detach() if isinstance(y, Value) and not node.requires_grad else y
+        for x in node.inputs:
+            uses[x] -= 1
+            if not uses[x]:
+                batches.pop(x, None)
