@@ -65,13 +65,39 @@ def call_rule(op: Op, i: int, g: Any, operands: Sequence[Any], params: Any) -> A
         return rule(g, *operands, **params)
     y = operands[0]
     operands = [y.dtype.type(x) if type(x) is float else x for x in operands]
-    with switch(in_rule=True):
-        share = rule(g.copy(), *operands, **params)  # a copy, in case the rule does `g *= 2`
+    try:
+        with switch(in_rule=True):
+            share = rule(g.copy(), *operands, **params)  # a copy, in case the rule does `g *= 2`
+    except Exception as error:
+        if not any(isinstance(x, Operand) for x in (g, *operands)):
+            raise
+        return _sealed(op, i, str(error))(g, *operands, **params)
     if share is None:
         raise TypeError(f"the rule for argument {i} of {op.name} returned None; add a `return`")
     share = lift(share)
     _check_shape(op, i, shape_of(share), [shape_of(x) for x in operands])
     return share if isinstance(share, Operand) else np.array(share)[()]
+
+
+def _sealed(op: Op, i: int, reason: str) -> Op:
+    """A user's rule that only works on plain numbers, as an op. First derivatives need no more."""
+
+    def forward(g: Any, *operands: Any, **params: Any) -> Any:
+        return call_rule(op, i, g, operands, params)
+
+    def transposed(h: Any, _: Any, g: Any, *operands: Any, **params: Any) -> Any:
+        # The rule is linear in `g`, so trying one entry at a time shows all of it.
+        units = ((np.arange(g.size) == k).astype(g.dtype).reshape(g.shape) for k in range(g.size))
+        return np.reshape(lift([(h * rule(e, *operands, **params)).sum() for e in units]), g.shape)
+
+    def refuse(*args: Any, **params: Any) -> Any:
+        raise TypeError(
+            f"{op.name} has no second derivative, as its rule fails on Values: {reason}"
+        )
+
+    rules = transposed, *[refuse] * (len(op.rules) + 1)
+    rule = Op(forward, rules, f"the rule of {op.name}", module=op.module)
+    return rule
 
 
 def _check_shape(op: Op, i: int, got: tuple[int, ...], shapes: list[tuple[int, ...]]) -> None:

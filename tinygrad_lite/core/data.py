@@ -43,7 +43,7 @@ _snapshots: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDict
 def snapshot(array: np.ndarray) -> np.ndarray:
     """A read-only copy. A loop that uses one large array again and again gets one copy of it."""
     key = None
-    if array.size >= LARGE and array.itemsize <= 8:
+    if array.nbytes >= LARGE and array.itemsize <= 8:
         key = id(array if array.base is None else array.base), array.shape, array.dtype
         known = _snapshots.get(key)
         if known is not None and same_bits(known, array):

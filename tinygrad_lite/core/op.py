@@ -36,6 +36,9 @@ class Op:
     view: bool = False  # NumPy's result shares memory with the argument
     selects: bool = False  # the result ignores some entries of its arguments altogether
     pattern: Op | None = None  # a linear op that connects the same entries
+    # Or `restrict(live, i, y, *args)`: the entries of argument `i` that reach a live result, and
+    # the operands that keep its rule clear of the others.
+    restrict: Callable[..., Any] | None = None
     composite: bool = False  # `forward` is made of other ops, so `jit` can look inside it
 
     def __post_init__(self) -> None:

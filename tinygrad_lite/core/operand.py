@@ -30,7 +30,9 @@ def method(function: Any) -> Method:
     """Turn `np.f(x, ...)` into `x.f(...)`."""
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return function(self, *args, **kwargs) if kwargs else TABLE[function](self, *args)
+        if kwargs or len(args) > 1:
+            return TABLE["call function"](function, (self, *args), kwargs)
+        return TABLE[function](self, *args)
 
     call.__doc__ = f"The same as `np.{function.__name__}(self, ...)`."
     return call

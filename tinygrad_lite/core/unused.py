@@ -60,9 +60,8 @@ def pull_partial(node: Any, i: int, g: Partial, operands: Sequence[Any]) -> Part
         return Partial(conform(share, op, y, x), unbroadcast(weights(live, y), shape_of(x)))
     if op.pattern:
         reached = call_rule(op.pattern, i, weights(live, y), operands, node.params) != 0
-    elif op is TABLE[np.matmul]:
-        reached, other = TABLE["live in matmul"](live, i, *operands[1:])
-        operands = (y, x, other) if i == 0 else (y, other, x)
+    elif op.restrict:
+        reached, operands = op.restrict(live, i, *operands)
     else:
         reached = np.any(live)
     return Partial(np.where(reached, pull(node, i, value, operands), 0), weights(reached, x))

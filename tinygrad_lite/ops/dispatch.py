@@ -72,21 +72,40 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     implementation = TABLE.get(function)
     if implementation is None:
         return _without_rule(function, args, kwargs, None)
-    if kwargs and kwargs.get("out") is None:
-        kwargs.pop("out", None)
     try:
         return implementation(*args, **kwargs)
     except Unsupported as refusal:
         return _without_rule(function, args, kwargs, f"{_name(function)}: {refusal}")
     except TypeError:
-        signature = inspect.signature(implementation)
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError as error:
-            takes = ", ".join(signature.parameters)
-            reason = f"{_name(function)} on a Value takes only ({takes}): {error}"
-            return _without_rule(function, args, kwargs, reason)
-        raise
+        if _fits(implementation, args, kwargs):
+            raise
+    needed = _without_defaults(function, args, kwargs)
+    if _fits(implementation, *needed):
+        return call_function(function, *needed)
+    takes = inspect.signature(implementation).parameters
+    extra = ", ".join(name for name in needed[1] if name not in takes) or "these arguments"
+    reason = f"{_name(function)} on a Value does not take {extra}, only ({', '.join(takes)})"
+    return _without_rule(function, args, kwargs, reason)
+
+
+def _fits(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        return bool(inspect.signature(function).bind(*args, **kwargs))
+    except (TypeError, ValueError):  # in older NumPy, some functions have no signature
+        return False
+
+
+def _without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The same call, less the arguments that only repeat NumPy's defaults."""
+    if not _fits(function, args, kwargs):
+        return args, {name: value for name, value in kwargs.items() if value is not None}
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    parameters = bound.signature.parameters
+    for name, value in list(bound.arguments.items()):
+        default = parameters[name].default
+        if type(value) is type(default) and value == default:
+            del bound.arguments[name]
+    return bound.args, {k: v for k, v in bound.kwargs.items() if k != "out" or v is not None}
 
 
 @implements("find ufunc")

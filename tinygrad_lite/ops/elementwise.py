@@ -81,22 +81,40 @@ sech_squared: Op = elementwise(
     _sech_squared, lambda g, y, x: -2 * g * y * np.tanh(x), composite=True
 )
 
-# x / length, the gradient of a length. At the origin it is 0 and has no derivative, so that a
-# second derivative there comes out as NaN and not as a wrong 0.
-direction = elementwise(
-    lambda x, length: x / np.where(length == 0, np.inf, length),
-    lambda g, y, x, length: g / length,
-    lambda g, y, x, length: -g * y / length,
-    name="direction",
+
+def _off_a_kink(g: Any, at_kink: Any, elsewhere: Any) -> Any:
+    """A second derivative of a length. At 0 there is none, and a 0 would be wrong for abs(x)**2."""
+    return np.where(at_kink, np.where(g == 0, g, np.nan), elsewhere)
+
+
+def _nonzero(length: Any) -> Any:
+    return np.where(length == 0, np.inf, length)
+
+
+# g * x / length: how a length passes on its gradient. At the origin it passes on nothing.
+outwards: Op = elementwise(
+    lambda g, x, length: g * (x / _nonzero(length)),
+    lambda h, y, g, x, length: outwards(h, x, length),
+    lambda h, y, g, x, length: _off_a_kink(h, length == 0, h * g / _nonzero(length)),
+    lambda h, y, g, x, length: -h * y / _nonzero(length),
+    name="outwards",
+    composite=True,
+)
+# The same in one dimension.
+signed: Op = elementwise(
+    lambda g, x: g * np.sign(x),
+    lambda h, y, g, x: signed(h, x),
+    lambda h, y, g, x: _off_a_kink(h, x == 0, 0),
+    name="signed",
     composite=True,
 )
 hypot = elementwise(
-    np.hypot, lambda g, y, a, b: g * direction(a, y), lambda g, y, a, b: g * direction(b, y)
+    np.hypot, lambda g, y, a, b: outwards(g, a, y), lambda g, y, a, b: outwards(g, b, y)
 )
 arctan2 = elementwise(
     np.arctan2,
-    lambda g, y, a, b: g * direction(direction(b, r := np.hypot(a, b)), r),
-    lambda g, y, a, b: -g * direction(direction(a, r := np.hypot(a, b)), r),
+    lambda g, y, a, b: outwards(g, b, r := np.hypot(a, b)) / _nonzero(r),
+    lambda g, y, a, b: -outwards(g, a, r := np.hypot(a, b)) / _nonzero(r),
 )
 
 # Kinks. Each takes its subgradient of least norm, so ties share equally.
@@ -110,7 +128,7 @@ def _share(g: Any, wins: Any, ties: Any) -> Any:
     return np.where(wins, g, np.where(ties, g / 2, 0))
 
 
-absolute = elementwise(np.absolute, lambda g, y, x: g * np.sign(x), scalar=abs)
+absolute = elementwise(np.absolute, lambda g, y, x: signed(g, x), scalar=abs)
 maximum = elementwise(
     np.maximum,
     lambda g, y, a, b: _share(g, (a > b) | (a != a), a == b),

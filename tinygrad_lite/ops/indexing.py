@@ -10,11 +10,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.chain import Pieces
-from ..core.data import dtype_of, lift, shape_of
+from ..core.data import LARGE, dtype_of, lift, shape_of
 from ..core.op import Op, elementwise, primitive
 from ..core.operand import Operand
 from .dispatch import array, call, implements, only
 from .shape import ALL, Shape, along, assemble, broadcast, concatenate, select
+
+FEW = 64  # to pick one entry in this many is to pick few
 
 
 def _scatter(values: Any, *indices: Any, shape: Shape, combine: np.ufunc = np.add) -> Any:
@@ -117,6 +119,23 @@ def _spell_out(key: Any, ndim: int) -> list[Any]:
     return entries
 
 
+def _pick(x: Any, basic: list[Any], picks: dict[int, Any]) -> Any:
+    """Slice `x` by `basic`, and index some axes of that by `picks`. The picked axes come first."""
+    sliced, axes = any(b != ALL for b in basic), list(picks)
+    if not sliced and axes[-1] < len(axes):
+        return gather(x, *picks.values())
+    if x.size >= LARGE and None not in basic:
+        count = math.prod(np.broadcast_shapes(*map(shape_of, picks.values())))
+        if count * FEW < math.prod(x.shape[k] for k in axes):
+            # A view's gradient is as large as `x`. For a few entries, index with arrays alone.
+            spans = {k: range(n)[[*basic, *[ALL] * x.ndim][k]] for k, n in enumerate(x.shape)}
+            lines = np.ix_(*(spans[k] for k in spans if k not in picks))
+            rest, wide = iter(lines), (..., *[None] * len(lines))
+            return gather(x, *(array(picks[k])[wide] if k in picks else next(rest) for k in spans))
+    x = select(x, key=tuple(basic)) if sliced else x
+    return gather(np.moveaxis(x, axes, range(len(axes))), *picks.values())
+
+
 @implements("getitem")
 def getitem(x: Any, key: Any) -> Any:
     if type(key) is int:
@@ -125,7 +144,6 @@ def getitem(x: Any, key: Any) -> Any:
     if not any(map(_is_array, entries)):
         return select(x, key=tuple(entries))
 
-    # Slice first; then bring the axes that arrays index to the front, and gather.
     basic: list[Any] = []
     picks: dict[int, Any] = {}  # axis of the sliced array -> index
     for k in entries:
@@ -143,19 +161,15 @@ def getitem(x: Any, key: Any) -> Any:
                 raise IndexError(f"a mask of shape {k.shape} does not fit axis {axis} of {x.shape}")
             picks.update(enumerate(np.nonzero(_plain_mask(k)), len(basic)))
             basic += [ALL] * k.ndim
-    if any(b != ALL for b in basic):
-        x = select(x, key=tuple(basic))
-    axes = list(picks)
-    if axes[-1] >= x.ndim:
+    if len(basic) - basic.count(None) > x.ndim:
         raise IndexError(f"too many indices for an array of shape {x.shape}")
-    if axes[-1] >= len(axes):
-        x = np.moveaxis(x, axes, range(len(axes)))
-    y = gather(x, *picks.values())
+    axes, others = list(picks), x.ndim + basic.count(None) - len(picks)
+    y = _pick(x, basic, picks)
     # NumPy's rule: the picked axes go back to their place if nothing stood between the arrays.
     written = key if type(key) is tuple else (key,)
     spots = [i for i, k in enumerate(written) if not (k is None or k is ... or type(k) is slice)]
     if axes[0] and spots[-1] - spots[0] < len(spots):
-        count = y.ndim - (x.ndim - len(axes))
+        count = y.ndim - others
         y = np.moveaxis(y, range(count), range(axes[0], axes[0] + count))
     return y
 
@@ -234,8 +248,8 @@ class at:
 
     def _cast(self, values: Any) -> Any:
         values = array(values)
-        # In an integer array, a Value would lose its gradient; the result is float instead.
-        keep = self.x.dtype.kind != "f" and getattr(values, "requires_grad", False)
+        # Floats would lose their gradient in an integer array, so the result is float instead.
+        keep = self.x.dtype.kind != "f" and values.dtype.kind == "f"
         return values if keep or values.dtype == self.x.dtype else values.astype(self.x.dtype)
 
     def _whole_mask(self, values: Any) -> Any:

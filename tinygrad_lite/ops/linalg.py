@@ -1,6 +1,6 @@
 """`np.linalg`. LAPACK does the forward work, on stacks of matrices too.
 
-An op has one result, so a decomposition returns its factors packed into one array.
+An op has one result, so a decomposition returns one array: a row of values above their vectors.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.op import Op, elementwise, primitive
+from ..core.chain import unbroadcast
+from ..core.op import Op, primitive
 from ..core.operand import TABLE
 from .dispatch import array, implements, only
 from .elementwise import where
@@ -46,20 +47,33 @@ def _per_matrix(x: Any) -> Any:
     return x[..., None, None]
 
 
-inv = primitive(np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT)
+def _live_matrices(live: Any, i: int, y: Any, *args: Any) -> tuple[Any, Any]:
+    """In a stack, a matrix matters if any entry of its own result does."""
+    live = np.any(live, (-2, -1), keepdims=True) if y.ndim >= args[i].ndim else _per_matrix(live)
+    return unbroadcast(live, (*args[i].shape[:-2], 1, 1)) != 0, (y, *args)
+
+
+inv = primitive(np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT, restrict=_live_matrices)
 solve: Op = primitive(
     np.linalg.solve,
     lambda g, y, a, b: -solve(a.mT, g) @ y.mT,
     lambda g, y, a, b: solve(a.mT, g),
+    restrict=_live_matrices,
 )
 log_abs_det = primitive(
-    lambda a: np.linalg.slogdet(a)[1], lambda g, y, a: _per_matrix(g) * inv(a).mT, name="slogdet"
+    lambda a: np.linalg.slogdet(a)[1],
+    lambda g, y, a: _per_matrix(g) * inv(a).mT,
+    name="slogdet",
+    restrict=_live_matrices,
 )
 det_sign = primitive(lambda a: np.linalg.slogdet(a)[0].astype(np.int8), None, name="sign of det")
 
 
 def _cofactors(a: Any) -> Any:
-    """det(a) * inv(a).T, by way of the SVD, which has no trouble with a singular matrix."""
+    """det(a) * inv(a).T; near a singular matrix by way of the SVD, which needs no division."""
+    d = np.linalg.det(a)
+    if np.all(np.isfinite(d) & (abs(d) > np.finfo(d.dtype).eps)):
+        return _per_matrix(d) * np.linalg.inv(a).mT
     finite = _per_matrix(np.isfinite(a).all((-2, -1)))
     u, s, vh = np.linalg.svd(np.where(finite, a, 0))
     others = np.where(_eye(a), 1, s[..., None, :]).prod(-1)
@@ -75,8 +89,10 @@ def _cofactors_rule(g: Any, y: Any, a: Any) -> Any:
     return where(row, 0, cofactors(replaced)).sum(-3)
 
 
-cofactors: Op = primitive(_cofactors, _cofactors_rule)
-det = primitive(np.linalg.det, lambda g, y, a: _per_matrix(g) * cofactors(a))
+cofactors: Op = primitive(_cofactors, _cofactors_rule, restrict=_live_matrices)
+det = primitive(
+    np.linalg.det, lambda g, y, a: _per_matrix(g) * cofactors(a), restrict=_live_matrices
+)
 
 
 def _cholesky_rule(g: Any, y: Any, a: Any) -> Any:
@@ -85,23 +101,23 @@ def _cholesky_rule(g: Any, y: Any, a: Any) -> Any:
     return _symmetric(inverse.mT @ (lower * (y.mT @ g)) @ inverse)
 
 
-cholesky = primitive(np.linalg.cholesky, _cholesky_rule)
-
-# a / b, but 0 for 0 / 0. Equal eigenvalues leave their eigenvectors undefined, which matters only
-# to a result that depends on those.
-_ratio: Op = elementwise(
-    lambda a, b: a / np.where((a == 0) & (b == 0), 1, b),
-    lambda g, y, a, b: _ratio(g, b),
-    lambda g, y, a, b: -_ratio(g * y, b),
-    name="ratio",
-    composite=True,
-)
+cholesky = primitive(np.linalg.cholesky, _cholesky_rule, restrict=_live_matrices)
 
 
-def _over_gaps(numerator: Any, values: Any) -> Any:
-    """numerator[i, j] / (values[j] - values[i]), and 0 on the diagonal."""
-    same = np.eye(values.shape[-1], dtype=bool)
-    return _ratio(where(same, 0, numerator), values[..., None, :] - values[..., :, None] + same)
+def _live_vectors(live: Any, i: int, y: Any, a: Any) -> tuple[Any, Any]:
+    """Equal eigenvalues leave their vectors undefined. Tell the rule which vectors are used."""
+    used = np.any(live[..., 1:, :], -2, keepdims=True)
+    return _live_matrices(live, i, y, a)[0], (y, a, used)
+
+
+def _over(a: Any, b: Any, used: Any) -> Any:
+    return where(used, a, 0) / where(used, b, 1)
+
+
+def _over_gaps(numerator: Any, row: Any, used: Any) -> Any:
+    """numerator[i, j] / (row[j] - row[i]), for each pair of vectors of which one is used."""
+    pairs = ~np.eye(row.shape[-1], dtype=bool)
+    return _over(numerator, row - row.mT, pairs if used is True else pairs & (used | used.mT))
 
 
 def _eigh(a: Any) -> Any:
@@ -109,32 +125,30 @@ def _eigh(a: Any) -> Any:
     return np.concatenate([w[..., None, :], v], -2)
 
 
-def _eigh_rule(g: Any, y: Any, a: Any) -> Any:
-    w, v = y[..., 0, :], y[..., 1:, :]
+def _eigh_rule(g: Any, y: Any, a: Any, used: Any = True) -> Any:
+    w, v = y[..., :1, :], y[..., 1:, :]
     turn = v.mT @ g[..., 1:, :]
-    return v @ (_eye(v) * g[..., :1, :] + _over_gaps((turn - turn.mT) / 2, w)) @ v.mT
+    return v @ (_eye(v) * g[..., :1, :] + _over_gaps((turn - turn.mT) / 2, w, used)) @ v.mT
 
 
 def _svd(a: Any) -> Any:
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return np.concatenate([u, s[..., None, :], vh.mT], -2)
+    return np.concatenate([s[..., None, :], u, vh.mT], -2)
 
 
-def _svd_rule(g: Any, y: Any, a: Any) -> Any:
+def _svd_rule(g: Any, y: Any, a: Any, used: Any = True) -> Any:
     m = a.shape[-2]
-    (u, s, v), (gu, gs, gv) = (
-        (x[..., :m, :], x[..., m : m + 1, :], x[..., m + 1 :, :]) for x in (y, g)
-    )
+    (s, u, v), (gs, gu, gv) = (np.split(x, [1, m + 1], -2) for x in (y, g))
     left, right = u.mT @ gu, v.mT @ gv
     turns = (left - left.mT) * s + s.mT * (right - right.mT)
-    result = u @ (_eye(s) * gs + _over_gaps(turns, s[..., 0, :] ** 2)) @ v.mT
+    result = u @ (_eye(s) * gs + _over_gaps(turns, s**2, used)) @ v.mT
     if m > a.shape[-1]:  # the part of the gradient outside the span of u, or of v
-        return result + _ratio(gu - u @ left, s) @ v.mT
-    return result + u @ _ratio(gv - v @ right, s).mT if m < a.shape[-1] else result
+        return result + _over(gu - u @ left, s, used) @ v.mT
+    return result + u @ _over(gv - v @ right, s, used).mT if m < a.shape[-1] else result
 
 
-eigh = primitive(_eigh, _eigh_rule)
-svd = primitive(_svd, _svd_rule)
+eigh = primitive(_eigh, _eigh_rule, restrict=_live_vectors)
+svd = primitive(_svd, _svd_rule, restrict=_live_vectors)
 
 
 @implements(np.linalg.solve)
@@ -154,8 +168,8 @@ def _unpack_eigh(a: Any, UPLO: str = "L") -> EighResult:
 def _unpack_svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     packed, m = svd(a), a.shape[-2]
     if not compute_uv:
-        return packed[..., m, :]
-    u, s, v = packed[..., :m, :], packed[..., m, :], packed[..., m + 1 :, :]
+        return packed[..., 0, :]
+    s, u, v = packed[..., 0, :], packed[..., 1 : m + 1, :], packed[..., m + 1 :, :]
     if full_matrices and m > a.shape[-1]:
         u = concatenate([u, _other_columns(u, a)], -1)
     elif full_matrices and m < a.shape[-1]:
@@ -179,21 +193,25 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     axes = from_end(axis, x.ndim)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
         return reduction(length, x, axis, keepdims)
+    if not x.size:
+        return x.sum(axes, keepdims=keepdims) + np.linalg.norm(
+            np.zeros(x.shape, x.dtype), ord, axis, keepdims
+        )
     if len(axes) == 1 and not isinstance(ord, str):
         if abs(ord) == math.inf:
             return (np.max if ord > 0 else np.min)(abs(x), axes, keepdims=keepdims)
         if ord in (0, 1):
             return (abs(x) if ord else (x != 0).astype(x.dtype)).sum(axes, keepdims=keepdims)
         scale = abs(x).max(axes, keepdims=True)  # keeps the powers in range
-        zero = scale == 0
-        powers = where(zero, 1, abs(x) / where(zero, 1, scale)) ** ord
+        extreme = (scale == 0) | np.isinf(scale)
+        powers = where(extreme, 1, abs(x) / where(extreme, 1, scale)) ** ord
         result = scale * powers.sum(axes, keepdims=True) ** (1 / ord)
         return result if keepdims else result.squeeze(axes)
     if len(axes) != 2 or ord not in (1, -1, 2, -2, math.inf, -math.inf, "nuc"):
         raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes")
     m = np.moveaxis(x, axis or (0, 1), (-2, -1))
     if ord in (2, -2, "nuc"):
-        sizes = _unpack_svd(m, compute_uv=False)
+        sizes = abs(_unpack_svd(m, compute_uv=False))  # with abs, the gradient at 0 is 0
     else:
         sizes = abs(m).sum(-2 if abs(ord) == 1 else -1)
     result = sizes.sum(-1) if ord == "nuc" else sizes.max(-1) if ord > 0 else sizes.min(-1)
@@ -212,8 +230,8 @@ def _matrix_power(a: Any, n: int) -> Any:
 
 TABLE.update(
     {
-        np.linalg.inv: inv,
-        np.linalg.det: det,
+        np.linalg.inv: lambda a: inv(a),
+        np.linalg.det: lambda a: det(a),
         np.linalg.slogdet: lambda a: SlogdetResult(det_sign(a).astype(a.dtype), log_abs_det(a)),
         np.linalg.cholesky: lambda a, *, upper=False: cholesky(a.mT).mT if upper else cholesky(a),
         np.linalg.eigvalsh: lambda a, UPLO="L": _unpack_eigh(a, UPLO).eigenvalues,

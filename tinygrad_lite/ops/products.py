@@ -65,13 +65,12 @@ def _matmul_right(g: Any, y: Any, a: Any, b: Any) -> Any:
     return matmul(_rows(a).T, _rows(g))
 
 
-matmul: Op = primitive(_matmul, _matmul_left, _matmul_right, bilinear=True)
-TABLE[np.matmul] = matmul
+def _only_used(used: list[Any], i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    """In a product, zero the other factor's unused entries, which may be NaN."""
+    return used[i], (y, where(used[0], a, 0), b) if i else (y, a, where(used[1], b, 0))
 
 
-@implements("live in matmul")
-def _live_in_matmul(live: Any, i: int, a: Any, b: Any) -> tuple[Any, Any]:
-    """Which entries of operand `i` reach a live result; and the other's, with the rest zeroed."""
+def _live_in_matmul(live: Any, i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
     live = as_matrices(a, b, live)[2]
     rows, columns = np.any(live, -1, keepdims=True), np.any(live, -2, keepdims=True)
     used = []
@@ -79,7 +78,13 @@ def _live_in_matmul(live: Any, i: int, a: Any, b: Any) -> tuple[Any, Any]:
         reaches = np.any(reaches) if x.ndim == 1 else reaches
         shape = x.shape[:-2] + reaches.shape[-2:]
         used.append(unbroadcast(reaches, shape) != 0)
-    return used[i], where(used[1 - i], (a, b)[1 - i], 0)
+    return _only_used(used, i, y, a, b)
+
+
+matmul: Op = primitive(
+    _matmul, _matmul_left, _matmul_right, bilinear=True, restrict=_live_in_matmul
+)
+TABLE[np.matmul] = matmul
 
 
 @implements(np.tensordot)
@@ -221,12 +226,19 @@ def _padded(x: Any, before: int, after: int) -> Any:
     return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
 
 
+def _live_in_slide(live: Any, i: int, y: Any, x: Any, k: Any) -> tuple[Any, Any]:
+    reach = k.shape[-1] - 1
+    covered = slide(_padded(live.astype(y.dtype), reach, reach), np.ones(reach + 1, y.dtype))
+    return _only_used([unbroadcast(covered, x.shape) != 0, np.any(live)], i, y, x, k)
+
+
 slide: Op = primitive(
     _slide,
     lambda g, y, x, k: slide(_padded(g, k.shape[-1] - 1, k.shape[-1] - 1), k[..., ::-1]),
     lambda g, y, x, k: slide(x, g),
     name="correlate",
     bilinear=True,
+    restrict=_live_in_slide,
 )
 
 

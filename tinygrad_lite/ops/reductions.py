@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core.op import Op, primitive
 from ..core.operand import TABLE
 from .dispatch import array, implements, only
-from .elementwise import direction, where
+from .elementwise import outwards, where
 from .indexing import gather, scatter, take_along_axis
 from .shape import along, broadcast, concatenate
 
@@ -127,7 +127,7 @@ def _length(x: Any, axis: Axes, keepdims: bool) -> Any:
 
 length = primitive(
     _length,
-    lambda g, y, x, axis, keepdims: kept(g, x, axis) * direction(x, kept(y, x, axis)),
+    lambda g, y, x, axis, keepdims: outwards(kept(g, x, axis), x, kept(y, x, axis)),
     name="norm",
     pattern=total,
     composite=True,
@@ -178,6 +178,8 @@ def _average(
 ) -> Any:
     a = array(a)
     weights = np.ones(a.shape, a.dtype) if weights is None else array(weights)
+    dtype = np.result_type(a.dtype, weights.dtype, 1.0)
+    weights = weights if weights.dtype == dtype else weights.astype(dtype)
     if weights.shape != a.shape:
         axes = None if axis is None else normalize_axis_tuple(axis, a.ndim)
         if axes is None or weights.shape != tuple(a.shape[k] for k in axes):
@@ -233,7 +235,7 @@ def _position(op: Op) -> Any:
         index = op(flat, axis=last)
         if not keepdims:
             return index
-        return index.reshape((1,) * a.ndim) if axis is None else np.expand_dims(index, last)
+        return np.expand_dims(index, last) if flat is a else index.reshape((1,) * a.ndim)
 
     return implementation
 
@@ -268,23 +270,18 @@ def _quantile(
 ) -> Any:
     only(method=(method, ["linear"]))
     a, q = array(a), np.asarray(q, float)
+    dtype = np.result_type(a.dtype, q if q.ndim else 1.0)
     if np.any((q < 0) | (q > 1)):
         raise ValueError(f"quantiles must lie between 0 and 1: got {q}")
     axes = from_end(axis, a.ndim)
     n, moved = count(a, axes), np.moveaxis(a, axes, range(len(axes)))
     if not n:
-        return broadcast(
-            _mean(a, axis, keepdims=keepdims),
-            shape=q.shape + _sum(a, axis, keepdims=keepdims).shape,
-        )
+        undefined = _mean(a, axis, keepdims=keepdims)
+        return broadcast(undefined, shape=q.shape + undefined.shape)
     ordered = _sort(moved.reshape(n, *moved.shape[len(axes) :]), 0)
     place = q * (n - 1)
     low, high = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
-    t = (
-        (place % 1)
-        .astype(np.result_type(a.dtype, 1.0))
-        .reshape(q.shape + (1,) * (ordered.ndim - 1))
-    )
+    t = (place % 1).astype(dtype).reshape(q.shape + (1,) * (ordered.ndim - 1))
     result = where(t == 0, low, (1 - t) * low + np.where(t == 0, 1, t) * high)
     result = where(np.isnan(ordered[-1]), ordered[-1], result)  # NaN sorts last
     shape = [1 if k in axes else a.shape[k] for k in range(-a.ndim, 0)]
@@ -294,12 +291,14 @@ def _quantile(
 @implements(np.diff)
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     a = array(a)
-    axis = normalize_axis_index(axis, a.ndim)
     if n < 0:
         raise ValueError(f"the order of a difference cannot be negative: got {n}")
+    if not n:
+        return a
+    axis = normalize_axis_index(axis, a.ndim)
     edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
     parts = [array(part) for part in (prepend, a, append) if part is not None]
-    if n and len(parts) > 1:
+    if len(parts) > 1:
         a = concatenate([p if p.ndim else broadcast(p, shape=edge) for p in parts], axis)
     for _ in range(n):
         after, before = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]

@@ -278,6 +278,8 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 @implements(np.pad)
 def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     only(mode=(mode, ["constant", "edge", "reflect", "symmetric", "wrap"]))
+    if mode != "constant":
+        only(constant_values=(constant_values, [0]))
     a, widths = array, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
     if min(map(min, widths), default=0) < 0:
         raise ValueError(f"pad_width cannot be negative: got {pad_width}")

@@ -93,7 +93,7 @@ normal_cdf = elementwise(
 def _below_max(x: Any, axis: tuple[int, ...]) -> tuple[Any, Any]:
     """`x` less its maximum, which keeps `exp` in range; and that maximum."""
     if not x.size:
-        return x, total(x, axis=axis, keepdims=True)
+        return x.copy(), total(x, axis=axis, keepdims=True)
     top = largest(x, axis=axis, keepdims=True)
     if isinstance(top, Operand) or np.isinf(top).any():
         with np.errstate(invalid="ignore"):

@@ -13,6 +13,7 @@ from ..core.chain import call_rule, conform, dense, pull
 from ..core.data import dtype_of, hollow, shape_of
 from ..core.op import Op
 from ..core.unused import Partial, weights
+from ..ops.dispatch import array
 
 Transpose = Callable[[Callable[[Any], Any], Any, Any], Any]
 
@@ -38,11 +39,8 @@ class Pusher:
 
     def _linear(self, op: Op, tangents: dict[int, Any]) -> Any:
         """A linear op is its own derivative. Its constant arguments have zero tangents."""
-        args = [
-            tangents[i] if i in tangents else hollow(shape_of(x), dtype_of(x)) if op.variadic else x
-            for i, x in enumerate(self.args)
-        ]
-        return op(*args, **self.params)
+        rest = [hollow(shape_of(x), dtype_of(x)) if op.variadic else x for x in self.args]
+        return op(*(array(tangents.get(i, x)) for i, x in enumerate(rest)), **self.params)
 
     def _share(self, i: int, t: Any) -> Any:
         op, node, operands = self.op, self.node, self.operands
