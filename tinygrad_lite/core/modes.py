@@ -13,6 +13,7 @@ class Mode(NamedTuple):
     in_rule: bool = False  # a user's rule is running
     trace: Any = None  # the `jit` trace that stands in for data and gradients
     observer: Any = None  # told of every new node and every backward sweep
+    examples: tuple[Any, ...] = ()  # for each `vmap` that is running, the example's index
 
 
 EAGER, IN_TRANSFORM = Mode(), Mode(lean=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.data import freeze, lift, shape_of, snapshot
 from ..core.graph import history
+from ..core.modes import current_mode, switch
 from ..core.node import make, next_order, operands_of
 from ..core.value import Value, data_of
 from ..ops.dispatch import array
@@ -69,7 +70,11 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
         leaves[k] = _first_example(xs)
         batches[leaves[k]] = xs
     args, kwargs = unflatten(structure, leaves)
-    outputs, out_structure = flatten(f(*args, **kwargs))
+    indices = np.arange(sizes[0])  # with which dropout gives each example its own draw
+    index = _first_example(indices)
+    batches[index] = indices
+    with switch(examples=(*current_mode().examples, index)):
+        outputs, out_structure = flatten(f(*args, **kwargs))
     outputs = [lift(y) for y in outputs]
 
     nested = reaches_outside([*outputs, *mapped.values()], start)

@@ -1,0 +1,121 @@
+"""Losses. They never broadcast a target, since that would silently compare the wrong pairs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..ops.dispatch import array
+from ..ops.indexing import gather, in_range
+from ..ops.special import log_softmax, softplus
+from .functional import cast, floats, integers
+
+
+def _reduce(losses: Any, reduction: str) -> Any:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none': got {reduction!r}")
+    return losses if reduction == "none" else getattr(losses, reduction)()
+
+
+def _paired(input: Any, target: Any, loss: str) -> tuple[Any, Any]:
+    x = floats(input)
+    target = cast(target, x.dtype)
+    if x.shape != target.shape:
+        raise ValueError(
+            f"{loss} got an input of shape {x.shape} and a target of shape {target.shape}; "
+            "reshape one to match the other"
+        )
+    return x, target
+
+
+def _factor(factor: Any, x: Any, name: str) -> Any:
+    factor = cast(factor, x.dtype)
+    if np.broadcast_shapes(factor.shape, x.shape) != x.shape:
+        raise ValueError(f"{name} of shape {factor.shape} does not fit an input of shape {x.shape}")
+    return factor
+
+
+def _probabilities(target: Any) -> Any:
+    if getattr(target, "requires_grad", False):
+        return target  # a model's own output
+    complaint = "a target probability must be from 0 to 1: got {}"
+    return in_range(target, size=1 + 1e-6, complaint=complaint)
+
+
+def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
+    """The mean of (input - target)². The shapes must be equal."""
+    x, target = _paired(input, target, "mse_loss")
+    return _reduce(np.square(x - target), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Any, target: Any, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
+) -> Any:
+    """The log loss of sigmoid(input) for targets from 0 to 1, without overflow.
+
+    `weight` scales each entry's loss, and `pos_weight` only the part due to a positive target.
+    """
+    x, target = _paired(input, target, "binary_cross_entropy_with_logits")
+    target = _probabilities(target)
+    positive = target if pos_weight is None else target * _factor(pos_weight, x, "pos_weight")
+    losses = positive * softplus(-x) + (1 - target) * softplus(x)
+    return _reduce(losses if weight is None else losses * _factor(weight, x, "weight"), reduction)
+
+
+def cross_entropy(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    """The mean of -log softmax(input)[target], for logits of shape (C,), (N, C) or (N, C, ...).
+
+    `target` holds integer labels, shaped like `input` without C; or probabilities, shaped like
+    `input`. `weight` has an entry for each class. Labels equal to `ignore_index` do not count.
+    """
+    x, target, smoothing = floats(input), array(target), float(label_smoothing)
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1: got {smoothing}")
+    soft = target.shape == x.shape and target.dtype.kind == "f"
+    shape = x.shape[:1] + x.shape[2:] if x.ndim > 1 else ()
+    if not x.ndim or not (soft or target.shape == shape):
+        raise ValueError(
+            f"for logits of shape {x.shape}, read as (batch, classes, ...), cross_entropy expects "
+            f"integer labels of shape {shape} or float probabilities of shape {x.shape}: got "
+            f"{target.dtype} of shape {target.shape}"
+        )
+    log_p = log_softmax(_classes_last(x))
+    classes = log_p.shape[-1]
+    if weight is not None:
+        weight = cast(weight, x.dtype)
+        if weight.shape != (classes,):
+            raise ValueError(f"weight has shape {weight.shape}, but there are {classes} classes")
+        log_p = log_p * weight
+    if soft:
+        p = _probabilities(_classes_last(cast(target, x.dtype)))
+        p = p * (1 - smoothing) + smoothing / classes
+        log_p = np.where((p == 0) & (log_p == -np.inf), 0, log_p)  # 0 log 0 is 0
+        return _reduce(-(p * log_p).sum(-1), reduction)
+
+    labels = integers(target, "cross_entropy's labels")
+    counts = labels != ignore_index
+    everything_counts = type(counts) is np.ndarray and counts.all()
+    complaint = f"label {{}} is out of range for {classes} classes (0 to {classes - 1})"
+    labels = in_range(labels * counts, size=classes, complaint=complaint)
+    picked = gather(log_p, *np.indices(shape, sparse=True), labels)
+    if smoothing:
+        picked = picked * (1 - smoothing) + log_p.mean(-1) * smoothing
+    if not everything_counts:
+        picked = np.where(counts, picked, 0)
+    if reduction != "mean":
+        return -_reduce(picked, reduction)
+    shares = counts if weight is None else gather(weight, labels) * counts
+    return picked.sum() / -shares.sum().astype(x.dtype)
+
+
+def _classes_last(x: Any) -> Any:
+    return np.moveaxis(x, 1, -1) if x.ndim > 2 else x

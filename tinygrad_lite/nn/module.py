@@ -1,0 +1,317 @@
+"""`Module`: an object whose attributes hold parameters, buffers and other modules."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..core.modes import current_mode
+from ..core.value import Value, numbers_of
+from ..ops.dispatch import array
+
+
+class _Path(str):
+    """A name that a module gave. Unlike a user's, it changes as the module is nested."""
+
+
+def Parameter(data: Any, requires_grad: bool = True) -> Value:
+    """A Value for a module to own. Any leaf Value will do, unless it starts out frozen."""
+    parameter = Value(numbers_of(data), requires_grad=requires_grad)
+    parameter.name = _Path("parameter")
+    return parameter
+
+
+def _is_parameter(x: Any) -> bool:
+    # A frozen parameter has a name, which tells it from a result kept from under `no_grad`.
+    return isinstance(x, Value) and x.op is None and (x.requires_grad or x.name is not None)
+
+
+def _members(x: Any) -> Any:
+    """What a module or a container holds, as (key, member) pairs."""
+    if isinstance(x, Module):
+        return vars(x).items()
+    if isinstance(x, dict):
+        return x.items()
+    return enumerate(x) if isinstance(x, list | tuple) else ()
+
+
+class _Entry(NamedTuple):
+    path: str
+    item: Any
+    owner: Any  # the module or container that holds `item`
+    key: Any
+
+    @property
+    def is_buffer(self) -> bool:
+        return isinstance(self.owner, Module) and self.key in self.owner._buffers
+
+    @property
+    def is_state(self) -> bool:
+        if self.is_buffer:
+            return self.item is not None and self.owner._buffers[self.key]
+        return _is_parameter(self.item)
+
+
+def _walk(owner: Any, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[_Entry]:
+    """The arrays, Values and modules below `owner`. A shared one comes once for each path."""
+    above = (*above, id(owner))
+    for key, item in _members(owner):
+        if isinstance(item, _FOLLOWED) and id(item) not in above:  # not a link back to a parent
+            if isinstance(item, _LISTED):
+                yield _Entry(f"{prefix}{key}", item, owner, key)
+            yield from _walk(item, f"{prefix}{key}.", above)
+
+
+def _once(entries: Any) -> list[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for entry in entries:
+        first.setdefault(id(entry.item), (entry.path, entry.item))
+    return list(first.values())
+
+
+def _named_parameters(owner: Any) -> list[tuple[str, Value]]:
+    """The parameters below `owner`. Each takes its path as its name, if it has no longer one."""
+    found = _once(e for e in _walk(owner) if _is_parameter(e.item) and not e.is_buffer)
+    for path, p in () if current_mode().trace else found:
+        if p.name is None or (type(p.name) is _Path and path.count(".") >= p.name.count(".")):
+            p.name = _Path(path)
+    return found
+
+
+class Module:
+    """The base of layers and models. Set attributes in `__init__`, and define `forward`.
+
+    Leaf Values and modules among the attributes are found, also inside lists, tuples and dicts.
+    """
+
+    training = True
+    _buffers: Mapping[str, bool] = {}  # name -> whether `state_dict` includes it
+    forward: Callable[..., Any]
+
+    def __init__(self) -> None:
+        self.training = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if initialise := vars(cls).get("__init__"):
+
+            @functools.wraps(initialise)
+            def then_name(self: Module, *args: Any, **kwargs: Any) -> None:
+                initialise(self, *args, **kwargs)
+                _named_parameters(self)  # `__setattr__` cannot see a list being appended to
+
+            cls.__init__ = then_name  # type: ignore[method-assign]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if name in self._buffers:
+            if isinstance(old, Value) and value is not None:
+                old.data = value
+                return
+            value = _as_buffer(value)
+        elif _is_parameter(old) and isinstance(value, np.ndarray):
+            raise TypeError(f"{name} is a parameter, which an array is not; assign to {name}.data")
+        else:
+            _named_parameters({name: value})
+        super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Add state that is not trained. Floats become a Value; other data stays an array."""
+        vars(self).update(
+            {"_buffers": {**self._buffers, name: persistent}, name: _as_buffer(tensor)}
+        )
+
+    def named_parameters(self) -> list[tuple[str, Value]]:
+        """Each parameter with its dotted path. A shared one comes once; frozen ones come too."""
+        return _named_parameters(self)
+
+    def parameters(self) -> list[Value]:
+        """The parameters of this module and of those in it, to give to an optimiser."""
+        return [p for _, p in self.named_parameters()]
+
+    def named_buffers(self) -> list[tuple[str, Any]]:
+        """Each buffer with its dotted path."""
+        return _once(entry for entry in _walk(self) if entry.is_buffer)
+
+    def buffers(self) -> list[Any]:
+        """The state that is not trained, such as running statistics."""
+        return [buffer for _, buffer in self.named_buffers()]
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module and all those in it, with their dotted paths."""
+        return [("", self), *_once(e for e in _walk(self) if isinstance(e.item, Module))]
+
+    def modules(self) -> list[Module]:
+        """This module and all those in it."""
+        return [module for _, module in self.named_modules()]
+
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Call `fn` on each module in this one, and then on this one."""
+        for module in self._children().values():
+            module.apply(fn)
+        fn(self)
+        return self
+
+    def _children(self) -> dict[str, Module]:
+        children: dict[str, Module] = {}
+        for entry in _walk(self):
+            inside = children and entry.path.startswith(next(reversed(children)) + ".")
+            if isinstance(entry.item, Module) and not inside:
+                children[entry.path] = entry.item
+        return children
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch on dropout and batch statistics, here and in every module inside."""
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Switch off dropout, and normalise with the running statistics."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze every parameter (with False), or thaw it."""
+        for p in self.parameters():
+            p.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self) -> None:
+        """Set every parameter's `.grad` to None."""
+        for p in self.parameters():
+            p.grad = None
+
+    def _state(self) -> dict[str, _Entry]:
+        entries = [entry for entry in _walk(self) if entry.is_state]
+        state = {entry.path: entry for entry in entries}
+        if len(state) < len(entries):
+            clash = next(entry.path for entry in entries if state[entry.path] is not entry)
+            raise ValueError(f"two entries of this module have the path {clash!r}; rename one")
+        return state
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of the parameters and buffers, as arrays under PyTorch's keys."""
+        return {path: np.array(numbers_of(entry.item)) for path, entry in self._state().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Unmatched:
+        """Copy in a `state_dict()`, ours or PyTorch's. If it does not fit, nothing changes.
+
+        With `strict=False`, missing and unexpected keys are returned instead of being an error.
+        """
+        state, problems = self._state(), []
+        new: dict[int, tuple[str, np.ndarray]] = {}
+        for path in filter(state_dict.__contains__, state):
+            item = state[path].item
+            try:
+                data = np.array(numbers_of(state_dict[path]), item.dtype)
+            except (TypeError, ValueError) as error:
+                problems.append(f"{path}: {error}")
+                continue
+            twin, other = new.setdefault(id(item), (path, data))
+            if data.shape != item.shape:
+                problems.append(f"{path} has shape {data.shape}; expected {item.shape}")
+            elif other is not data and not np.array_equal(other, data, equal_nan=True):
+                problems.append(f"{path} differs from {twin}, to which it is tied")
+        unmatched = Unmatched(
+            [k for k, entry in state.items() if k not in state_dict and id(entry.item) not in new],
+            [k for k in state_dict if k not in state],
+        )
+        for field, keys in unmatched._asdict().items():
+            if keys and strict:
+                problems.append(f"{field.replace('_', ' ')}: {', '.join(map(str, keys))}")
+        if problems:
+            heading = f"the state does not fit this {type(self).__name__}, so nothing was loaded:"
+            raise StateMismatch("\n  ".join([heading, *problems]))
+        for path, data in new.values():
+            item = state[path].item
+            if isinstance(item, Value):
+                item.data = data
+            else:
+                item[...] = data
+        return unmatched
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows. By default, the attributes that are plain constants."""
+        return ", ".join(
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if name != "training" and not name.startswith("_") and _is_setting(value)
+        )
+
+    def __repr__(self) -> str:
+        lines = [f"({path}): {module!r}" for path, module in self._children().items()]
+        if not lines:
+            return f"{type(self).__name__}({self.extra_repr()})"
+        body = "\n".join(filter(None, [self.extra_repr(), *lines])).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"
+
+
+_LISTED = Module, Value, np.ndarray
+_FOLLOWED = *_LISTED, list, tuple, dict
+
+
+class Unmatched(NamedTuple):
+    """The keys that `load_state_dict` could not pair up."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class StateMismatch(ValueError, RuntimeError):
+    """A state that does not fit the module. PyTorch scripts catch this as a RuntimeError."""
+
+
+def _as_buffer(data: Any) -> Any:
+    if data is None:
+        return None
+    data = array(numbers_of(data))
+    return Value(data, requires_grad=False) if data.dtype.kind == "f" else np.array(data)
+
+
+def _is_setting(x: Any) -> bool:
+    return all(map(_is_setting, x)) if type(x) is tuple else isinstance(x, int | float | str)
+
+
+def functional_call(
+    module: Module, parameters: Mapping[str, Any], args: Any = (), kwargs: Any = None
+) -> Any:
+    """Call `module` with some of its parameters replaced, which is how transforms reach them.
+
+    def loss(weights, x, y):
+        return tl.nn.mse_loss(tl.nn.functional_call(model, weights, x), y)
+
+    gradients = tl.grad(loss)(model.state_dict(), x, y)
+
+    The call runs on a stand-in, so `module` keeps its own parameters.
+    """
+    state, copies = module._state(), {}
+    for path, new in parameters.items():
+        if path not in state:
+            raise KeyError(f"{type(module).__name__} has no {path!r}; it has {', '.join(state)}")
+        old, new = state[path].item, array(new)
+        if new.shape != old.shape:
+            raise ValueError(f"{path} has shape {new.shape}; expected {old.shape}")
+        # Of tied paths the first counts, as in `named_parameters`.
+        copies.setdefault(id(old), _as_buffer(new) if state[path].is_buffer else new)
+    for entry in state.values():  # the rest are constants, so that results come out plain
+        if id(entry.item) not in copies and not entry.is_buffer:
+            copies[id(entry.item)] = entry.item.detach()
+
+    def replaced(x: Any) -> Any:
+        if id(x) not in copies and isinstance(x, Module | list | dict):
+            twin = copies[id(x)] = copy.copy(x)
+            holder = vars(twin) if isinstance(twin, Module) else twin
+            for key, member in _members(x):
+                holder[key] = replaced(member)
+        elif isinstance(x, tuple):
+            return getattr(x, "_make", tuple)(map(replaced, x))
+        return copies.get(id(x), x)
+
+    return replaced(module)(*(args if type(args) is tuple else (args,)), **(kwargs or {}))

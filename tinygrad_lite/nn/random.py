@@ -1,0 +1,76 @@
+"""The random numbers behind initialisers and dropout.
+
+A draw is a pure function of a key: the seed and a count of the draws so far. The key is held in
+a Value, so a compiled step draws afresh on each call, and a checkpoint can hold it.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import Any
+
+import numpy as np
+
+from ..core.modes import current_mode
+from ..core.op import primitive
+from ..core.value import Value, assign, data_of
+
+_key = Value(np.zeros(3), requires_grad=False)  # the seed's two halves, and the count
+_ONE_DRAW = np.array([0.0, 0.0, 1.0])
+
+
+def seed(n: int) -> None:
+    """Seed the initialisers and dropout. NumPy's own generators are not affected."""
+    if not 0 <= operator.index(n) < 2**64:
+        raise ValueError(f"a seed must be from 0 to 2**64 - 1: got {n}")
+    _key.data = [*divmod(int(n), 2**32), 0]
+
+
+def get_rng_state() -> np.ndarray:
+    """The state of the initialisers and dropout, as an array to put in a checkpoint."""
+    return data_of(_key).astype(np.int64)
+
+
+def set_rng_state(state: Any) -> None:
+    """Go back to a state from `get_rng_state`."""
+    state = np.asarray(state)
+    if state.shape != _key.shape or state.dtype.kind not in "iu" or (state < 0).any():
+        raise ValueError(f"expected the three integers of tl.get_rng_state(): got {state!r:.60}")
+    _key.data = state
+
+
+def _next_key() -> Any:
+    key = data_of(_key)
+    assign(_key, key + _ONE_DRAW)
+    return key
+
+
+def _generator(key: Any) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(key, np.uint64))
+
+
+def generator() -> np.random.Generator:
+    """A new NumPy generator that follows from the seed."""
+    return _generator(_next_key())
+
+
+def _bernoulli(keys: Any, p: float, shape: tuple[int, ...]) -> Any:
+    flips = np.empty(keys.shape[:-1] + shape, bool)
+    for example in np.ndindex(keys.shape[:-1]):  # there is just one, unless `vmap` adds axes
+        flips[example] = _generator(keys[example]).random(shape, np.float32) < p
+    return flips[()]
+
+
+bernoulli = primitive(_bernoulli, None)
+
+
+def coin_flips(p: float, shape: tuple[int, ...]) -> Any:
+    """Booleans that are true with probability `p`. Under `vmap`, each example gets its own."""
+    key = _next_key()
+    for index in current_mode().examples:
+        key = np.append(key, index + 1)
+    return bernoulli(key, p=p, shape=shape)
+
+
+seed(int.from_bytes(os.urandom(8)))
