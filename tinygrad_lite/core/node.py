@@ -133,7 +133,7 @@ def record(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
     if lean and not op.view and y is not saved[0] and type(y) is np.ndarray:
         # No rule reads `y`, so only a handle holds it, and it is freed when the user lets go.
         node._data = saved[0]
-        return make(kind, y, handle, (node,), (saved[0], saved[0]), params, requires_grad)
+        return make(kind, y, handle, (node,), (saved[0], saved[0]), {}, requires_grad)
     return node
 
 

@@ -60,6 +60,7 @@ def pull_partial(node: Any, i: int, g: Partial, operands: Sequence[Any]) -> Part
         return Partial(conform(share, op, y, x), unbroadcast(weights(live, y), shape_of(x)))
     if op.pattern:
         reached = call_rule(op.pattern, i, weights(live, y), operands, node.params) != 0
+        operands = (y, np.where(reached, x, 1))  # the rule may mix in the rest, which may be NaN
     elif op.restrict:
         reached, operands = op.restrict(live, i, *operands)
     else:
