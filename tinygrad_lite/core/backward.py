@@ -69,10 +69,10 @@ def sweep(
     return grads
 
 
-def spoilt(results: Iterable[Any]) -> bool:
+def spoilt(results: Iterable[Any], seeds: Gradients | None = None) -> bool:
     """Whether a quick sweep ended in NaN, which a careful one may avoid (see `unused`)."""
     trace = current_mode().trace
-    return trace.may_have_nan(results) if trace else any(map(has_nan, results))
+    return trace.may_have_nan(results, seeds) if trace else any(map(has_nan, results))
 
 
 @np.errstate(all="ignore")
@@ -83,7 +83,7 @@ def gradients(seeds: Gradients, wanted: Wanted = None, visited: Any = None) -> G
         for node, g in grads.items():
             if type(g) is Pieces:
                 grads[node] = dense(g)
-        if not spoilt(grads.values()):
+        if not spoilt(grads.values(), seeds):
             return grads
     return carefully(seeds, wanted, visited)
 

@@ -16,7 +16,8 @@ class Mode(NamedTuple):
     examples: tuple[Any, ...] = ()  # for each `vmap` that is running, the example's index
 
 
-EAGER, IN_TRANSFORM = Mode(), Mode(lean=True)
+EAGER, IN_TRANSFORM, NO_GRAD = Mode(), Mode(lean=True), Mode(recording=False)
+_COMMON = {mode: mode for mode in (EAGER, IN_TRANSFORM, NO_GRAD)}  # shortcuts test for these by `is`
 _mode = ContextVar("mode", default=EAGER)
 current_mode = _mode.get
 
@@ -30,9 +31,7 @@ class switch(ContextDecorator):
 
     def __enter__(self) -> None:
         mode = current_mode()._replace(**self.changes)
-        # The scalar shortcuts know these two modes by identity.
-        mode = EAGER if mode == EAGER else IN_TRANSFORM if mode == IN_TRANSFORM else mode
-        self.tokens.append(_mode.set(mode))
+        self.tokens.append(_mode.set(_COMMON.get(mode, mode)))
 
     def __exit__(self, *error: object) -> None:
         _mode.reset(self.tokens.pop())

@@ -62,12 +62,14 @@ class Op:
                 return self(*map(lift, args), **params)
         if not self.builtin:
             self._check(args, params)
+            if leader is None:  # under `jit`, a parameter may be a stand-in for a plain number
+                leader = next((p for p in params.values() if isinstance(p, Operand)), None)
         if leader is None:
             return self.forward(*args, **params)
         return leader._apply(self, args, params)
 
     def _check(self, args: tuple[Any, ...], params: dict[str, Any]) -> None:
-        if len(args) != len(self.rules) or any(isinstance(p, Operand) for p in params.values()):
+        if len(args) != len(self.rules) or any(getattr(p, "_rank", 0) for p in params.values()):
             raise TypeError(
                 f"{self.name} has {len(self.rules)} rule(s) and got {len(args)} positional "
                 "argument(s); pass arrays by position, each with a rule or None, and static "
@@ -88,7 +90,7 @@ class Op:
 
     def apply(self, data: Sequence[Any], params: dict[str, Any]) -> Any:
         """`compute`, on plain data or on the stand-ins that `jit` traces with."""
-        if any(isinstance(x, Operand) for x in data):
+        if any(isinstance(x, Operand) for x in (*data, *params.values())):
             return self(*data, **params)
         return self.compute(*data, **params)
 

@@ -22,6 +22,16 @@ MAX_OBJECT_ARRAY = 100_000  # entries; `np.asarray(tensor)` makes a node for eac
 detach = elementwise(lambda x: x, None, name="detach")
 
 
+def _graph_is_gone(g: Any, y: Any, x: Any) -> Any:
+    raise RuntimeError(
+        "this Value came from a tl.jit step that ran backward() itself, so it has no graph; call "
+        "the function without tl.jit (`step.__wrapped__`), or use .detach() to make it a constant"
+    )
+
+
+no_graph = elementwise(lambda x: x, _graph_is_gone, name="compiled step")
+
+
 def _arithmetic(ufunc: np.ufunc, compute: Any, reflected: bool = False) -> Any:
     """An operator, with a shortcut past `record` for the commonest case: two Python floats."""
     general = binary(ufunc, reflected)
@@ -116,7 +126,7 @@ class Value(Node):
         leaves = gradients({self: gradient}, None, between)
         trace = current_mode().trace
         if trace:
-            trace.ran_backward(between)
+            trace.ran_backward = True
         for value, g in between.items():
             if not trace or trace.owns(value):
                 value._grad = g if type(g) is float else freeze(g)
