@@ -103,6 +103,13 @@ class Operand:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._plain("conversion to a plain array"), dtype, copy=copy or None)
 
+    def _entries(self) -> np.ndarray:
+        """An object array of the entries, which is all that `np.array` can keep of an operand."""
+        entries = np.empty(self.shape, object)
+        for index in np.ndindex(self.shape):
+            entries[index] = self[index] if index else self
+        return entries
+
     def __float__(self) -> float:
         return float(self._plain("float(), which `math` functions and `array[i] = ...` call,"))
 

@@ -233,10 +233,7 @@ class Value(Node):
         symbolic = self._carries_gradient() or self._traced or current_mode().trace
         if not symbolic or dtype not in (None, object) or self.size > MAX_OBJECT_ARRAY:
             return super().__array__(dtype, copy)
-        entries = np.empty(self.shape, object)
-        for index in np.ndindex(self.shape):
-            entries[index] = self[index] if index else self
-        return entries
+        return self._entries()
 
     def __bool__(self) -> bool:
         return bool(self._look("an `if`, `while` or bool()"))
