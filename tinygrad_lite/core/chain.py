@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .data import LARGE, dtype_of, lift, shape_of
-from .modes import current_mode, switch
+from .modes import switch
 from .op import Op
 from .operand import TABLE, Operand
 
@@ -66,9 +66,7 @@ def call_rule(op: Op, i: int, g: Any, operands: Sequence[Any], params: Any) -> A
     y = operands[0]
     operands = [y.dtype.type(x) if type(x) is float else x for x in operands]
     try:
-        if trace := current_mode().trace:
-        rule = trace.rule(rule)
-    with switch(in_rule=True):
+        with switch(in_rule=True):
             share = rule(g.copy(), *operands, **params)  # a copy, in case the rule does `g *= 2`
     except Exception as error:
         if not any(isinstance(x, Operand) for x in (g, *operands)):
