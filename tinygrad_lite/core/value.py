@@ -235,6 +235,12 @@ class Value(Node):
             return super().__array__(dtype, copy)
         return self._entries()
 
+    @property
+    def _mask(self) -> Any:
+        """`np.ma` reads `_data` from any object, without asking. It also asks for this."""
+        self._plain("a masked array")
+        return np.False_
+
     def __bool__(self) -> bool:
         return bool(self._look("an `if`, `while` or bool()"))
 
