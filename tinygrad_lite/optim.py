@@ -63,6 +63,8 @@ class Optimizer:
     """What the optimisers share. A subclass lists its `settings` and `slots`, and has `update`."""
 
     settings: ClassVar[tuple[str, ...]] = ()
+    # PyTorch's settings that we have no choice of. A state with other values is refused.
+    fixed: ClassVar[dict[str, Any]] = {"maximize": False, "decoupled_weight_decay": False}
 
     def __init__(self, params: Iterable[Value], lr: float, **settings: Any) -> None:
         self.params = _distinct(params)
@@ -124,7 +126,7 @@ class Optimizer:
         state = [{name: np.array(data_of(v)) for name, v in slots.items()} for slots in self.state]
         return {
             "state": {i: slots for i, slots in enumerate(state) if slots},
-            "param_groups": [{**group, "params": list(range(len(self.params)))}],
+            "param_groups": [{**group, **self.fixed, "params": list(range(len(self.params)))}],
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -133,8 +135,9 @@ class Optimizer:
         if len(groups) != 1 or not {"lr", "params", *self.settings} <= set(groups[0]):
             raise ValueError(f"this is not the state_dict() of one {kind} with one parameter group")
         (group,) = groups
-        if group.get("maximize"):
-            raise ValueError("maximize=True is not supported; negate the loss")
+        for name, value in self.fixed.items():
+            if group.get(name, value) != value:
+                raise ValueError(f"the state has {name}={group[name]}, which {kind} cannot honour")
         if len(group["params"]) != len(self.params):
             raise ValueError(
                 f"the state is for {len(group['params'])} parameters; this {kind} has "
@@ -284,6 +287,8 @@ class Adam(Optimizer):
 
 class AdamW(Adam):
     """Adam whose weight decay shrinks the weights directly (Loshchilov and Hutter, 2019)."""
+
+    fixed = {**Adam.fixed, "decoupled_weight_decay": True}
 
     def __init__(
         self,

@@ -114,7 +114,7 @@ def scaled_dot_product_attention(
         )
     scores = (q * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)) @ k.mT
     zero, never = scores.dtype.type(0), scores.dtype.type(-np.inf)
-    bias = np.where(np.tri(*scores.shape[-2:], dtype=bool), zero, never) if is_causal else None
+    bias = np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), zero, never) if is_causal else None
     if attn_mask is not None:
         mask = array(attn_mask)
         if mask.dtype.kind not in "bf":

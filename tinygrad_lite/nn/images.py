@@ -7,6 +7,7 @@ long runs of adjacent numbers however small the image is, which is what NumPy is
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -87,7 +88,8 @@ def conv2d(
 
     depth, pixels = channels * len(rows) * len(columns), patches.shape[2:]
     split = (groups,) if groups > 1 else ()
-    y = weight.reshape(*split, filters // groups, depth) @ patches.reshape(*split, depth, -1)
+    patches = patches.reshape(*split, depth, math.prod(pixels))
+    y = weight.reshape(*split, filters // groups, depth) @ patches
     if bias is not None:
         y = y + bias.reshape(*split, filters // groups, 1)
     return _batch_first(y.reshape(filters, *pixels), images)

@@ -181,7 +181,8 @@ class BatchNorm2d(Module):
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.track_running_stats = track_running_stats
         zeros, ones = np.zeros(num_features, dtype), np.ones(num_features, dtype)
-        self.weight, self.bias = (Value(ones), Value(zeros)) if affine else (None, None)
+        self.weight: Any = Value(ones) if affine else None
+        self.bias: Any = Value(zeros) if affine else None
         statistics = {"running_mean": zeros, "running_var": ones, "num_batches_tracked": 0.0}
         for name, start in statistics.items():
             self.register_buffer(name, start if track_running_stats else None)
@@ -208,7 +209,7 @@ class BatchNorm2d(Module):
             centred = x - data_of(self.running_mean).reshape(per_channel)
             variance = data_of(self.running_var).reshape(per_channel)
         scale = 1 / np.sqrt(variance + float(self.eps))
-        if self.weight is None or self.bias is None:
+        if self.weight is None:
             return centred * scale
         return centred * (scale * self.weight.reshape(per_channel)) + self.bias.reshape(per_channel)
 

@@ -56,14 +56,17 @@ class _Entry(NamedTuple):
         return _is_parameter(self.item)
 
 
-def _walk(owner: Any, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[_Entry]:
+def _walk(
+    owner: Any, prefix: str = "", above: tuple[int, ...] = (), deep: bool = True
+) -> Iterator[_Entry]:
     """The arrays, Values and modules below `owner`. A shared one comes once for each path."""
     above = (*above, id(owner))
     for key, item in _members(owner):
         if isinstance(item, _FOLLOWED) and id(item) not in above:  # not a link back to a parent
             if isinstance(item, _LISTED):
                 yield _Entry(f"{prefix}{key}", item, owner, key)
-            yield from _walk(item, f"{prefix}{key}.", above)
+            if deep or not isinstance(item, Module):
+                yield from _walk(item, f"{prefix}{key}.", above, deep)
 
 
 def _once(entries: Any) -> list[tuple[str, Any]]:
@@ -73,9 +76,9 @@ def _once(entries: Any) -> list[tuple[str, Any]]:
     return list(first.values())
 
 
-def _named_parameters(owner: Any) -> list[tuple[str, Value]]:
+def _named_parameters(owner: Any, above: tuple[int, ...] = ()) -> list[tuple[str, Value]]:
     """The parameters below `owner`. Each takes its path as its name, if it has no longer one."""
-    found = _once(e for e in _walk(owner) if _is_parameter(e.item) and not e.is_buffer)
+    found = _once(e for e in _walk(owner, "", above) if _is_parameter(e.item) and not e.is_buffer)
     for path, p in () if current_mode().trace else found:
         if p.name is None or (type(p.name) is _Path and path.count(".") >= p.name.count(".")):
             p.name = _Path(path)
@@ -118,8 +121,8 @@ class Module:
             value = _as_buffer(value)
         elif _is_parameter(old) and isinstance(value, np.ndarray):
             raise TypeError(f"{name} is a parameter, which an array is not; assign to {name}.data")
-        else:
-            _named_parameters({name: value})
+        elif isinstance(value, _FOLLOWED):
+            _named_parameters({name: value}, above=(id(self),))
         super().__setattr__(name, value)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
@@ -154,18 +157,9 @@ class Module:
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call `fn` on each module in this one, and then on this one."""
-        for module in self._children().values():
-            module.apply(fn)
-        fn(self)
+        for module in _inner_first(self):
+            fn(module)
         return self
-
-    def _children(self) -> dict[str, Module]:
-        children: dict[str, Module] = {}
-        for entry in _walk(self):
-            inside = children and entry.path.startswith(next(reversed(children)) + ".")
-            if isinstance(entry.item, Module) and not inside:
-                children[entry.path] = entry.item
-        return children
 
     def train(self, mode: bool = True) -> Self:
         """Switch on dropout and batch statistics, here and in every module inside."""
@@ -246,11 +240,7 @@ class Module:
         )
 
     def __repr__(self) -> str:
-        lines = [f"({path}): {module!r}" for path, module in self._children().items()]
-        if not lines:
-            return f"{type(self).__name__}({self.extra_repr()})"
-        body = "\n".join(filter(None, [self.extra_repr(), *lines])).replace("\n", "\n  ")
-        return f"{type(self).__name__}(\n  {body}\n)"
+        return _outline(self)
 
 
 _LISTED = Module, Value, np.ndarray
@@ -275,6 +265,23 @@ def _as_buffer(data: Any) -> Any:
     return Value(data, requires_grad=False) if data.dtype.kind == "f" else np.array(data)
 
 
+def _children(owner: Any, above: tuple[int, ...]) -> list[_Entry]:
+    return [e for e in _walk(owner, "", above, deep=False) if isinstance(e.item, Module)]
+
+
+def _inner_first(module: Module, above: tuple[int, ...] = ()) -> Iterator[Module]:
+    for child in _children(module, above):
+        yield from _inner_first(child.item, (*above, id(module)))
+    yield module
+
+
+def _outline(module: Module, above: tuple[int, ...] = ()) -> str:
+    kind, settings, children = type(module).__name__, module.extra_repr(), _children(module, above)
+    lines = [f"({e.path}): {_outline(e.item, (*above, id(module)))}" for e in children]
+    body = "\n".join(filter(None, [settings, *lines])).replace("\n", "\n  ")
+    return f"{kind}(\n  {body}\n)" if children else f"{kind}({settings})"
+
+
 def _is_setting(x: Any) -> bool:
     return all(map(_is_setting, x)) if type(x) is tuple else isinstance(x, int | float | str)
 
@@ -291,7 +298,8 @@ def functional_call(
 
     The call runs on a stand-in, so `module` keeps its own parameters.
     """
-    state, copies = module._state(), {}
+    state = module._state()
+    copies: dict[int, Any] = {}  # id of a member -> what takes its place
     for path, new in parameters.items():
         if path not in state:
             raise KeyError(f"{type(module).__name__} has no {path!r}; it has {', '.join(state)}")

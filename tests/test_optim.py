@@ -1,0 +1,136 @@
+import copy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+import tinygrad_lite as tl
+from tinygrad_lite.optim import SGD, Adam, AdamW, RMSprop, clip_grad_norm_
+
+# Where 1 is after two steps with gradients 2 and then -1, at a learning rate of 0.1.
+ADAM = 0.1 + 0.1 * (0.08 / 0.19) / ((0.999 * 0.004 + 0.001) / 0.001999) ** 0.5
+TWO_STEPS = [
+    (SGD, {}, 0.9),
+    (SGD, {"momentum": 0.9}, 0.8 - 0.08),
+    (SGD, {"momentum": 0.9, "dampening": 0.5}, 0.8 - 0.13),
+    (SGD, {"momentum": 0.9, "nesterov": True}, 1 - 0.38 + 0.028),
+    (SGD, {"weight_decay": 0.5}, 0.75 - 0.1 * (-1 + 0.375)),
+    (Adam, {}, 1 - ADAM),
+    (AdamW, {"weight_decay": 0.5}, 0.85 * 0.95 - (ADAM - 0.1)),
+    (RMSprop, {}, 0.1 / (0.99 * 0.04 + 0.01) ** 0.5),
+]
+
+
+@pytest.mark.parametrize(("kind", "options", "expected"), TWO_STEPS)
+@pytest.mark.parametrize("start", [1.0, np.float32(1), np.ones(2), np.ones((1, 2), np.float32)])
+def test_two_steps_by_hand(kind, options, expected, start):
+    p = tl.Value(start)
+    optimizer = kind([p, p], lr=np.float64(0.1), **options)
+    for g in 2, -1:
+        optimizer.zero_grad()
+        np.sum(g * p).backward()
+        optimizer.step()
+    assert_allclose(p.data, expected, rtol=1e-6)
+    assert (type(p.data), p.dtype) == (type(start), np.result_type(start))
+    assert_equal(p.grad, np.full(p.shape, -1))
+
+
+@pytest.mark.parametrize("kind", [SGD, Adam, AdamW, RMSprop])
+def test_frozen_and_unused_parameters_stay(kind):
+    frozen, unused = tl.Value(1.0), tl.Value(1.0)
+    frozen.grad, frozen.requires_grad = 1.0, False
+    kind([frozen, unused]).step()
+    assert frozen.data == unused.data == 1
+
+
+def test_settings_can_be_assigned():
+    p = tl.Value(np.zeros(1, np.float32))
+    optimizer = SGD([p], lr=1)
+    optimizer.lr, optimizer.momentum, p.grad = 0.5, np.float64(0.5), 1
+    optimizer.step()
+    optimizer.step()
+    assert (p.tolist(), p.dtype) == ([-1.25], np.float32)
+    with pytest.raises(ValueError, match="got nan"):
+        optimizer.lr = np.nan
+    assert repr(optimizer).startswith("SGD(lr=0.5, momentum=0.5,")
+
+
+def test_a_step_does_not_change_the_graph_or_arrays_read_before():
+    p = tl.Value([3.0])
+    before, y = p.data, np.sum(p * p)
+    p.grad = 1
+    SGD([p], lr=1).step()
+    p.grad = None
+    y.backward()
+    assert (before, p.grad, p.data) == (3, 6, 2)
+
+
+def test_a_failed_step_changes_nothing():
+    a, b = tl.Value(np.ones(2)), tl.Value(np.ones(2))
+    optimizer = Adam([a, b])
+    before = optimizer.state_dict()
+    a.grad, b.grad = 1, np.inf
+    with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
+        optimizer.step()
+    assert_equal([a.data, optimizer.state_dict()], [np.ones(2), before])
+
+
+def test_bad_arguments():
+    p = tl.Value(1.0)
+    used_up = iter([p])
+    SGD(used_up)
+    for mistake, message in [
+        (lambda: SGD([]), "no parameters"),
+        (lambda: SGD(used_up), "used up"),
+        (lambda: clip_grad_norm_(used_up, 1), "used up"),
+        (lambda: clip_grad_norm_([p], -1), "got -1"),
+        (lambda: SGD([2 * p]), "leaf"),
+        (lambda: SGD([np.ones(2)]), "not a ndarray"),
+        (lambda: SGD([{"params": [p]}]), "each group"),
+        (lambda: SGD([p], lr=-1), "got -1"),
+        (lambda: SGD([p], nesterov=True), "momentum"),
+        (lambda: Adam([p], betas=(0.9, 1)), "less than 1"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            mistake()
+
+
+def test_state_is_copied_in_and_out():
+    p = tl.Value(np.ones(2))
+    first, second = Adam([p], lr=0.3, amsgrad=True), Adam([p])
+    p.grad = 1
+    first.step()
+    state = first.state_dict()
+    expected = copy.deepcopy(state)
+    second.load_state_dict(state)
+    first.step()
+    second.step()
+    assert_equal(state, expected)
+    assert_equal(second.state_dict(), first.state_dict())
+
+
+def test_a_state_that_does_not_fit_changes_nothing():
+    a, b = tl.Value(np.ones(2)), tl.Value(np.ones(3))
+    optimizer = Adam([a, b], lr=0.5)
+    before = optimizer.state_dict()
+    for other, message in [
+        (Adam([a]), "1 parameters"),
+        (Adam([a, tl.Value(np.ones(4))]), r"\(4,\); expected \(3,\)"),
+        (SGD([a, b]), "one Adam"),
+        (AdamW([a, b]), "decay"),
+    ]:
+        a.grad = 1
+        other.step()
+        with pytest.raises(ValueError, match=message):
+            optimizer.load_state_dict(other.state_dict())
+    assert_equal(optimizer.state_dict(), before)
+
+
+@pytest.mark.parametrize("size", [1, 1e30])
+def test_clipping(size):
+    a, b, unused = tl.Value(np.float32(0)), tl.Value(np.zeros((1, 2), np.float32)), tl.Value(0.0)
+    a.grad, b.grad = 3 * size, [[0, 4 * size]]
+    assert clip_grad_norm_([a, b, b, unused], 2) == pytest.approx(5 * size)
+    assert clip_grad_norm_([a, b], 10) == pytest.approx(2)
+    assert_allclose([a.grad, *b.grad[0]], [1.2, 0, 1.6], rtol=1e-6)
+    assert clip_grad_norm_([unused], 1) == 0
