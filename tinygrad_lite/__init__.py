@@ -1,5 +1,8 @@
 """A small autograd framework: plain NumPy in, exact gradients out."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from . import nn, optim
 from . import ops as ops
 from .checkpoint import load, save
@@ -11,11 +14,42 @@ from .ops.indexing import at
 from .ops.special import gelu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .transforms import grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
 
+# These load on first use, which keeps `import tinygrad_lite` quick.
+_LAZY = {
+    "debug": ".views.debug",
+    "draw": ".views.draw",
+    "explain": ".views.explain",
+    "formula": ".views.formula",
+    "jit": ".compiler",
+}
+
+if TYPE_CHECKING:
+    from .compiler import jit
+    from .views.debug import debug
+    from .views.draw import draw
+    from .views.explain import explain
+    from .views.formula import formula
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = found = getattr(import_module(_LAZY[name], __name__), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
+
 __all__ = [
     "Op",
     "Value",
     "at",
+    "debug",
+    "draw",
     "elementwise",
+    "explain",
+    "formula",
     "gelu",
     "get_rng_state",
     "grad",
@@ -23,6 +57,7 @@ __all__ = [
     "hessian",
     "hvp",
     "jacobian",
+    "jit",
     "jvp",
     "load",
     "log_softmax",

@@ -14,7 +14,7 @@ import numpy as np
 from ..core.data import dtype_of, lift
 from ..core.op import Op, elementwise
 from ..core.operand import TABLE, Operand
-from .dispatch import array, implements, only
+from .dispatch import Unsupported, array, implements
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -35,7 +35,7 @@ def _power(a: Any, b: Any) -> Any:
 
 
 def _power_base(g: Any, y: Any, a: Any, b: Any) -> Any:
-    if isinstance(b, float | int):
+    if not isinstance(b, Operand) and isinstance(b, float | int):
         return g * b * a if b == 2 else g * b * a ** (b - 1 if b else 0)
     # x**0 is flat at 0, where b * x**(b - 1) would be 0 * inf.
     return g * b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1.0)
@@ -211,6 +211,8 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 @implements(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if not (a_min is None or min is None) or not (a_max is None or max is None):
+        raise ValueError("a bound is given twice: use a_min and a_max, or min and max")
     a = array(a)
     low, high = a_min if min is None else min, a_max if max is None else max
     if a.dtype.kind != "f":
@@ -229,7 +231,8 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 @implements(np.astype)
 def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
-    only(dtype=(np.dtype(dtype).kind, "fiub"))
+    if np.dtype(dtype).kind not in "fiub":
+        raise Unsupported(f"{np.dtype(dtype)} is not supported on Values, which hold real numbers")
     return astype(x, dtype=np.dtype(dtype))
 
 

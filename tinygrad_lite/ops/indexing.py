@@ -85,7 +85,7 @@ def _entry(k: Any) -> Any:
         if all(end is None or type(end) is int for end in (k.start, k.stop, k.step)):
             return k
         return slice(*(None if n is None else operator.index(n) for n in (k.start, k.stop, k.step)))
-    if isinstance(k, np.integer):
+    if issubclass(type(k), np.integer):
         return int(k)
     if isinstance(k, list | tuple) and not k:
         return np.zeros(0, np.intp)

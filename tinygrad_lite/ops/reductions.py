@@ -118,7 +118,7 @@ def _length(x: Any, axis: Axes, keepdims: bool) -> Any:
     with np.errstate(over="ignore", under="ignore"):
         squares = total(x * x, axis=axis, keepdims=keepdims)
         under, over = squares < limits.tiny / limits.eps, squares == np.inf
-        if isinstance(squares, np.ndarray | np.generic) and not (under | over).any():
+        if not hasattr(squares, "_rank") and not (under | over).any():
             return np.sqrt(squares)
         scale = np.where(under, huge, np.where(over, tiny, 1)).astype(x.dtype)
         scaled = x * kept(scale, x, axis)

@@ -1,0 +1,213 @@
+"""Write a kernel as a function in LLVM IR.
+
+The function finds its buffers through a table, so kernels that differ only in where their data
+lies, as in an unrolled loop, have the same text and are compiled once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .instructions import Builder, Register, literal, type_of
+from .schedule import depth_of, identity_of, varies
+from .statements import BOOL, INDEX, Buffer, Expr, Kernel, Store
+
+BYTE, DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
+DATA_POINTER = object.__basicsize__  # in an ndarray object, it comes right after Python's header
+Scope = dict[
+    Any, Any
+]  # what has been computed so far: an expression, or a loop's number -> register
+Totals = dict[Store, Register]
+
+
+class Emitter(Builder):
+    """`text` is the function's body; `operands` says which buffers it needs, and from where on."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        self.kernel, self.ndim, self.block = kernel, len(kernel.shape), "entry"
+        self.exprs: list[Expr] = []
+        self.axes: dict[Expr, frozenset[int]] = {}  # along which each expression changes
+        for store in kernel.stores:
+            for e in store.reads if not kernel.is_product else store.value.inputs:
+                self._collect(e)
+        self.depths = {store: depth_of(store, kernel) for store in kernel.stores}
+        self.operands: dict[Buffer, int] = {}
+        self.pointers: dict[Buffer, str] = {}
+        for e in [*self.exprs, *(store.target for store in kernel.stores)]:
+            if e.kind == "load" and e.detail.buffer not in self.operands:
+                self.pointers[e.detail.buffer] = self._find(len(self.operands))
+                self.operands[e.detail.buffer] = e.detail.offset
+        self._nest(0, {}, 1, {})
+        self.text = "\n".join(["entry:", *self.lines, "  ret void"])
+
+    def _collect(self, e: Expr) -> None:
+        """List expressions depth first, an order that depends on nothing but their structure."""
+        if e not in self.axes:
+            for x in e.inputs:
+                self._collect(x)
+            strides = e.detail.full(self.ndim) if e.kind == "load" else ()
+            own = frozenset(k for k, stride in enumerate(strides) if stride)
+            self.axes[e] = own.union(*(self.axes[x] for x in e.inputs))
+            self.exprs.append(e)
+
+    def _find(self, k: int) -> str:
+        """Table entry `k` is an offset, and the place where the address of an ndarray is kept."""
+        place, offset = (
+            self.line(f"getelementptr i64, ptr %table, i64 {2 * k + i}") for i in (0, 1)
+        )
+        array = self.line(f"load ptr, ptr {self.line(f'load ptr, ptr {place}')}")
+        data = self.line(f"load ptr, ptr {self._advance(array, DATA_POINTER)}")
+        return self._advance(data, self.line(f"load i64, ptr {offset}"))
+
+    def _advance(self, pointer: str, by: Any) -> str:
+        return self.line(f"getelementptr i8, ptr {pointer}, i64 {by}") if by else pointer
+
+    def _nest(self, depth: int, scope: Scope, lanes: int, totals: Totals) -> Totals:
+        """The code inside `depth` loops. Each expression is computed as far out as it can be."""
+        kernel = self.kernel
+        for e in self.exprs:
+            if e not in scope and max(self.axes[e], default=-1) < depth:
+                scope[e] = self._expression(e, scope, lanes)
+        starting = [store for store in kernel.stores if self.depths[store] == depth]
+        if depth == self.ndim:
+            totals = {
+                store: self._accumulate(store, total, scope, lanes)
+                for store, total in totals.items()
+            }
+            for store in starting:
+                self._finish(store, self.widen(scope[store.value], lanes), scope, lanes)
+            return totals
+        totals = totals | {store: self._start(store, depth, lanes) for store in starting}
+        for first, last, step in self._ranges(depth):
+            width = step if depth == kernel.vector_axis else lanes
+
+            def body(i: Any, totals: Totals, width: int = width) -> Totals:
+                return self._nest(depth + 1, scope | {depth: i}, width, totals)
+
+            totals = self._loop(first, last, step, body, totals)
+        for store in starting:
+            total = totals.pop(store)
+            self._finish(store, total, scope, total.lanes)
+        return totals
+
+    def _ranges(self, axis: int) -> list[tuple[Any, Any, int]]:
+        """Whole vectors, then one shorter vector for what is left."""
+        kernel, n = self.kernel, self.kernel.shape[axis]
+        step = kernel.lanes if axis == kernel.vector_axis else 1
+        whole = n - n % step
+        first: Any = 0
+        ends: list[Any] = [whole, n]
+        if axis == 0 and kernel.chunk:
+            first = self.line(f"mul i64 %chunk, {kernel.chunk}")
+            stop = Register(self.line(f"add i64 {first}, {kernel.chunk}"), INDEX)
+            ends = [self.op("minimum", INDEX, stop, literal(end, INDEX)).name for end in ends]
+        return [(first, ends[0], step)] + ([(whole, ends[1], n - whole)] if whole < n else [])
+
+    def _loop(
+        self, first: Any, last: Any, step: int, body: Callable[..., Totals], totals: Totals
+    ) -> Totals:
+        if isinstance(last, int) and last - first == step:
+            return body(first, totals)
+        name, before = f"loop{len(self.lines)}", self.block
+        self.lines += [f"  br label %{name}", f"{name}:"]
+        head = len(self.lines)
+        i = self.line("")
+        inside = {store: total._replace(name=self.line("")) for store, total in totals.items()}
+        more = self.line(f"icmp slt i64 {i}, {last}")
+        self.lines += [f"  br i1 {more}, label %{name}.body, label %{name}.end", f"{name}.body:"]
+        self.block = f"{name}.body"
+        after = body(i, dict(inside))
+        flows = [("i64", first, self.line(f"add nsw i64 {i}, {step}"))]
+        flows += [(totals[s].type, totals[s].name, after[s].name) for s in totals]
+        for k, (kind, start, again) in enumerate(flows, head):
+            self.lines[k] += f"phi {kind} [{start}, %{before}], [{again}, %{self.block}]"
+        self.lines += [f"  br label %{name}", f"{name}.end:"]
+        self.block = f"{name}.end"
+        return inside
+
+    def _expression(self, e: Expr, scope: Scope, lanes: int) -> Register:
+        if e.kind == "load":
+            return self._load(e, scope, lanes if self.kernel.vector_axis in self.axes[e] else 1)
+        if e.kind == "chunk":
+            return Register("%chunk", INDEX)
+        return self.compute(e, [scope[x] for x in e.inputs])
+
+    # Reductions
+
+    def _start(self, store: Store, depth: int, lanes: int) -> Register:
+        kernel, dtype = self.kernel, store.view.dtype
+        if kernel.vector_axis is not None and kernel.vector_axis >= depth:
+            lanes = kernel.lanes
+        long = math.prod(kernel.shape[depth:]) > 64 * lanes and not kernel.is_product
+        if dtype.kind == "f" and store.combine == "add" and long:
+            dtype = DOUBLE  # so that a long float32 sum is no worse than NumPy's pairwise one
+        return self.widen(self._identity(store, dtype), lanes)
+
+    def _identity(self, store: Store, dtype: np.dtype[Any]) -> Register:
+        return literal(identity_of(store.combine, dtype).detail, dtype)
+
+    def _accumulate(self, store: Store, total: Register, scope: Scope, lanes: int) -> Register:
+        if self.kernel.is_product:
+            return self.op(
+                "multiply_add", total.dtype, *(scope[x] for x in store.value.inputs), total
+            )
+        value = self.widen(self.op("cast", total.dtype, scope[store.value]), lanes)
+        value = self.pad(value, total.lanes, self._identity(store, total.dtype))
+        return self.op(str(store.combine), total.dtype, total, value)
+
+    def _finish(self, store: Store, value: Register, scope: Scope, lanes: int) -> None:
+        if store.combine and self.kernel.vector_axis not in varies(store.target, self.kernel):
+            value, lanes = self.fold(store.combine, value, self._identity(store, value.dtype)), 1
+        value = self.op("cast", store.view.dtype, value)
+        if store.combine and not store.reduces:
+            value = self.op(
+                store.combine, value.dtype, self._load(store.target, scope, lanes), value
+            )
+        value = self.op("cast", BYTE, value) if value.dtype == BOOL else value
+        pointers, align = self._addresses(store.target, scope, lanes), value.dtype.itemsize
+        for k, pointer in enumerate(pointers):
+            part = value if len(pointers) == 1 else self.lane(value, k)
+            self.lines.append(f"  store {part}, ptr {pointer}, align {align}")
+
+    # Memory
+
+    def _addresses(self, e: Expr, scope: Scope, lanes: int) -> list[str]:
+        """One address if the lanes lie side by side, else one for each."""
+        view, axis = e.detail, self.kernel.vector_axis
+        strides = view.full(self.ndim)
+        key: Any = view.buffer, strides
+        if key not in scope:
+            scope[key] = self.pointers[view.buffer]
+            for k, stride in enumerate(strides):
+                if stride and scope.get(k):
+                    scope[key] = self._advance(
+                        scope[key], self.line(f"mul i64 {scope[k]}, {stride}")
+                    )
+        pointer = self._advance(scope[key], view.offset - self.operands[view.buffer])
+        offset = scope[e.inputs[0]] if e.inputs else None
+        if offset and offset.lanes == 1:
+            pointer, offset = self._advance(pointer, offset.name), None
+        if axis is None or lanes == 1 or (not offset and strides[axis] == view.dtype.itemsize):
+            return [pointer]
+        pointers = [self._advance(pointer, k * strides[axis]) for k in range(lanes)]
+        if offset:
+            return [self._advance(p, self.lane(offset, k).name) for k, p in enumerate(pointers)]
+        return pointers
+
+    def _load(self, e: Expr, scope: Scope, lanes: int) -> Register:
+        dtype = BYTE if e.dtype == BOOL else e.dtype
+        pointers, vector = self._addresses(e, scope, lanes), type_of(dtype, lanes)
+        if len(pointers) == 1:
+            name = self.line(f"load {vector}, ptr {pointers[0]}, align 1")
+        else:
+            name = "poison"
+            for k, pointer in enumerate(pointers):
+                part = Register(self.line(f"load {type_of(dtype)}, ptr {pointer}, align 1"), dtype)
+                name = self.line(f"insertelement {vector} {name}, {part}, i32 {k}")
+        x = Register(name, dtype, lanes)
+        return self.op("not_equal", BOOL, x, literal(0, BYTE)) if e.dtype == BOOL else x

@@ -1,0 +1,274 @@
+"""Generate the function that one compiled version is: check, run, and only then store and return.
+
+It takes `(args, kwargs)`. If a check fails it returns a `Miss`, having changed nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.data import same_bits
+from ..core.modes import current_mode
+from ..core.node import make
+from ..core.value import Value, no_graph
+from ..ops.elementwise import maximum
+from ..transforms.tree import container
+from .outside import ABSENT, PLAIN, same
+from .program import Report, ShapeChanged, write_program
+from .source import Source
+from .terms import Term, apply, constant
+from .trace import Trace
+from .tracer import Tracer
+
+_LOST = Value(0.0)  # what the result of a whole step hangs from, so that a sweep meets `no_graph`
+
+
+class Miss(NamedTuple):
+    reason: str
+    run_plain: bool = False  # the version is the right one, but this call needs the plain function
+
+
+NAN = Miss("a gradient met NaN", True)
+PLAIN_CALL = Miss("a check failed", True)
+
+
+class Entry:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.code = trace, Source()
+        self.inputs: dict[Term, str] = {}
+        self.variables: dict[Value, str] = {}  # for Values that were arguments
+        self.mutable: list[tuple[Tracer, Term]] = []  # arrays that the function may change in place
+        self.outputs: list[Term] = []
+        code = self.code
+
+        self._arguments()
+        self._outside()
+        self._values()
+        errors = code((LookupError, AttributeError, ValueError))
+        code.nest(
+            0,
+            "try:",
+            f"except {errors}:",
+            f"    return {code(Miss('the arguments or a variable changed'))}",
+        )
+        if trace.plain_reason:
+            code.add(f"return {code(PLAIN_CALL)}")
+            self.report = Report(f"not compiled, because {trace.plain_reason}")
+        else:
+            self._run()
+        self.function = code.function("args, kwargs")
+
+    def check(self, failure: str, reason: str) -> None:
+        self.code.add(f"if {failure}: return {self.code(Miss(reason))}")
+
+    def same_kind(self, name: str, example: Any, what: str) -> None:
+        code = self.code
+        failure = f"type({name}) is not {code(type(example))}"
+        if type(example) is np.ndarray:
+            dtype = code(example.dtype)
+            failure += f" or {name}.shape != {example.shape}"
+            failure += f" or ({name}.dtype is not {dtype} and {name}.dtype != {dtype})"
+        self.check(failure, f"the type, shape or dtype of {what} changed")
+
+    def same_object(self, expression: str, held: Any, what: str) -> None:
+        code = self.code
+        failure = f"{expression} is not {code(held)}"
+        if isinstance(held, PLAIN) and not isinstance(held, bool | None):
+            failure += f" and not {code(same)}({expression}, {code(held)})"
+        self.check(failure, f"{what} changed")
+
+    # Checks
+
+    def _arguments(self) -> None:
+        trace, code = self.trace, self.code
+        self.check(f"{code(current_mode)}() is not {code(trace.mode)}", "no_grad was switched")
+        positional, keywords = trace.structure[2]
+        names = self._unpack("args", positional, checked=True) + self._unpack(
+            "kwargs", keywords, True
+        )
+        for k, (name, x, given) in enumerate(
+            zip(names, trace.leaves, trace.arguments, strict=True)
+        ):
+            what, term = f"argument {k}", trace.argument_terms[k]
+            if term:
+                self.same_kind(name, x, what)
+                self.inputs[term] = (
+                    name if term.shape or type(x) is not np.ndarray else code.let(f"{name}[()]")
+                )
+                self.mutable.append((given, term))
+            elif not isinstance(x, Value):
+                self.same_object(name, x, f"{what}, which is not a float, an array or a Value,")
+            elif x in self.variables or x in trace.captured_values:
+                self.check(f"{name} is not {self._value(x)}", f"{what} is another Value")
+            else:
+                self.variables[x] = name
+                graph = f" or ({name}.op and {name}.requires_grad)" * trace.mode.recording
+                self.check(
+                    f"type({name}) is not {code(type(x))}{graph}",
+                    f"{what} is no longer a leaf Value",
+                )
+
+    def _unpack(self, name: str, structure: Any, checked: bool = False) -> list[str]:
+        """Check that a tree is nested as before, and return the variables for its leaves."""
+        if type(structure) is not tuple:
+            if structure is None:
+                self.check(f"{name} is not None", "an argument is no longer None")
+            return [] if structure is None else [name]
+        code, (kind, keys, children) = self.code, structure
+        failures = [] if checked else [f"type({name}) is not {code(kind)}"]
+        if keys or not children:
+            failures.append(f"tuple({name}) != {code(keys)}" if children else name)
+        if failures:
+            self.check(" or ".join(failures), "the nesting of the arguments changed")
+        parts = [code.fresh() for _ in children]
+        if parts:
+            code.add(f"{', '.join(parts)}, = {name}{'.values()' * bool(keys)}")
+        return [leaf for pair in zip(parts, children, strict=True) for leaf in self._unpack(*pair)]
+
+    def _place(self, place: Any) -> str:
+        holder, key = self.code(place.holder), self.code(place.key)
+        if place.is_item:
+            return f"{holder}[{key}]"
+        return (
+            f"{holder}.cell_contents"
+            if place.key == "cell_contents"
+            else f"getattr({holder}, {key})"
+        )
+
+    def _outside(self) -> None:
+        trace, code = self.trace, self.code
+        for s in trace.outside.summaries:
+            self.check(f"{code(s.read)}({code(s.holder)}) != {code(s.held)}", f"`{s.path}` changed")
+        by_holder = defaultdict(list)
+        for place in trace.outside.places:
+            if place.held is not ABSENT:
+                by_holder[id(place.holder)].append(place)
+        for places in by_holder.values():
+            holder = places[0].holder
+            if type(holder) is list and len(places) == len(holder) > 32:
+                held = code([place.held for place in places])
+                failure = f"any(map({code(operator.is_not)}, {code(holder)}, {held}))"
+                failure += f" and not all(map({code(same)}, {code(holder)}, {held}))"
+                self.check(failure, f"`{places[0].path.rpartition('[')[0]}` changed")
+                continue
+            for place in places:
+                self.same_object(self._place(place), place.held, f"`{place.path}`")
+        for place, tracer, term in trace.captured:
+            name = self.inputs[term] = code.let(self._place(place))
+            self.same_kind(name, place.held, f"`{place.path}`")
+            self.mutable.append((tracer, term))
+            if term in trace.pinned and term.size:
+                reason = f"`{place.path}`, whose numbers the function uses in plain Python, changed"
+                self.check(f"not {code(same_bits)}({name}, {code(place.held.copy())})", reason)
+
+    def _value(self, value: Value) -> str:
+        return self.variables.get(value) or self.code(value)
+
+    def _values(self) -> None:
+        trace, code = self.trace, self.code
+        values = dict.fromkeys([*self.variables, *trace.shadows, *trace.outside.values])
+        if self.variables and len(values) > 1:
+            distinct = f"len({{{', '.join(map(self._value, values))}}}) != {len(values)}"
+            self.check(distinct, "one Value now plays two parts")
+        for value in values:
+            name, shadow = self._value(value), trace.shadows.get(value)
+            what = f"the Value `{value.name}`" if value.name else "a Value"
+            negation = "not " * bool(value.requires_grad)
+            self.check(f"{negation}{name}.requires_grad", f"requires_grad of {what} changed")
+            for field, term in ({"_data": None} | (shadow.first if shadow else {})).items():
+                variable = code.let(f"{name}.{field}")
+                self.same_kind(
+                    variable, getattr(value, field), f"{field.replace('_', '.')} of {what}"
+                )
+                if term:
+                    self.inputs[term] = variable
+
+    # Running
+
+    def _run(self) -> None:
+        """Lines that use outputs are made first, since that finds the outputs; they go in last."""
+        trace, code = self.trace, self.code
+        after = []
+        for terms, miss in ((trace.failures, PLAIN_CALL), (trace.nans, NAN)):
+            if terms:
+                either = functools.reduce(lambda a, b: apply(maximum, [a, b], {}), terms)
+                after.append(f"if {self._output(either)}: return {code(miss)}")
+        for tracer, term in self.mutable:
+            if tracer.term is not term:
+                name = self.inputs[term]
+                others = "".join(
+                    f"{x}, " for t, x in self.inputs.items() if t.shape and t is not term
+                )
+                code.add(
+                    f"if {code(_unsafe_to_write)}({name}, ({others})): return {code(PLAIN_CALL)}"
+                )
+                after.append(f"{code.let(name)}[...] = {self._output(tracer.term)}")
+        for value, shadow in trace.shadows.items():
+            for field, data in shadow.changes().items():
+                after.append(f"{self._value(value)}.{field} = {self._data(data)}")
+        results: dict[int, str] = {}
+        for x in trace.results:
+            if id(x) not in results:
+                results[id(x)] = name = code.fresh()
+                after += self._result(name, x)
+        leaves = iter([results[id(x)] for x in trace.results])
+        after.append(f"return {self._tree(trace.result_structure, leaves)}")
+
+        start = len(code.lines)
+        names, self.report = write_program(code, self.inputs, self.outputs)
+        if len(code.lines) > start:
+            code.nest(
+                start, "try:", f"except {code(ShapeChanged)}:", f"    return {code(PLAIN_CALL)}"
+            )
+        code.lines += [line.format(*names) for line in after]
+
+    def _output(self, term: Term) -> str:
+        self.outputs.append(term)
+        return f"{{{len(self.outputs) - 1}}}"
+
+    def _data(self, x: Any, weak: bool = True) -> str:
+        """An expression for a new copy of traced or plain data."""
+        if type(x) is not Tracer and type(x) is not np.ndarray:
+            return self.code(x)
+        output = self._output(x.term if type(x) is Tracer else constant(x))
+        if x.shape:
+            return output
+        return f"{self.code(float if weak and x.dtype == np.float64 else x.dtype.type)}({output})"
+
+    def _result(self, name: str, x: Any) -> list[str]:
+        code = self.code
+        if not isinstance(x, Value):
+            kept = id(x) in self.trace.outside.seen
+            return [f"{name} = {code(x) if kept else self._data(x, getattr(x, 'weak', False))}"]
+        if not self.trace.owns(x):
+            return [f"{name} = {self._value(x)}"]
+        lines = [f"{name} = {self._data(x._data)}"]
+        if x.op and x.requires_grad:
+            links = f"{code(no_graph)}, {code((_LOST,))}, ({name}, {name}), None"
+        else:
+            links = f"requires_grad={bool(x.requires_grad)}"
+        lines.append(f"{name} = {code(make)}({code(Value)}, {name}, {links})")
+        if x.name is not None:
+            lines.append(f"{name}.name = {code(x.name)}")
+        if x._grad is not None:
+            lines.append(f"{name}._grad = {self._data(x._grad)}")
+        return lines
+
+    def _tree(self, structure: Any, leaves: Any) -> str:
+        if type(structure) is not tuple:
+            return "None" if structure is None else next(leaves)
+        kind, keys, children = structure
+        items = "".join(f"{self._tree(child, leaves)}, " for child in children)
+        if kind in (tuple, list):
+            return f"({items})" if kind is tuple else f"[{items}]"
+        return f"{self.code(container)}({self.code(kind)}, {self.code(keys)}, [{items}])"
+
+
+def _unsafe_to_write(array: np.ndarray, others: tuple[np.ndarray, ...]) -> bool:
+    """Whether a change in place would fail, or would show through another input."""
+    return not array.flags.writeable or any(np.may_share_memory(array, x) for x in others)

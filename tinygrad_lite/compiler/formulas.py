@@ -1,0 +1,101 @@
+"""Each elementwise op in terms of the few instructions that `emit` knows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .statements import BOOL, Expr, number
+from .terms import Term, kind_of
+
+_COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+_ANY_NUMBER = {"add", "subtract", "multiply", "negative", "maximum", "minimum"}
+_FLOAT_ONLY = {"divide", "sqrt", "absolute", "floor", "ceil", "trunc", "rint", "copysign"}
+_CALLS = {"exp", "expm1", "log", "sin", "cos", "tanh"}  # see `vector_math`
+_CALLS |= {"tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "exp2", "log2", "log10", "arctan2"}
+
+
+def _power(x: Expr, exponent: Expr) -> Expr:
+    n = exponent.detail if exponent.kind == "number" else math.nan
+    if not (abs(n) <= 8 and 2 * n % 1 == 0):
+        return x.call("pow", exponent)
+    if n == 0.5:  # as NumPy's `**` does
+        return x.op("sqrt")
+    if n % 1:  # pow takes -inf and -0.0 as positive
+        x = x.test("equal", -math.inf).choose(number(math.inf, x.dtype), x + 0.0)
+    x = number(1, x.dtype) / x if n < 0 else x
+    factors = [x] * int(abs(n)) + ([x.op("sqrt")] if n % 1 else [])
+    return math.prod(factors[1:], start=factors[0]) if factors else number(1, x.dtype)  # type: ignore
+
+
+def _log1p(x: Expr) -> Expr:
+    u = x + 1
+    correction = (x - (u - 1)) / u  # makes up for the rounding in u; NaN where u is 0 or inf
+    return u.call("log") + correction.test("equal", correction).choose(correction, 0)
+
+
+def _logaddexp(a: Expr, b: Expr) -> Expr:
+    gap = a.test("equal", b).choose(number(0, a.dtype), (a - b).op("absolute"))
+    return a.op("maximum", b) + _log1p(gap.op("negative").call("exp"))
+
+
+def _sign(x: Expr) -> Expr:
+    one = number(1, x.dtype)
+    return x.test("greater", 0).choose(one, x.test("less", 0).choose(number(-1, x.dtype), x + 0))
+
+
+_FLOAT_FORMULAS: dict[str, Callable[..., Expr]] = {
+    "power": _power,
+    "log1p": _log1p,
+    "logaddexp": _logaddexp,
+    "reciprocal": lambda x: number(1, x.dtype) / x,
+}
+_TESTS: dict[str, Callable[..., Expr]] = {
+    "isnan": lambda x: x.test("not_equal", x),
+    "isinf": lambda x: x.op("absolute").test("equal", math.inf),
+    "isfinite": lambda x: x.op("absolute").test("less", math.inf),
+}
+
+
+def formula(term: Term, inputs: list[Expr]) -> Expr | None:
+    """The expression for an elementwise term, or None if NumPy must compute it."""
+    name, dtype = term.op.name, term.dtype
+    if name in _COMPARISONS:
+        common = np.result_type(*(kind_of(x)(1) for x in term.inputs))
+        # NumPy compares integers exactly, even where one does not fit the other's type.
+        if common.kind != "f" and common.itemsize < 8:
+            common = np.dtype(np.int64)
+        if common == np.uint64:
+            return None
+        return inputs[0].cast(common).test(name, inputs[1].cast(common))
+    if name in _TESTS:
+        return _TESTS[name](inputs[0]) if inputs[0].dtype.kind == "f" else None
+    if name == "where":
+        return inputs[0].cast(BOOL).choose(inputs[1].cast(dtype), inputs[2].cast(dtype))
+
+    args: Any = [x.cast(dtype) for x in inputs]
+    x, kind = args[0], dtype.kind
+    if name in ("astype", "identity", "positive", "detach"):
+        return x
+    if name in ("logical_not", "invert"):
+        return x.op("xor", True if kind == "b" else -1)
+    if name.startswith(("logical_", "bitwise_")):
+        return x.op(name.partition("_")[2], args[1])
+    if name in _ANY_NUMBER or (name in _FLOAT_ONLY and kind == "f"):
+        return x.op(name, *args[1:])
+    if name == "square":
+        return x * x
+    if kind != "f":
+        return None
+    if name in _CALLS:
+        return x.call(name, *args[1:])
+    return (
+        _sign(x)
+        if name == "sign"
+        else _FLOAT_FORMULAS[name](*args)
+        if name in _FLOAT_FORMULAS
+        else None
+    )

@@ -1,0 +1,111 @@
+"""Group statements with the same loops into kernels, which pass values on in registers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from ..core.graph import history
+from .statements import Buffer, Call, Expr, Kernel, load, loads_in, rebuild
+
+# A kernel stops growing here, which keeps compile time linear and lets a long loop reuse kernels.
+MAX_OPS, MAX_SCALAR_OPS, MAX_ARRAYS = 72, 300, 16
+RECENT = 6  # how many earlier kernels of its shape a statement looks at
+
+
+class _Group:
+    """A step, and its place in the program."""
+
+    def __init__(self, step: Kernel | Call, position: tuple[int, int]) -> None:
+        self.step: Any = step
+        self.position = position
+        self.exprs: set[Expr] = set()
+        self.buffers: set[Buffer] = set()
+        self.stored: dict[Expr, Expr] = {}  # a load of what this kernel wrote -> the value
+
+
+def fuse(steps: list[Kernel | Call]) -> list[Kernel | Call]:
+    groups: list[_Group] = []
+    by_shape: dict[Any, list[_Group]] = defaultdict(list)
+    scalars_after: dict[int, list[_Group]] = defaultdict(list)
+    writer: dict[Buffer, _Group] = {}  # the last one; a buffer is complete before it is read
+    filled: dict[Buffer, tuple[int, int]] = {}
+
+    for step in steps:
+        if isinstance(step, Call) or step.is_product:
+            group = _Group(step, (len(groups) + 1, 0))
+            groups.append(group)
+            writer[(step.result if isinstance(step, Call) else step.stores[0].view).buffer] = group
+            continue
+        _drop_unit_axes(step)
+        (store,) = step.stores
+        target = store.view.buffer
+        loads = loads_in(store.reads)
+        buffers = {e.detail.buffer for e in loads}
+        needs = [(writer[e.detail.buffer], e) for e in loads if e.detail.buffer in writer]
+        latest = max((g.position for g, _ in needs), default=(0, 0))
+        # It adds to what earlier statements wrote, or writes over the zeros that one filled in.
+        after = (
+            writer[target].position
+            if store.combine and target in writer
+            else filled.get(target, (0, 0))
+        )
+        latest = max(latest, after)
+        exprs = set(history(store.reads))
+
+        candidates = scalars_after[latest[0]] if not step.shape else by_shape[step.shape]
+        for group in reversed(candidates[-RECENT:]):
+            if (
+                group.position >= latest
+                and group.position > after
+                and all(e in group.stored for g, e in needs if g is group)
+                and _worth_joining(group, step, exprs, buffers | {target})
+            ):
+                store.value, *offset = rebuild(store.reads, lambda e: group.stored.get(e, e))  # noqa: B023
+                store.target = load(store.view, *offset)
+                group.step.stores.append(store)
+                break
+        else:  # scalars go as early as they can, so as not to hold up the loops that need them
+            position = (len(groups) + 1, 0) if step.shape else (latest[0], len(candidates) + 1)
+            groups.append(group := _Group(step, position))
+            candidates.append(group)
+        group.exprs |= exprs
+        group.buffers |= buffers | {target}
+        if not store.combine:
+            group.stored[store.target] = store.value
+        if target not in writer and store.value.kind == "number":
+            filled[target] = group.position
+        writer[target] = max(writer.get(target, group), group, key=lambda g: g.position)
+    return _drop_dead_stores([g.step for g in sorted(groups, key=lambda g: g.position)])
+
+
+def _worth_joining(group: _Group, step: Kernel, exprs: set[Expr], buffers: set[Buffer]) -> bool:
+    size = len(group.exprs) + len(exprs - group.exprs)
+    if not step.shape:
+        return size <= MAX_SCALAR_OPS
+    if step.stores[0].target.inputs or group.step.stores[0].target.inputs:
+        return False  # scattered stores cannot be vectorised, and would slow the others down
+    shared = any(b.nbytes >= step.size for b in buffers & group.buffers)
+    arrays = sum(b.nbytes > 8 for b in buffers | group.buffers)
+    return shared and size <= MAX_OPS and arrays <= MAX_ARRAYS
+
+
+def _drop_unit_axes(kernel: Kernel) -> None:
+    shape, axes = kernel.shape, [k for k, n in enumerate(kernel.shape) if n > 1]
+    if len(axes) < len(shape):
+        kernel.change_views(lambda view: view.transposed(axes, len(shape)))
+        kernel.shape = tuple(shape[k] for k in axes)
+
+
+def _drop_dead_stores(steps: list[Kernel | Call]) -> list[Kernel | Call]:
+    """A value that only its own kernel uses never goes to memory."""
+    read: set[Buffer] = set()
+    for step in reversed(steps):
+        if isinstance(step, Call):
+            read.update(view.buffer for view in step.views())
+        else:
+            step.stores = [
+                s for s in step.stores if s.view.buffer in read or not s.view.buffer.is_scratch
+            ]
+            read.update(e.detail.buffer for e in loads_in(e for s in step.stores for e in s.reads))
+    return [step for step in steps if isinstance(step, Call) or step.stores]

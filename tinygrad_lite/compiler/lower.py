@@ -1,0 +1,314 @@
+"""Turn terms into statements.
+
+An array is kept as an expression for as long as possible, and goes into memory only where
+recomputing it would cost more. That alone fuses through broadcasts, slices and reductions.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ..core.data import hollow
+from ..core.graph import history
+from ..ops.indexing import gather, scatter
+from ..ops.products import matmul
+from ..ops.reductions import largest, smallest, total
+from ..ops.shape import ALL, assemble, broadcast, reshape, select, transpose
+from .formulas import formula
+from .matrices import BLAS_FROM, TINY, tiled_product
+from .statements import (
+    INDEX,
+    Call,
+    Expr,
+    Kernel,
+    NeedsCopy,
+    Shape,
+    Store,
+    View,
+    dense,
+    load,
+    loads_in,
+    move,
+    number,
+)
+from .terms import Term
+
+CHEAP = 6  # an expression that costs no more is recomputed at each use
+LONG = 48  # one that costs more goes into memory, which bounds the size of kernels
+UNROLL = 4  # a reduction of this few entries is written out
+_COMBINE = {total: "add", largest: "maximum", smallest: "minimum"}
+
+
+def lower(inputs: dict[Term, View], outputs: list[tuple[Term, View]]) -> list[Kernel | Call]:
+    """Steps that fill the outputs' views, given those of the inputs."""
+    return _Lowering(inputs, outputs).steps
+
+
+class _Lowering:
+    def __init__(self, inputs: dict[Term, View], outputs: list[tuple[Term, View]]) -> None:
+        self.steps: list[Kernel | Call] = []
+        self.exprs = {term: load(view) for term, view in inputs.items()}
+        self.homes = {term: view for term, view in outputs if term.shape}
+        terms = history(term for term, _ in outputs)
+        uses = Counter(x for term in terms for x in set(term.inputs))
+        needed_whole = {x for term in terms for x in _read_from_memory(term)}
+        for term in terms:
+            if term.is_input:
+                continue
+            expr = self.exprs[term] = self.term(term)
+            if term in self.homes and expr is not load(self.homes[term]):
+                self.exprs[term] = self.keep(expr, term.shape, self.homes[term])
+            elif expr.cost > (CHEAP if uses[term] > 1 else LONG) or term in needed_whole:
+                self.view(term)
+        for term, view in outputs:
+            if self.exprs[term] is not load(view):
+                self.keep(self.exprs[term], term.shape, view)
+
+    def store(self, shape: Shape, target: Expr, value: Expr, *how: Any) -> None:
+        if math.prod(shape):
+            self.steps.append(Kernel(shape, [Store(target, value.cast(target.dtype), *how)]))
+
+    def keep(self, expr: Expr, shape: Shape, view: View | None = None) -> Expr:
+        """Put an expression into memory, by default laid out as the arrays that it reads are."""
+        if view is None:
+            axes = _layout(expr, shape)
+            view = dense(shape, expr.dtype, axes)
+            shape = tuple(n if k in axes else 1 for k, n in enumerate(shape))
+        self.store(shape, load(view), expr)
+        return load(view)
+
+    def view(self, term: Term) -> View:
+        expr = self.exprs[term]
+        if expr.kind != "load" or expr.inputs:
+            expr = self.exprs[term] = self.keep(expr, term.shape)
+        return expr.detail
+
+    def new(self, term: Term, axes: Any = None) -> View:
+        return self.homes.get(term) or dense(term.shape, term.dtype, axes)
+
+    def operand(self, x: Term, size: int) -> Expr:
+        """`x` for use in a loop of `size`. What broadcasting would compute repeatedly is kept."""
+        if 1 < x.size < size and self.exprs[x].cost > 1:
+            self.view(x)
+        return self.exprs[x]
+
+    def term(self, term: Term) -> Expr:
+        op = term.op
+        if op is None:
+            if not term.shape:
+                return number(term.value, term.dtype)
+            return load(dense(term.shape, term.dtype, array=np.ascontiguousarray(term.value)))
+        expr = None
+        if op.builtin and term.size and all(x.size for x in term.inputs):
+            if op.elementwise:
+                expr = formula(term, [self.operand(x, term.size) for x in term.inputs])
+            elif op in self.RULES:
+                expr = self.RULES[op](self, term, *term.inputs, **term.params)
+        return expr or self.call(term)
+
+    def call(self, term: Term) -> Expr:
+        inputs = [x.value if x.is_constant and not x.shape else self.view(x) for x in term.inputs]
+        self.steps.append(Call(term, inputs, result := self.new(term)))
+        return load(result)
+
+    # Moving entries only changes views.
+
+    def _broadcast(self, term: Term, x: Term, shape: Shape) -> Expr:
+        return self.operand(x, term.size)
+
+    def _transpose(self, term: Term, x: Term, axes: Shape) -> Expr:
+        return move(self.exprs[x], lambda view: view.transposed(axes, len(axes)))
+
+    def _select(self, term: Term, x: Term, key: Any) -> Expr:
+        return move(self.exprs[x], lambda view: view.indexed(x.shape, key))
+
+    def _reshape(self, term: Term, x: Term, shape: Shape) -> Expr:
+        try:
+            return move(self.exprs[x], lambda view: view.reshaped(x.shape, term.shape))
+        except NeedsCopy:
+            view = self.new(term)
+            self.exprs[x] = self.keep(self.exprs[x], x.shape, view.reshaped(term.shape, x.shape))
+            return load(view)
+
+    def _reduction(self, term: Term, x: Term, axis: Shape, keepdims: bool) -> Expr:
+        axes = [k + len(x.shape) for k in axis]
+        return self.reduce(term, self.exprs[x].cast(term.dtype), x.shape, axes, _COMBINE[term.op])
+
+    def reduce(self, term: Term, expr: Expr, shape: Shape, axes: list[int], combine: str) -> Expr:
+        kept = tuple(1 if k in axes else n for k, n in enumerate(shape))
+        if math.prod(shape) <= UNROLL * term.size:
+            choices = [
+                [slice(i, i + 1) for i in range(n)] if k in axes else [ALL]
+                for k, n in enumerate(shape)
+            ]
+            parts = [_indexed(expr, shape, key) for key in itertools.product(*choices)]
+            expr = functools.reduce(lambda a, b: a.op(combine, b), parts)
+            return move(expr, lambda view: view.reshaped(kept, term.shape))
+        if term in self.homes:
+            target = self.homes[term].reshaped(term.shape, kept)
+        else:
+            varying = _layout(expr, shape)
+            target = dense(
+                kept, term.dtype, [k for k in range(len(shape)) if k not in varying] + varying
+            )
+        self.store(shape, load(target), expr, combine, True)
+        return load(target.reshaped(kept, term.shape))
+
+    def _assemble(self, term: Term, *pieces: Term, shape: Shape, keys: Any, tiles: bool) -> Expr:
+        view = self.new(term)
+        # A box has a range on each axis, and an expression is given the shape of its box.
+        boxes: dict[tuple[range, ...], Expr] = {}
+        for piece, key in zip(pieces, keys, strict=True):
+            box = _box(shape, key)
+            expr = self.exprs[piece].cast(term.dtype)
+            expr = move(expr, lambda v: v.reshaped(_extent(shape, key), tuple(map(len, box))))  # noqa: B023
+            boxes[box] = boxes[box] + expr if box in boxes else expr
+        regions = boxes if tiles else _regions(shape, boxes, term.dtype)
+        if regions is None:
+            self.store(shape, load(view), number(0, term.dtype))
+        for k, (box, expr) in enumerate((regions or boxes).items()):
+            target = load(view.indexed(shape, list(map(_as_slice, box))))
+            self.store(tuple(map(len, box)), target, expr, "add" if k and not regions else None)
+        return load(view)
+
+    def pick(self, view: View, shape: Shape, indices: Any, size: int) -> Expr:
+        """`view[indices]`. A bad index is reported elsewhere; here it only must stay in bounds."""
+        rest, strides = len(shape) - len(indices), view.full(len(shape))
+        offsets = []
+        for index, n, stride in zip(indices, shape, strides, strict=False):
+            i = self.operand(index, size).cast(INDEX)
+            i = move(i, lambda v: v.moved(v.strides + (0,) * rest))
+            i = i.test("less", 0).choose(i + n, i)
+            offsets.append(i.test("below", n).choose(i, 0) * stride)
+        return load(view.moved(strides[len(indices) :]), sum(offsets[1:], offsets[0]))
+
+    def _gather(self, term: Term, x: Term, *indices: Term) -> Expr:
+        return self.pick(self.view(x), x.shape, indices, term.size)
+
+    def _scatter(
+        self, term: Term, x: Term, *indices: Term, shape: Shape, combine: Any = np.add
+    ) -> Expr:
+        view = self.new(term)
+        loops = np.broadcast_shapes(*(index.shape for index in indices)) + shape[len(indices) :]
+        self.store(shape, load(view), number(0, term.dtype))
+        self.store(loops, self.pick(view, shape, indices, x.size), self.exprs[x], combine.__name__)
+        return load(view)
+
+    def _matmul(self, term: Term, a: Term, b: Term) -> Expr | None:
+        batch, m, n, k = _product_shape(term)
+        a_shape, b_shape = (*a.shape[:-2], m, k), (*b.shape[:-2], k, n)
+        if _is_thin(term):  # a sum of products like any other, over the axes (batch, m, k, n)
+            size = term.size * k
+            left = move(self.operand(a, size), lambda v: v.reshaped(a.shape, (*a_shape, 1)))
+            right = move(
+                self.operand(b, size), lambda v: v.reshaped(b.shape, (*b_shape[:-2], 1, k, n))
+            )
+            product = left.cast(term.dtype) * right.cast(term.dtype)
+            return self.reduce(term, product, (*batch, m, k, n), [len(batch) + 1], "add")
+        if term.dtype.kind != "f" or m * n * k >= BLAS_FROM:
+            for x in (a, b):  # BLAS needs rows or columns that are dense
+                strides = self.view(x).full(2)[-2:]
+                if x.dtype.itemsize not in strides or min(strides) <= 0:
+                    self.exprs[x] = self.keep(self.exprs[x], x.shape, dense(x.shape, x.dtype))
+            return None
+        left, right = self.exprs[a].cast(term.dtype), self.exprs[b].cast(term.dtype)
+        if self.view(b).full(1)[-1] != term.dtype.itemsize or b.dtype != term.dtype:
+            right = self.keep(right, b.shape, dense(b.shape, term.dtype))
+        self.steps += tiled_product(result := self.new(term), left, right, batch, m, n, k)
+        return load(result)
+
+    RULES: dict[Any, Any] = {
+        broadcast: _broadcast,
+        transpose: _transpose,
+        select: _select,
+        reshape: _reshape,
+        assemble: _assemble,
+        gather: _gather,
+        scatter: _scatter,
+        matmul: _matmul,
+        **dict.fromkeys(_COMBINE, _reduction),
+    }
+
+
+def _product_shape(term: Term) -> tuple[Shape, int, int, int]:
+    """The batch, rows, columns and inner length of a matrix product."""
+    a, b = (x.shape for x in term.inputs)
+    m, n = a[-2] if len(a) > 1 else 1, b[-1] if len(b) > 1 else 1
+    return np.broadcast_shapes(a[:-2], b[:-2]), m, n, a[-1]
+
+
+def _is_thin(term: Term) -> bool:
+    _, m, n, k = _product_shape(term)
+    return min(m, n) < 4 or k <= 2 or m * n * k <= TINY
+
+
+def _read_from_memory(term: Term) -> list[Term]:
+    """The arrays behind the operands of a matrix product, which share one copy among all views."""
+    found = []
+    for x in term.inputs if term.op is matmul and not _is_thin(term) else ():
+        while x.op in (transpose, reshape):
+            x = x.inputs[0]
+        found.append(x)
+    return found
+
+
+def _layout(expr: Expr, shape: Shape) -> list[int]:
+    """The axes along which an expression varies, in the order of the largest array it reads."""
+    strides = [e.detail.full(len(shape)) for e in loads_in([expr])]
+    varying = [k for k in range(len(shape)) if any(s[k] for s in strides)]
+    whole = next((s for s in strides if all(s[k] for k in varying)), None)
+    return sorted(varying, key=lambda k: -abs(whole[k])) if whole else varying
+
+
+def _indexed(expr: Expr, shape: Shape, key: Any) -> Expr:
+    return move(expr, lambda view: view.indexed(shape, key))
+
+
+def _box(shape: Shape, key: Any) -> tuple[range, ...]:
+    entries = [k for k in key if k is not None]
+    chosen = [range(n)[k] for n, k in itertools.zip_longest(shape, entries, fillvalue=ALL)]
+    return tuple(c if isinstance(c, range) else range(c, c + 1) for c in chosen)
+
+
+def _extent(shape: Shape, key: Any) -> Shape:
+    return hollow(shape, INDEX)[tuple(key)].shape
+
+
+def _as_slice(r: range) -> slice:
+    return slice(r.start, r.stop if r.stop >= 0 else None, r.step)
+
+
+def _regions(shape: Shape, boxes: dict[Any, Expr], dtype: Any) -> dict[Any, Expr] | None:
+    """Cut a large array where boxes begin and end, so that each part is written once, as a sum."""
+    if math.prod(shape) < 4096 or len(boxes) > 8 or any(r.step != 1 for box in boxes for r in box):
+        return None
+    cuts = [
+        sorted({0, n}.union(*((box[k].start, box[k].stop) for box in boxes)))
+        for k, n in enumerate(shape)
+    ]
+    if math.prod(len(c) - 1 for c in cuts) > 5:
+        return None
+    regions = {}
+    for region in itertools.product(
+        *([range(*ends) for ends in itertools.pairwise(c)] for c in cuts)
+    ):
+        parts = [
+            _indexed(
+                expr,
+                tuple(map(len, box)),
+                [
+                    slice(r.start - b.start, r.stop - b.start)
+                    for r, b in zip(region, box, strict=True)
+                ],
+            )
+            for box, expr in boxes.items()
+            if all(r.start in b for r, b in zip(region, box, strict=True))
+        ]
+        regions[region] = sum(parts[1:], parts[0]) if parts else number(0, dtype)
+    return regions

@@ -1,0 +1,255 @@
+"""Write the Python lines that compute a program's outputs: natively, or on NumPy alone."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.graph import history
+from ..ops.products import matmul
+from .fuse import fuse
+from .lower import lower
+from .machine import llvm
+from .native import Library
+from .schedule import schedule
+from .simplify import simplify
+from .source import Source
+from .statements import Buffer, Call, Kernel, View, dense
+from .terms import Term
+
+ALIGN = 64
+
+
+class Report(NamedTuple):
+    summary: str
+    ir: str = ""
+
+
+class ShapeChanged(Exception):
+    """A NumPy call's result has another shape than it had in the trace."""
+
+
+def write_program(
+    code: Source, inputs: dict[Term, str], outputs: list[Term]
+) -> tuple[list[str], Report]:
+    """Given the inputs' variables, returns the outputs': new arrays, or Python or NumPy scalars."""
+    outputs = simplify(outputs)
+    terms = history(outputs)
+    if llvm() is None:
+        reason = "llvmlite is not installed (pip install 'tinygrad-lite[jit]')"
+    elif any(t.dtype.kind == "f" and t.dtype.itemsize not in (4, 8) for t in terms):
+        reason = "only float32 and float64 compile"
+    else:
+        return _Native(code).write({t: inputs[t] for t in terms if t.is_input}, outputs)
+    count = sum(term.op is not None for term in terms)
+    return _on_numpy(code, inputs, terms, outputs), Report(f"{count} NumPy calls, as {reason}")
+
+
+def _checked(term: Term) -> Any:
+    """The op of a term, as a function of its arguments."""
+    op, params, expected = term.op, term.params, (term.shape, term.dtype)
+    if op.builtin:
+        return lambda *args: op.forward(*args, **params)
+
+    def call(*args: Any) -> Any:  # on copies, since our buffers will be used again
+        result = op.compute(*(x.copy() if type(x) is np.ndarray else x for x in args), **params)
+        if (result.shape, result.dtype) != expected:
+            raise ShapeChanged
+        return result
+
+    return call
+
+
+def _quietly(code: Source, start: int) -> None:
+    """Native code gives no floating-point warnings, so neither do the NumPy calls among it."""
+    if len(code.lines) > start:
+        code.nest(start, f"with {code(np.errstate)}(all='ignore'):")
+
+
+def _on_numpy(code: Source, inputs: dict[Term, str], terms: list[Term], outputs: list[Term]) -> Any:
+    names, start = {}, len(code.lines)
+    uses = Counter(x for term in terms for x in term.inputs) + Counter(outputs)
+    for term in terms:
+        if term.is_input:
+            names[term] = code.let(
+                inputs[term] if term.shape else f"{code(term.dtype.type)}({inputs[term]})"
+            )
+        elif term.is_constant:
+            names[term] = code(term.value)
+        else:
+            names[term] = code.let(
+                f"{code(_checked(term))}({', '.join(names[x] for x in term.inputs)})"
+            )
+        for x in term.inputs:
+            uses[x] -= 1
+            if not uses[x] and x.op:
+                code.add(f"del {names[x]}")
+    _quietly(code, start)
+    return [code.let(f"{code(np.array)}({names[t]}, order='C')[()]") for t in outputs]
+
+
+class _Native:
+    """Scalars go in and out through one struct, the frame, which also holds arrays' addresses."""
+
+    def __init__(self, code: Source) -> None:
+        self.code = code
+        self.fixed: dict[int, int] = {}  # id of an array that stays -> where its address is kept
+        self.keep: list[Any] = []
+
+    def write(self, inputs: dict[Term, str], outputs: list[Term]) -> tuple[list[str], Report]:
+        code = self.code
+        results = [(term, code.fresh()) for term in outputs]
+        arrays = [name for term, name in [*inputs.items(), *results] if term.shape]
+        views, layouts = {}, []
+        frame, end = np.zeros(len(inputs) + len(results) + 1, np.int64), 8 * len(arrays)
+        for group in (inputs.items(), results):
+            layouts.append((end, "".join(_code(t.dtype) for t, _ in group if not t.shape)))
+            scalars = Buffer(0, array=frame)
+            for term, name in group:
+                if term.shape:
+                    views[name] = dense(term.shape, term.dtype, variable=name)
+                else:
+                    views[name] = View(scalars, term.dtype, end)
+                    end += 8
+        self.slots = {name: frame.ctypes.data + 8 * k for k, name in enumerate(arrays)}
+
+        steps = lower(
+            {t: views[name] for t, name in inputs.items()},
+            [(t, views[name]) for t, name in results],
+        )
+        steps = schedule(fuse(steps))
+        scratch = _place_scratch(steps)
+        library = Library([step for step in steps if isinstance(step, Kernel)], self._locate)
+        code(self.keep)
+
+        for term, name in inputs.items():
+            if term.shape:
+                code.add(f"if not {name}.flags.c_contiguous: {name} = {name}.copy()")
+        for term, name in results:
+            if term.shape:
+                code.add(f"{name} = {code(np.empty)}({term.shape}, {code(term.dtype)})")
+        memory = code(frame.data.cast("B"))
+        packer = struct.Struct("=" + "Q" * len(arrays) + layouts[0][1])
+        fields = [f"id({name})" for name in arrays] + [
+            name for t, name in inputs.items() if not t.shape
+        ]
+        code.add(f"{code(packer.pack_into)}({memory}, 0, {', '.join(fields)})")
+        start = len(code.lines)
+        for in_turn, run in itertools.groupby(
+            steps, lambda s: isinstance(s, Kernel) and not s.chunk
+        ):
+            group: Any = list(run)
+            for step in [group] if in_turn else group:
+                if isinstance(step, Call):
+                    self._call(step)
+                else:
+                    code.add(
+                        f"{code(library.in_turn(step) if in_turn else library.on_all_cores(step))}()"
+                    )
+        if any(isinstance(step, Call) for step in steps):
+            _quietly(code, start)
+        if numbers := [name for term, name in results if not term.shape]:
+            unpack = code(struct.Struct("=" + layouts[1][1]).unpack_from)
+            code.add(f"{', '.join(numbers)}, = {unpack}({memory}, {layouts[1][0]})")
+        return [name for _, name in results], Report(describe(steps, library, scratch), library.ir)
+
+    def _locate(self, buffer: Buffer) -> tuple[int, int]:
+        if buffer.variable:
+            return self.slots[buffer.variable], 0
+        if id(buffer.array) not in self.fixed:
+            place = np.array([id(buffer.array)], np.int64)
+            self.keep += [buffer.array, place]
+            self.fixed[id(buffer.array)] = place.ctypes.data
+        return self.fixed[id(buffer.array)], buffer.offset
+
+    def _array(self, view: Any, term: Term) -> str:
+        """An expression for the ndarray that a view describes."""
+        code = self.code
+        if type(view) is not View:
+            return code(view)
+        if not term.size:
+            return code(np.empty(term.shape, term.dtype))
+        buffer, strides = view.buffer, view.full(len(term.shape))
+        layout = term.shape, term.dtype
+        if buffer.variable is None:
+            return code(np.ndarray(*layout, buffer.array, buffer.offset + view.offset, strides))
+        return f"{code(np.ndarray)}({term.shape}, {code(term.dtype)}, {buffer.variable}, {view.offset}, {strides})"
+
+    def _call(self, step: Call) -> None:
+        term, code = step.term, self.code
+        args = ", ".join(
+            self._array(view, x) + ("[()]" if type(view) is View and not x.shape else "")
+            for view, x in zip(step.inputs, term.inputs, strict=True)
+        )
+        result = self._array(step.result, term)
+        if term.op is matmul or (isinstance(term.op.forward, np.ufunc) and term.op.builtin):
+            code.add(
+                f"{code(np.matmul if term.op is matmul else term.op.forward)}({args}, out={result})"
+            )
+        else:
+            code.add(f"{result}[...] = {code(_checked(term))}({args})")
+
+
+def _code(dtype: np.dtype[Any]) -> str:
+    """The `struct` format of one scalar, padded to 8 bytes."""
+    letters = {"f": "  fd", "i": "bhiq", "u": "BHIQ", "b": "?"}[dtype.kind]
+    return letters[dtype.itemsize.bit_length() - 1] + "x" * (8 - dtype.itemsize)
+
+
+def _place_scratch(steps: list[Kernel | Call]) -> int:
+    """Give each scratch buffer a place in one block, reusing those of buffers no longer needed."""
+    used = [
+        list(dict.fromkeys(v.buffer for v in step.views() if v.buffer.is_scratch)) for step in steps
+    ]
+    last = {buffer: k for k, buffers in enumerate(used) for buffer in buffers}
+    free: dict[int, list[int]] = defaultdict(list)
+    placed, end = set(), 0
+    for k, buffers in enumerate(used):
+        for buffer in buffers:
+            if buffer not in placed:
+                placed.add(buffer)
+                if not free[buffer.nbytes]:
+                    free[buffer.nbytes].append(end)
+                    # One more line apart, or equal powers of two would all share cache sets.
+                    end += -(-buffer.nbytes // ALIGN) * ALIGN + ALIGN * (buffer.nbytes >= 1024)
+                buffer.offset = free[buffer.nbytes].pop()
+        for buffer in buffers:
+            if last[buffer] == k:
+                free[buffer.nbytes].append(buffer.offset)
+    block = np.empty(end + ALIGN, np.uint8)
+    block = block[-block.ctypes.data % ALIGN :]
+    for buffer in placed:
+        buffer.array = block
+    return end
+
+
+def describe(steps: list[Kernel | Call], library: Library, scratch: int) -> str:
+    calls = [step for step in steps if isinstance(step, Call)]
+    lines = [
+        f"{len(steps) - len(calls)} native kernel(s) ({len(library.functions)} distinct), "
+        f"{len(calls)} NumPy call(s), {scratch:,} bytes of scratch memory"
+    ]
+    seen: set[Any] = set()
+    for step in steps:
+        if isinstance(step, Call):
+            shapes = ", ".join(str(x.shape) for x in step.term.inputs)
+            line = f"NumPy: {step.term.op.name} of {shapes}"
+        else:
+            line = library.names[step]
+        if line in seen:
+            continue
+        seen.add(line)
+        if isinstance(step, Kernel):
+            exprs = history(e for store in step.stores for e in store.reads)
+            ops = Counter(e.detail or e.kind for e in exprs if e.kind not in ("load", "number"))
+            ops.update(f"reduce by {s.combine}" for s in step.stores if s.combine)
+            work = ", ".join(f"{n} {name}" for name, n in ops.items()) or "copy"
+            loops = " x ".join(map(str, step.shape))
+            how = f"loops {loops}, {step.lanes} lanes" if step.shape else "straight-line"
+            line += f": {how}{', threads' * bool(step.chunk)}: {'matrix product' if step.is_product else work}"
+        lines.append("  " + line)
+    return "\n".join(lines)

@@ -1,0 +1,141 @@
+"""Lay out each kernel's loops: their order, the axis that vectors run along, and threads."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import history
+from .machine import cores, register_bytes
+from .statements import INDEX, Buffer, Call, Expr, Kernel, Store, View, load, number
+
+THREADS_FROM = 1_500_000  # of work, in entries times instructions: about 100 µs
+CHUNKS_PER_CORE = 8
+CHUNK = Expr("chunk", INDEX)  # the number of the chunk that a thread is working on
+
+
+def schedule(steps: list[Kernel | Call]) -> list[Kernel | Call]:
+    return [part for step in steps for part in ([step] if isinstance(step, Call) else _plan(step))]
+
+
+def identity_of(combine: str | None, dtype: np.dtype[Any]) -> Expr:
+    if combine == "add" or dtype.kind == "b":
+        return number(combine == "minimum", dtype)
+    low, high = (
+        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    return number(low if combine == "maximum" else high, dtype)
+
+
+def varies(expr: Expr, kernel: Kernel) -> set[int]:
+    """The axes along which an expression changes."""
+    loads = [e.detail.full(len(kernel.shape)) for e in history([expr]) if e.kind == "load"]
+    return {k for strides in loads for k, stride in enumerate(strides) if stride}
+
+
+def depth_of(store: Store, kernel: Kernel) -> int:
+    """How many loops are around a store. In the loops inside those, it sums up in a register."""
+    if not store.combine:
+        return len(kernel.shape)
+    axes = varies(store.target, kernel)
+    if kernel.vector_axis in axes and kernel.shape[kernel.vector_axis] == kernel.lanes:
+        axes.remove(kernel.vector_axis)  # a single vector needs no loop
+    return max(axes, default=-1) + 1
+
+
+def _plan(kernel: Kernel) -> list[Kernel]:
+    """The kernel, with any that must prepare its results before it or finish them after it."""
+    if not kernel.shape:
+        return [kernel]
+    exprs = history(e for store in kernel.stores for e in (store.target, store.value))
+    if not kernel.is_product:
+        _order_loops(kernel)
+        _choose_vectors(kernel, exprs)
+    after = _share_out(kernel, exprs)
+    before = []
+    for store in kernel.stores:
+        outer = set(range(depth_of(store, kernel))) - varies(store.target, kernel)
+        if store.reduces and any(kernel.shape[k] > 1 for k in outer):  # it sums up in memory
+            store.reduces, view = False, store.view
+            flat = View(view.buffer, view.dtype, 0, (view.dtype.itemsize,))
+            fill = Store(load(flat), identity_of(store.combine, view.dtype))
+            before += _plan(Kernel((view.buffer.nbytes // view.dtype.itemsize,), [fill]))
+    return [*before, kernel, *after]
+
+
+def _order_loops(kernel: Kernel) -> None:
+    """Walk memory in order, and make one loop of neighbours that every view steps evenly through."""
+    ndim = len(kernel.shape)
+    if ndim == 1:
+        return
+    strides = [view.full(ndim) for view in kernel.views()]
+    widest = max(sum(map(bool, s)) for s in strides)
+    guides = [s for s in strides if sum(map(bool, s)) == widest]
+    order = sorted(range(ndim), key=lambda k: -sum(abs(s[k]) for s in guides))
+    if any(not any(s[k] for s in guides) for k in order):
+        order = list(range(ndim))
+    axes, shape = order[:1], [kernel.shape[order[0]]]
+    for k in order[1:]:
+        if all(s[axes[-1]] == s[k] * kernel.shape[k] for s in strides):
+            axes[-1], shape[-1] = k, shape[-1] * kernel.shape[k]
+        else:
+            axes.append(k)
+            shape.append(kernel.shape[k])
+    kernel.change_views(lambda view: view.transposed(axes, ndim))
+    kernel.shape = tuple(shape)
+
+
+def _work(exprs: list[Expr]) -> int:
+    return sum(e.cost - sum(x.cost for x in set(e.inputs)) + (e.kind == "load") for e in exprs)
+
+
+def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
+    ndim, work = len(kernel.shape), _work(exprs)
+    floats = [e.dtype.itemsize for e in exprs if e.dtype.kind == "f"]
+    width = register_bytes() // max(floats or [e.dtype.itemsize for e in exprs] + [4])
+    views = kernel.views()
+    reduced = [set(range(ndim)) - varies(s.target, kernel) for s in kernel.stores if s.combine]
+    # Two lanes of a scattered store might hit the same entry.
+    barred = {k for s in kernel.stores for e in s.target.inputs for k in varies(e, kernel)}
+
+    def cost(axis: int) -> float:
+        """Instructions for each entry. Entries that are not side by side move one at a time."""
+        n = kernel.shape[axis]
+        apart = sum(abs(view.full(ndim)[axis]) not in (0, view.dtype.itemsize) for view in views)
+        across = sum(axis in axes and len(axes) < ndim for axes in reduced)
+        return (work * math.ceil(n / width) + 6 * across + 2) / n + apart
+
+    axis = min((k for k in reversed(range(ndim)) if k not in barred), key=cost, default=None)
+    if axis is not None:
+        # Two registers at a time hide the latency of sums and of long formulas.
+        wide = reduced or any(e.kind == "call" for e in exprs)
+        kernel.vector_axis, kernel.lanes = axis, min(kernel.shape[axis], width * (2 if wide else 1))
+
+
+def _share_out(kernel: Kernel, exprs: list[Expr]) -> list[Kernel]:
+    """Split a large kernel's first axis into chunks. Returns kernels that sum up their results."""
+    work = kernel.size * _work(exprs) * max(e.dtype.itemsize for e in exprs) // 8
+    if kernel.is_product:
+        work = kernel.size * len(kernel.stores) // 2
+    if cores() == 1 or work < THREADS_FROM or any(s.target.inputs for s in kernel.stores):
+        return []
+    step = kernel.lanes if kernel.vector_axis == 0 else 1
+    chunk = math.ceil(kernel.shape[0] / (cores() * CHUNKS_PER_CORE * step)) * step
+    count = math.ceil(kernel.shape[0] / chunk)
+    if count == 1:
+        return []
+    kernel.chunk, after = chunk, []
+    for store in kernel.stores:
+        if 0 not in varies(store.target, kernel):  # each chunk needs a result of its own
+            view, size = store.view, store.view.dtype.itemsize
+            parts = Buffer(view.buffer.nbytes * count)
+            store.target = load(view._replace(buffer=parts), CHUNK * view.buffer.nbytes)
+            n = view.buffer.nbytes // size
+            target, source = (
+                load(View(b, view.dtype).moved([s, size * (n > 1)]))
+                for b, s in ((view.buffer, 0), (parts, n * size))
+            )
+            after += _plan(Kernel((count, n), [Store(target, source, store.combine, True)]))
+    return after

@@ -1,0 +1,73 @@
+"""Merge repeats, fold constants and drop dead code.
+
+Every rewrite is exact, for NaN and inf too. So there is no `0 * x = 0` or `log(exp(x)) = x` here.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import history
+from ..core.node import identity
+from ..ops.elementwise import astype, divide, multiply, negative, positive, power
+from ..ops.products import matmul
+from ..ops.shape import assemble, broadcast, reshape, select, transpose
+from .terms import Term, apply, constant, evaluate
+
+_MOVES_NOTHING = {identity, positive, astype, reshape, broadcast}  # if shape and dtype stay
+_SWAP = {"axes": (1, 0)}
+
+
+def simplify(outputs: list[Term]) -> list[Term]:
+    """Terms that compute the same outputs. What they do not depend on is never visited."""
+    simpler: dict[Term, Term] = {}
+    known: dict[Any, Term] = {}
+    for term in history(outputs):
+        inputs = tuple([simpler[x] for x in term.inputs])
+        key = _key(term, inputs)
+        if key not in known:
+            new = Term(term.op, inputs, term.params, term.shape, term.dtype) if term.op else term
+            known[key] = _rewrite(new)
+        simpler[term] = known[key]
+    return [simpler[term] for term in outputs]
+
+
+def _key(term: Term, inputs: tuple[Term, ...]) -> Any:
+    """Terms with equal keys are equal."""
+    if term.is_constant:
+        value = term.value
+        if term.size > 4096:
+            return id(value)
+        return type(value), term.shape, term.dtype, np.asarray(value).tobytes()
+    if term.is_input or not term.op.builtin:
+        return term
+    return term.op, inputs, repr(term.params) if term.params else ""
+
+
+def _is(term: Term, number: float) -> bool:
+    term = term.inputs[0] if term.op is broadcast else term
+    return term.is_constant and not term.shape and term.value == number
+
+
+def _rewrite(term: Term) -> Term:
+    op, inputs = term.op, term.inputs
+    if op is None or not op.builtin:
+        return term
+    if op is not broadcast and all(x.is_constant for x in inputs):
+        return constant(evaluate(term))
+    x, result = inputs[0], term
+    if op in _MOVES_NOTHING or (op in (multiply, divide, power) and _is(inputs[1], 1)):
+        result = x
+    elif op is multiply and _is(x, 1):
+        result = inputs[1]
+    elif op is negative and x.op is negative:
+        result = x.inputs[0]
+    elif op is select and x.op is assemble and x.params["tiles"] and len(x.inputs) <= 64:
+        pieces = zip(x.inputs, x.params["keys"], strict=True)
+        result = next((piece for piece, key in pieces if key == term.params["key"]), term)
+    elif op is transpose and term.params == _SWAP and x.op is matmul:
+        if all(len(factor.shape) == 2 for factor in x.inputs):  # spares a transposing copy
+            result = apply(matmul, [apply(transpose, [m], _SWAP) for m in x.inputs[::-1]], {})
+    return result if (result.shape, result.dtype) == (term.shape, term.dtype) else term

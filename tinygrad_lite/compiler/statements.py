@@ -1,0 +1,246 @@
+"""The program as loops over memory: buffers, views of them, expressions and statements."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.graph import history
+from ..core.node import next_order
+
+Shape = tuple[int, ...]
+BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A block of memory: an input or output array, a constant, or else scratch space."""
+
+    nbytes: int
+    variable: str | None = None  # for an array that differs from call to call, its Python name
+    array: np.ndarray | None = None  # for one that does not, the array
+    offset: int = 0  # where in that array it starts
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.variable is None and self.array is None
+
+
+class View(NamedTuple):
+    """Where entries lie in a buffer, in bytes, as in NumPy.
+
+    Strides are aligned to the last axis and leading zeros are left out, so that broadcasting
+    leaves a view as it is. An axis of length 1 has stride 0.
+    """
+
+    buffer: Buffer
+    dtype: np.dtype[Any]
+    offset: int = 0
+    strides: Shape = ()
+
+    def full(self, ndim: int) -> Shape:
+        return (0,) * (ndim - len(self.strides)) + self.strides
+
+    def moved(self, strides: Sequence[int], by: int = 0) -> View:
+        lead = next((k for k, stride in enumerate(strides) if stride), len(strides))
+        return View(self.buffer, self.dtype, self.offset + by, tuple(strides[lead:]))
+
+    def transposed(self, axes: Sequence[int], ndim: int) -> View:
+        strides = self.full(ndim)
+        return self.moved([strides[k] for k in axes])
+
+    def indexed(self, shape: Shape, key: Sequence[Any]) -> View:
+        """`view[key]`, for integers, slices and Nones."""
+        axes = zip(shape, self.full(len(shape)), strict=True)
+        strides, by = [], 0
+        for k in key:
+            n, stride = (1, 0) if k is None else next(axes)
+            chosen = range(n)[slice(None) if k is None else k]
+            if isinstance(chosen, range):
+                strides.append(chosen.step * stride if len(chosen) > 1 else 0)
+            by += stride * (chosen.start if isinstance(chosen, range) else chosen)
+        return self.moved(strides + [stride for _, stride in axes], by)
+
+    def reshaped(self, old: Shape, new: Shape) -> View:
+        """The same entries in a new shape. Raises NeedsCopy if they are not evenly spaced."""
+        axes = [(n, stride) for n, stride in zip(old, self.full(len(old)), strict=True) if n > 1]
+        strides, left, stride = [], 1, 0  # `left` entries of an evenly spaced run are still unused
+        for n in reversed(new):
+            while left % n:
+                length, step = axes.pop()
+                if left > 1 and step != left * stride:
+                    raise NeedsCopy
+                left, stride = left * length, stride if left > 1 else step
+            strides.append(stride if n > 1 else 0)
+            left, stride = left // n, stride * n
+        return self.moved(strides[::-1])
+
+
+class NeedsCopy(Exception):
+    pass
+
+
+def dense(shape: Shape, dtype: Any, order: Iterable[int] | None = None, **kind: Any) -> View:
+    """A new buffer for the axes in `order`, outermost first. Other axes get stride 0."""
+    strides, size = [0] * len(shape), dtype.itemsize
+    for k in reversed(list(range(len(shape)) if order is None else order)):
+        strides[k], size = size if shape[k] > 1 else 0, size * shape[k]
+    return View(Buffer(size, **kind), dtype).moved(strides)
+
+
+# Rough cycles for each entry, where that is more than one.
+_COSTS = {"load": 0, "number": 0, "divide": 4, "sqrt": 6, "call": 16}
+
+
+class Expr:
+    """One entry of an array, as a function of the loop indices. Equal ones are the same object.
+
+    `detail` is a load's view, a number's value or a call's function. A load's input, if it has
+    one, is a further offset in bytes.
+    """
+
+    __slots__ = ("kind", "dtype", "inputs", "detail", "cost", "order", "__weakref__")
+    _known: weakref.WeakValueDictionary[Any, Expr] = weakref.WeakValueDictionary()
+    kind: str
+    dtype: np.dtype[Any]
+    inputs: tuple[Expr, ...]
+    detail: Any
+    cost: int
+    order: int
+
+    def __new__(cls, kind: str, dtype: Any, *inputs: Expr, detail: Any = None) -> Expr:
+        key = kind, dtype, inputs, repr(detail) if kind == "number" else detail
+        self = cls._known.get(key)
+        if self is None:
+            self = cls._known[key] = object.__new__(cls)
+            self.kind, self.dtype, self.inputs, self.detail = kind, dtype, inputs, detail
+            self.cost = _COSTS.get(kind, 1) + sum(x.cost for x in set(inputs))
+            self.order = next_order()
+        return self
+
+    def op(self, kind: str, *others: Any, dtype: Any = None) -> Expr:
+        inputs = [x if isinstance(x, Expr) else number(x, self.dtype) for x in others]
+        return Expr(kind, dtype or self.dtype, self, *inputs)
+
+    def test(self, kind: str, other: Any) -> Expr:
+        return self.op(kind, other, dtype=BOOL)
+
+    def choose(self, yes: Expr, no: Any) -> Expr:
+        return Expr(
+            "where", yes.dtype, self, yes, no if isinstance(no, Expr) else number(no, yes.dtype)
+        )
+
+    def cast(self, dtype: np.dtype[Any]) -> Expr:
+        if dtype == self.dtype:
+            return self
+        if self.kind == "number":
+            return number(self.detail, dtype)
+        return self.test("not_equal", 0) if dtype == BOOL else Expr("cast", dtype, self)
+
+    def call(self, function: str, *others: Expr) -> Expr:
+        return Expr("call", self.dtype, self, *others, detail=function)
+
+    def __add__(self, other: Any) -> Expr:
+        return self.op("add", other)
+
+    def __sub__(self, other: Any) -> Expr:
+        return self.op("subtract", other)
+
+    def __mul__(self, other: Any) -> Expr:
+        return self.op("multiply", other)
+
+    def __truediv__(self, other: Any) -> Expr:
+        return self.op("divide", other)
+
+
+def number(value: Any, dtype: np.dtype[Any]) -> Expr:
+    with np.errstate(all="ignore"):
+        return Expr("number", dtype, detail=np.asarray(value).astype(dtype).item())
+
+
+def load(view: View, *offset: Expr) -> Expr:
+    return Expr("load", view.dtype, *offset, detail=view)
+
+
+def loads_in(exprs: Iterable[Expr]) -> list[Expr]:
+    return [e for e in history(exprs) if e.kind == "load"]
+
+
+def rebuild(exprs: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
+    """The expressions, with `change` applied to each load."""
+    new: dict[Expr, Expr] = {}
+    for e in history(exprs):
+        inputs = tuple([new[x] for x in e.inputs])
+        new[e] = e if inputs == e.inputs else Expr(e.kind, e.dtype, *inputs, detail=e.detail)
+        if e.kind == "load":
+            new[e] = change(new[e])
+    return [new[e] for e in exprs]
+
+
+def move(expr: Expr, how: Callable[[View], View]) -> Expr:
+    """Transposing, slicing or reshaping an expression is doing that to each view that it loads."""
+    return rebuild([expr], lambda e: load(how(e.detail), *e.inputs))[0]
+
+
+@dataclass(eq=False)
+class Store:
+    """`target = value`, or with `combine`, `target = combine(target, value)`.
+
+    The target is written as a load from the place to write to.
+    """
+
+    target: Expr
+    value: Expr
+    combine: str | None = None  # "add", "maximum" or "minimum"
+    reduces: bool = False  # it starts from `combine`'s identity, not from what the target holds
+
+    @property
+    def view(self) -> View:
+        return self.target.detail
+
+    @property
+    def reads(self) -> list[Expr]:
+        return [self.value, *self.target.inputs]
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Stores that run in one nest of loops."""
+
+    shape: Shape
+    stores: list[Store]
+    vector_axis: int | None = None
+    lanes: int = 1
+    is_product: bool = False  # a matrix product, whose loops are already laid out
+    chunk: int = 0  # threads share out the first axis in chunks this long; 0 for no threads
+
+    def change_views(self, how: Callable[[View], View]) -> None:
+        self.change_loads(lambda e: load(how(e.detail), *e.inputs))
+
+    def change_loads(self, change: Callable[[Expr], Expr]) -> None:
+        new = iter(rebuild([e for s in self.stores for e in (s.target, s.value)], change))
+        for store in self.stores:
+            store.target, store.value = next(new), next(new)
+
+    def views(self) -> list[View]:
+        return [e.detail for e in loads_in(e for s in self.stores for e in (s.target, s.value))]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Call(NamedTuple):
+    """A step that NumPy does: the op of `term`, on these views or Python numbers."""
+
+    term: Any
+    inputs: list[Any]
+    result: View
+
+    def views(self) -> list[View]:
+        return [x for x in (*self.inputs, self.result) if type(x) is View]

@@ -1,0 +1,135 @@
+"""The traced program: a graph of terms, each an op with a shape and a dtype but no numbers."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..core.data import dtype_of, hollow, shape_of, snapshot
+from ..core.graph import history
+from ..core.modes import switch
+from ..core.node import next_order
+from ..core.op import Op
+from ..ops.indexing import gather, scatter
+from ..ops.products import as_matrices, matmul
+from ..ops.reductions import largest, smallest, total
+from ..ops.shape import Shape, assemble, broadcast
+
+REDUCTIONS = (total, largest, smallest)
+
+
+class Term:
+    """`op(*inputs, **params)`. With no op it is an input of the program, or else a constant."""
+
+    __slots__ = ("op", "inputs", "params", "shape", "dtype", "value", "is_input", "order")
+
+    def __init__(
+        self, op: Any, inputs: tuple[Term, ...], params: Any, shape: Shape, dtype: np.dtype[Any]
+    ) -> None:
+        self.op, self.inputs, self.params, self.shape, self.dtype = op, inputs, params, shape, dtype
+        self.value: Any = None  # a constant's value, or for the traced call, what is known so far
+        self.is_input = False
+        self.order = next_order()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op is None and not self.is_input
+
+
+def leaf(value: Any, is_input: bool = False) -> Term:
+    term = Term(None, (), {}, shape_of(value), dtype_of(value))
+    term.value, term.is_input = value, is_input
+    return term
+
+
+def constant(value: Any) -> Term:
+    """A constant, stored without the repeats that broadcasting made."""
+    if type(value) is not np.ndarray or not value.size:
+        return leaf(value)
+    core = value[tuple(slice(None if stride else 1) for stride in value.strides)]
+    if core.size == 1 or (
+        core.size <= 4096 and core.tobytes() == core.flat[0].tobytes() * core.size
+    ):
+        term = leaf(core.flat[0])
+    else:
+        term = leaf(snapshot(core))
+    return term if term.shape == value.shape else apply(broadcast, [term], {"shape": value.shape})
+
+
+def apply(op: Op, inputs: Iterable[Term], params: dict[str, Any]) -> Term:
+    """A new term. Only an op whose result's shape cannot be worked out is really run."""
+    inputs = tuple(inputs)
+    known = _infer(op, inputs, params) if op.builtin and all(x.size for x in inputs) else None
+    if known:
+        return Term(op, inputs, params, *known)
+    value = _run(op, [evaluate(x) for x in inputs], params)
+    term = Term(op, inputs, params, shape_of(value), dtype_of(value))
+    term.value = value
+    return term
+
+
+def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dtype[Any]] | None:
+    x = inputs[0]
+    if op.elementwise:
+        shapes = {x.shape for x in inputs} - {()} or {()}
+        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop()
+        return shape, _result_dtype(op, tuple(map(kind_of, inputs)), tuple(params.items()))
+    if op.view:
+        return op.forward(hollow(x.shape, x.dtype), **params).shape, x.dtype
+    if op is broadcast:
+        return np.broadcast_to(hollow(x.shape, x.dtype), params["shape"]).shape, x.dtype
+    if op is assemble:
+        return params["shape"], np.result_type(*{x.dtype for x in inputs})
+    if op is scatter:
+        return params["shape"], x.dtype
+    if op is gather:
+        picked = np.broadcast_shapes(*(index.shape for index in inputs[1:]))
+        return picked + x.shape[len(inputs) - 1 :], x.dtype
+    if op in REDUCTIONS:
+        axes, ndim = params["axis"], len(x.shape)
+        kept = [k for k in range(-ndim, 0) if params["keepdims"] or k not in axes]
+        dtype = op.forward(np.ones(1, x.dtype), 0, False).dtype
+        return tuple(1 if k in axes else x.shape[k] for k in kept), dtype
+    if op is matmul and x.shape and inputs[1].shape:
+        a, b, _ = as_matrices(*(hollow(x.shape, x.dtype) for x in inputs))
+        if a.shape[-1] == b.shape[-2]:
+            columns = inputs[1].shape[1:][-1:]
+            batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+            return batch + x.shape[-2:-1] + columns, np.result_type(a, b)
+    return None
+
+
+def kind_of(term: Term) -> Any:
+    """What decides type promotion: a dtype, or the type of a Python number, which gives way."""
+    python = term.is_constant and type(term.value) in (bool, int, float)
+    return type(term.value) if python else term.dtype.type
+
+
+@functools.cache
+def _result_dtype(op: Op, kinds: tuple[Any, ...], params: Any) -> np.dtype[Any]:
+    return dtype_of(_run(op, [kind(1) for kind in kinds], dict(params)))
+
+
+def _run(op: Op, args: list[Any], params: dict[str, Any]) -> Any:
+    with switch(trace=None), np.errstate(all="ignore"):
+        return op.compute(*args, **params)
+
+
+def evaluate(term: Term) -> Any:
+    """What a term is in the call being traced."""
+    if term.value is None:
+        for t in history([term], lambda t: t.value is None):
+            t.value = _run(t.op, [x.value for x in t.inputs], t.params)
+    if type(term.value) is not np.ndarray:
+        return term.value
+    view = term.value.view()
+    view.flags.writeable = False  # a change made through it would not be traced
+    return view

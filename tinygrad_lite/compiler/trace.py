@@ -1,0 +1,217 @@
+"""Run a function once on stand-ins, and write down what it computes and what state it changes.
+
+No real Value is touched: reads and writes of `.data` and `.grad` go to a shadow of each.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ..core.data import Overwritten, lift, shape_of
+from ..core.graph import history
+from ..core.modes import current_mode, switch
+from ..core.node import next_order
+from ..core.op import Op
+from ..core.value import Value, data_of
+from ..transforms.tree import flatten, unflatten
+from .errors import JitError
+from .outside import PLAIN, Outside, Place, is_input_array
+from .terms import Term, evaluate, leaf
+from .tracer import Tracer
+
+
+class RunPlain(Exception):
+    """This call is right only without compilation. The message says why."""
+
+
+def is_input(x: Any) -> bool:
+    """Whether an argument is data, as opposed to something that selects a compiled version."""
+    return (
+        type(x) is float or is_input_array(x) or isinstance(x, np.floating | np.integer | np.bool_)
+    )
+
+
+def _field(name: str) -> property:
+    def get(self: Shadow) -> Any:
+        if name not in self.now:
+            real = data_of_real(self.value) if name == "_data" else self.value._grad
+            self.now[name] = None if real is None else self.trace.input(real)
+            self.first[name] = None if real is None else self.now[name].term
+        return self.now[name]
+
+    def set_(self: Shadow, data: Any) -> None:
+        if name == "_data" and (type(data) is Overwritten or shape_of(data) != self.value.shape):
+            raise JitError(
+                "under jit, a Value from outside keeps its shape and cannot be updated with `+=` "
+                "while it records; write `v = v + ...`, or assign .data of the same shape"
+            )
+        self.now[name] = data
+
+    return property(get, set_)
+
+
+def data_of_real(value: Value) -> Any:
+    with switch(trace=None):
+        return data_of(value)
+
+
+class Shadow:
+    """Takes the reads and writes meant for a Value that existed before the trace."""
+
+    _data, _grad = _field("_data"), _field("_grad")
+
+    def __init__(self, trace: Trace, value: Value) -> None:
+        self.trace, self.value, self.requires_grad = trace, value, value.requires_grad
+        self.now: dict[str, Any] = {}
+        self.first: dict[str, Term | None] = {}  # the inputs, for fields read before any write
+
+    def changes(self) -> dict[str, Any]:
+        def is_as_read(name: str, x: Any) -> bool:
+            return name in self.first and self.first[name] is getattr(x, "term", x)
+
+        return {name: x for name, x in self.now.items() if not is_as_read(name, x)}
+
+
+class Trace:
+    """One run of `f` on stand-ins. The engine calls the public methods while it runs."""
+
+    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, careful: bool) -> None:
+        self.careful, self.mode = careful, current_mode()
+        self.start = next_order()
+        self.inputs: list[Term] = []
+        self.shadows: dict[Value, Shadow] = {}
+        self.pinned: set[Term] = set()  # captured arrays whose numbers Python looked at
+        self.failures: list[Term] = []  # booleans: a check has failed
+        self.nans: list[Term] = []  # booleans: a quick sweep has ended in NaN
+        self.ran_backward = False
+        self.plain_reason: str | None = None
+
+        self.leaves, self.structure = flatten((args, kwargs))
+        static = {
+            f"argument {k}": x
+            for k, x in enumerate(self.leaves)
+            if not (is_input(x) or isinstance(x, Value))
+        }
+        self.outside = Outside(f, static)
+        self.captured_values = set(self.outside.values)
+        self.arguments = [
+            self.input(x, weak=type(x) is float) if is_input(x) else x for x in self.leaves
+        ]
+        self.argument_terms = [x.term if type(x) is Tracer else None for x in self.arguments]
+        self.captured: list[tuple[Place, Tracer, Term]] = []
+        for place in self.outside.arrays:
+            tracer = self.input(place.held)
+            tracer.captured = frozenset([tracer.term])
+            self.captured.append((place, tracer, tracer.term))
+        try:
+            self.results, self.result_structure = flatten(self._run(f))
+            with switch(trace=self):
+                self.results = [self._result(x) for x in self.results]
+        except RunPlain as reason:
+            self.plain_reason = str(reason)
+
+    def _run(self, f: Callable[..., Any]) -> Any:
+        given = unflatten(self.structure, self.arguments)
+        for place, tracer, _ in self.captured:
+            place.set(tracer)
+        try:
+            with switch(trace=self):
+                result = f(*given[0], **given[1])
+        finally:
+            rebound = [
+                place.path for place, tracer, _ in self.captured if place.get() is not tracer
+            ]
+            fault = self.outside.undo_side_effects()
+            for place, _, _ in self.captured:
+                place.set(place.held)
+        if fault or rebound:
+            raise fault or self.outside.side_effect(rebound[0])
+        leaves, structure = flatten(given)
+        if structure != self.structure or any(map(operator.is_not, leaves, self.arguments)):
+            raise self.outside.side_effect("a list or dict that it was given")
+        for shadow in self.shadows.values():
+            if shadow.value.requires_grad != shadow.requires_grad:
+                shadow.value.requires_grad = shadow.requires_grad
+                raise self.outside.side_effect("requires_grad")
+        return result
+
+    def _result(self, x: Any) -> Any:
+        if type(x) is np.ndarray and x.dtype == object:
+            if any(isinstance(entry, Value) for entry in x.flat):
+                raise RunPlain("it returns an object array of Values")
+            x = lift(x)
+        if isinstance(x, Value) and self.owns(x):
+            if x.requires_grad and x.op and not self.ran_backward:
+                raise RunPlain(
+                    "its result carries a graph. Call it under tl.no_grad(), or move backward() "
+                    "or tl.grad inside"
+                )
+        elif not (
+            isinstance(x, (Value, Tracer, *PLAIN)) or is_input(x) or id(x) in self.outside.seen
+        ):
+            raise JitError(
+                f"a compiled function cannot return a new {type(x).__name__}; return numbers, "
+                "arrays and Values, in tuples, lists, dicts or named tuples"
+            )
+        return x
+
+    def input(self, value: Any, weak: bool = False) -> Tracer:
+        term = leaf(np.float64(value) if type(value) is float else value, is_input=True)
+        self.inputs.append(term)
+        return Tracer(self, term, weak)
+
+    def owns(self, value: Any) -> bool:
+        return value.order > self.start
+
+    def holder(self, value: Any) -> Any:
+        if value.order > self.start:
+            return value
+        if value not in self.shadows:
+            if value._traced:
+                raise RunPlain("it reads a Value that vmap is batching")
+            self.shadows[value] = Shadow(self, value)
+        return self.shadows[value]
+
+    def may_have_nan(self, results: Iterable[Any], seeds: Any) -> bool:
+        """Bet that a quick sweep ends in no NaN. A call that loses the bet recompiles carefully."""
+        if seeds and not _selects(seeds):
+            return False
+        traced = [x for x in results if type(x) is Tracer and x.size]
+        if self.careful or any(np.isnan(x).any() for x in results if type(x) is not Tracer):
+            return True
+        self.nans += [np.max(np.isnan(x)).term for x in traced]
+        return False
+
+    def opaque(self, function: Callable[..., Any], operands: list[Any]) -> Any:
+        """Call a function that cannot be traced; the compiled program will call it too."""
+        data = [data_of(x) if isinstance(x, Value) else x for x in operands]
+        if all(type(x) is not Tracer or x.captured is not None for x in data):
+            return function(*(x._plain("a call") if type(x) is Tracer else x for x in data))
+        with switch(trace=None):
+            example = function(*(evaluate(x.term) if type(x) is Tracer else x for x in data))
+        leaves, structure = flatten(example)
+        name = getattr(function, "__name__", "function")
+        if not leaves or any(np.asarray(x).dtype.kind not in "fiub" for x in leaves):
+            raise JitError(f"under jit, {name} must return real arrays; call it outside")
+
+        def part(k: int) -> Op:
+            return Op(
+                lambda *xs: flatten(function(*xs))[0][k], (None,) * len(data), name, module=""
+            )
+
+        return unflatten(structure, [part(k)(*data) for k in range(len(leaves))])
+
+
+def _selects(seeds: dict[Value, Any]) -> bool:
+    """Whether any entry can go unused on the way back from these seeds."""
+    if any(type(g) is Tracer or not np.all(g) for g in seeds.values()):
+        return True
+    return any(
+        node.op.selects and any(x is not None and x.inputs for x in node.inputs)
+        for node in history(seeds, lambda x: x.requires_grad)
+        if node.op
+    )
