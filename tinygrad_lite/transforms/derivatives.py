@@ -76,6 +76,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
         raise TypeError("give one primal and one tangent per argument: tl.jvp(f, (x,), (v,))")
     recording = Recording(lambda args: f(*args), primals)
     pushed = recording.push(recording.seeds(tangents, forward=True))
+    recording.show_observer(pushed)
     return recording.result(), unflatten(recording.out_structure, export(pushed, recording.start))
 
 
@@ -136,6 +137,7 @@ def _hvp(f: Function, args: Any, kwargs: Any) -> Any:
 
 def _jacobian(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
     recording = _record(f, argnums, has_aux, args, kwargs)
+    recording.show_observer()
     inputs, outputs = recording.inputs, [array(y) for y in recording.outputs]
     forward = sum(x.size for x in inputs) < sum(y.size for y in outputs)
     if len(outputs) == 1 and not outputs[0].shape:

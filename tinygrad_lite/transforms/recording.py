@@ -107,6 +107,17 @@ class Recording:
             grads = gradients(seeds, self.wanted)
         return [dense(grads[x]) if x in grads else _zeros(x) for x in self.inputs]
 
+    def show_observer(self, tangents: Sequence[Any] | None = None) -> None:
+        """An observer can follow only a plain backward sweep, so run one for it: from all the
+        entries of the result, or from those whose tangent is not finite."""
+        if current_mode().observer:
+            seeds = {
+                y: _zeros(y) + (1 if tangents is None else ~np.isfinite(tangents[k]))
+                for k, y in enumerate(self.outputs)
+                if isinstance(y, Value) and y in self.wanted
+            }
+            carefully(seeds, self.wanted)
+
     @np.errstate(all="ignore")
     def push(self, tangents: Sequence[Any], quick: bool = False) -> list[Any]:
         """Forward mode, with the same care for unused entries as `pull` takes."""

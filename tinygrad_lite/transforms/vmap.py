@@ -78,7 +78,12 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
     outputs = [lift(y) for y in outputs]
 
     nested = reaches_outside([*outputs, *mapped.values()], start)
-    if not nested:
+    if current_mode().observer:  # it sees only what is computed on Values
+        nested = True
+        for x, xs in batches.items():
+            if not isinstance(xs, Value) and xs.dtype.kind == "f":
+                batches[x] = Value(xs, requires_grad=False)
+    elif not nested:
         batches = {x: data_of(xs) if isinstance(xs, Value) else xs for x, xs in batches.items()}
     given = list(batches.values())
     _replay(batches, [y for y in outputs if isinstance(y, Value)], start, sizes[0], nested)
