@@ -1,0 +1,137 @@
+"""Numbers and steps as short text, the way one would write them on a board."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+TINY = 6  # entries; an array up to this size is written out
+LONGEST = 70  # characters in a formula or a name
+
+SUM, PRODUCT, SIGN, POWER, ATOM = range(5)  # how tightly a term holds together
+INFIX = {
+    "add": (" + ", SUM),
+    "subtract": (" − ", SUM),
+    "multiply": ("·", PRODUCT),
+    "divide": (" / ", PRODUCT),
+    "matmul": (" @ ", PRODUCT),
+    "remainder": (" % ", PRODUCT),
+}
+CALLED = {
+    "sigmoid": "σ",
+    "absolute": "abs",
+    "assemble": "join",
+    "normalise": "softmax",
+    "log_normalise": "log_softmax",
+    "log_total": "logsumexp",
+}
+
+
+class Term(NamedTuple):
+    """A piece of a formula."""
+
+    text: str
+    binding: int = ATOM
+
+    def at_least(self, binding: int) -> str:
+        """The text, in brackets if it would fall apart beside an operator this strong."""
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+def number(x: Any) -> str:
+    x = float(x) + 0.0  # adding 0 turns -0 into 0
+    return f"{x:.0f}" if 1e4 <= abs(x) < 1e7 else f"{x:.4g}".replace("nan", "NaN")
+
+
+def entries(x: Any) -> str:
+    return f"[{', '.join(map(entries, x))}]" if np.ndim(x) else number(x)
+
+
+def dimensions(x: Any) -> str:
+    return "×".join(map(str, np.shape(x)))
+
+
+def summary(x: Any) -> str:
+    """A scalar, the entries of a tiny array, or the range of a larger one."""
+    if np.size(x) <= TINY:
+        return entries(np.squeeze(x) if np.ndim(x) > 2 else x) if np.size(x) else "[]"
+    finite = x[np.isfinite(x)]
+    counts = {"NaN": np.isnan(x).sum(), "inf": np.isinf(x).sum()}
+    if finite.size == x.size and x.min() == x.max():
+        return f"all {number(x.min())}"
+    parts = [f"{number(finite.min())} … {number(finite.max())}"] if finite.size else []
+    return ", ".join(parts + [f"{count:,} {kind}" for kind, count in counts.items() if count])
+
+
+def describe(x: Any) -> str:
+    """`summary`, with the shape where the entries do not show it."""
+    return summary(x) if np.size(x) <= TINY else f"⟨{dimensions(x)}: {summary(x)}⟩"
+
+
+def printable(name: str) -> str:
+    """A user's name on one line, with control characters spelt out."""
+    name = name if len(name) <= LONGEST else name[:LONGEST] + "…"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
+def symbol(name: str) -> Term:
+    """A name, in quotes if it could be mistaken for a number or a formula."""
+    plain = re.fullmatch(r"(\w+\.)*[^\W\d][\w']*(\[\w+\])*", name)
+    return Term(printable(name) if plain else f"“{printable(name)}”")
+
+
+def constant(x: Any) -> Term:
+    if np.ndim(x):
+        return Term(entries(x) if 0 < x.size <= 3 else f"⟨{dimensions(x)} array⟩")
+    return Term(number(x), SUM if x < 0 else ATOM)
+
+
+def step(node: Any, term_of: Callable[[Any], Term | None]) -> Term:
+    """The formula of one op. `term_of(input)` writes an input; None means its number."""
+    shown = range(len(node.inputs)) if len(node.inputs) <= 4 else (0, 1, None, -1)
+    terms = [
+        Term("…") if i is None else term_of(node.inputs[i]) or constant(node.saved[1:][i])
+        for i in shown
+    ]
+    while sum(len(term.text) for term in terms) > LONGEST:
+        longest = max(terms, key=lambda term: len(term.text))
+        terms[terms.index(longest)] = Term("…")
+    return _write(node, terms)
+
+
+def _write(node: Any, terms: list[Term]) -> Term:
+    name, params = node.op.name if node.op.builtin else None, node.params or {}
+    first, last = terms[0], terms[-1]
+    if name in ("identity", "astype", "positive", "broadcast"):
+        return first
+    if name in INFIX:
+        sign, binding = INFIX[name]
+        right = binding + (name != "add" or last.text.startswith("-"))
+        return Term(first.at_least(binding) + sign + last.at_least(right), binding)
+    if name == "negative":
+        return Term("−" + first.at_least(SIGN + 1), SIGN)
+    if name in ("power", "square"):
+        exponent = "2" if name == "square" else last.at_least(ATOM)
+        raised = {"2": "²", "3": "³"}.get(exponent, "^" + exponent)
+        return Term(first.at_least(ATOM) + raised, POWER)
+    if name == "transpose" and node.ndim == 2 and params["axes"][0]:
+        return Term(first.at_least(ATOM) + "ᵀ")
+    if name == "index":
+        return Term(f"{first.at_least(ATOM)}[{', '.join(map(_index, params['key']))}]")
+    arguments = [term.text for term in terms]
+    if name is None:
+        arguments += [printable(f"{key}={value!r:.12}") for key, value in params.items()]
+    elif "axis" in params and np.size(params["axis"]) < np.ndim(node.saved[1]):
+        axes = np.ravel(params["axis"]).tolist()
+        arguments.append(f"axis={axes[0] if len(axes) == 1 else tuple(axes)}")
+    return Term(f"{CALLED.get(name or '') or symbol(node.op.name).text}({', '.join(arguments)})")
+
+
+def _index(key: Any) -> str:
+    if not isinstance(key, slice):
+        return "..." if key is ... else str(key)
+    ends = ["" if end is None else str(end) for end in (key.start, key.stop, key.step)]
+    return ":".join(ends).removesuffix(":")
