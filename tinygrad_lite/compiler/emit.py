@@ -1,7 +1,7 @@
 """Write a kernel as a function in LLVM IR.
 
-The function finds its buffers through a table, so kernels that differ only in where their data
-lies, as in an unrolled loop, have the same text and are compiled once.
+The function finds the length of its first loop and its buffers in a table. So kernels that differ
+only in those, as in an unrolled loop, have the same text and are compiled once.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from .schedule import depth_of, identity_of, varies
 from .statements import BOOL, INDEX, Buffer, Expr, Kernel, Store
 
 BYTE, DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
-DATA_POINTER = object.__basicsize__  # in an ndarray object, it comes right after Python's header
 Scope = dict[
     Any, Any
 ]  # what has been computed so far: an expression, or a loop's number -> register
@@ -40,8 +39,9 @@ class Emitter(Builder):
         self.pointers: dict[Buffer, str] = {}
         for e in [*self.exprs, *(store.target for store in kernel.stores)]:
             if e.kind == "load" and e.detail.buffer not in self.operands:
-                self.pointers[e.detail.buffer] = self._find(len(self.operands))
+                self.pointers[e.detail.buffer] = self._entry(len(self.operands) + 1, "ptr")
                 self.operands[e.detail.buffer] = e.detail.offset
+        self.first_length = 0
         self._nest(0, {}, 1, {})
         self.text = "\n".join(["entry:", *self.lines, "  ret void"])
 
@@ -55,14 +55,8 @@ class Emitter(Builder):
             self.axes[e] = own.union(*(self.axes[x] for x in e.inputs))
             self.exprs.append(e)
 
-    def _find(self, k: int) -> str:
-        """Table entry `k` is an offset, and the place where the address of an ndarray is kept."""
-        place, offset = (
-            self.line(f"getelementptr i64, ptr %table, i64 {2 * k + i}") for i in (0, 1)
-        )
-        array = self.line(f"load ptr, ptr {self.line(f'load ptr, ptr {place}')}")
-        data = self.line(f"load ptr, ptr {self._advance(array, DATA_POINTER)}")
-        return self._advance(data, self.line(f"load i64, ptr {offset}"))
+    def _entry(self, k: int, kind: str) -> str:
+        return self.line(f"load {kind}, ptr {self._advance('%table', 8 * k)}")
 
     def _advance(self, pointer: str, by: Any) -> str:
         return self.line(f"getelementptr i8, ptr {pointer}, i64 {by}") if by else pointer
@@ -99,13 +93,15 @@ class Emitter(Builder):
         """Whole vectors, then one shorter vector for what is left."""
         kernel, n = self.kernel, self.kernel.shape[axis]
         step = kernel.lanes if axis == kernel.vector_axis else 1
-        whole = n - n % step
+        whole: Any = n - n % step
         first: Any = 0
         ends: list[Any] = [whole, n]
         if axis == 0 and kernel.chunk:
             first = self.line(f"mul i64 %chunk, {kernel.chunk}")
             stop = Register(self.line(f"add i64 {first}, {kernel.chunk}"), INDEX)
             ends = [self.op("minimum", INDEX, stop, literal(end, INDEX)).name for end in ends]
+        elif axis == 0 and whole == n > step:
+            self.first_length, ends[0] = n, self._entry(0, "i64")
         return [(first, ends[0], step)] + ([(whole, ends[1], n - whole)] if whole < n else [])
 
     def _loop(

@@ -131,7 +131,8 @@ class Entry:
         return [leaf for pair in zip(parts, children, strict=True) for leaf in self._unpack(*pair)]
 
     def _place(self, place: Any) -> str:
-        holder, key = self.code(place.holder), self.code(place.key)
+        holder, key = self.code(place.holder), place.key
+        key = key if type(key) is int else self.code(key)
         if place.is_item:
             return f"{holder}[{key}]"
         return (
@@ -143,7 +144,8 @@ class Entry:
     def _outside(self) -> None:
         trace, code = self.trace, self.code
         for s in trace.outside.summaries:
-            self.check(f"{code(s.read)}({code(s.holder)}) != {code(s.held)}", f"`{s.path}` changed")
+            failure = f"{code(s.read)}({code(s.holder)}) != {code(s.held)}"
+            self.check(code(s.holder) if s.held in (0, ()) else failure, f"`{s.path}` changed")
         by_holder = defaultdict(list)
         for place in trace.outside.places:
             if place.held is not ABSENT:
@@ -236,9 +238,9 @@ class Entry:
         if type(x) is not Tracer and type(x) is not np.ndarray:
             return self.code(x)
         output = self._output(x.term if type(x) is Tracer else constant(x))
-        if x.shape:
+        if x.shape or (weak and x.dtype == np.float64):
             return output
-        return f"{self.code(float if weak and x.dtype == np.float64 else x.dtype.type)}({output})"
+        return f"{self.code(x.dtype.type)}({output})"
 
     def _result(self, name: str, x: Any) -> list[str]:
         code = self.code

@@ -45,6 +45,10 @@ def literal(value: Any, dtype: np.dtype[Any]) -> Register:
     return Register(str(int(value)), dtype)
 
 
+def helper_symbol(name: str, dtype: np.dtype[Any], lanes: int) -> str:
+    return f"tl.{name}.{dtype}.{lanes}"
+
+
 class Builder:
     """The lines of one function, and what it needs from the rest of the module."""
 
@@ -88,6 +92,9 @@ class Builder:
 
     def fold(self, combine: str, x: Register, identity: Register) -> Register:
         """Combine a vector's lanes into one number, half against half."""
+        if x.dtype == BOOL and x.lanes > 1 and combine == "maximum":  # one instruction on most CPUs
+            bits = self.line(f"bitcast {x} to i{x.lanes}")
+            return Register(self.line(f"icmp ne i{x.lanes} {bits}, 0"), BOOL)
         x = self.pad(x, 1 << (x.lanes - 1).bit_length(), identity)
         while x.lanes > 1:
             half = x.lanes // 2
@@ -105,8 +112,9 @@ class Builder:
                 lanes = max(4, 1 << (x.lanes - 1).bit_length())
                 self.helpers.add((expr.detail, x.dtype, lanes))
                 wide = self.pad(x, lanes, literal(1.0, x.dtype))
-                name = f"{expr.detail}.{x.dtype}.{lanes}"
-                y = wide._replace(name=self.line(f"call fastcc {wide.type} @{name}({wide})"))
+                function = f"fastcc {wide.type} @{helper_symbol(expr.detail, x.dtype, lanes)}"
+                self.declarations.add(f"declare {function}({wide.type}) nounwind")
+                y = wide._replace(name=self.line(f"call {function}({wide})"))
                 return y if lanes == x.lanes else self.shuffle(y, y, range(x.lanes))
         return self.op(expr.detail or expr.kind, expr.dtype, *inputs)
 

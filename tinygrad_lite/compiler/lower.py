@@ -41,6 +41,7 @@ from .terms import Term
 
 CHEAP = 6  # an expression that costs no more is recomputed at each use
 LONG = 48  # one that costs more goes into memory, which bounds the size of kernels
+SHORT = 8  # an axis shorter than this fills vectors badly
 UNROLL = 4  # a reduction of this few entries is written out
 _COMBINE = {total: "add", largest: "maximum", smallest: "minimum"}
 
@@ -79,7 +80,7 @@ class _Lowering:
         if view is None:
             axes = _layout(expr, shape)
             view = dense(shape, expr.dtype, axes)
-            shape = tuple(n if k in axes else 1 for k, n in enumerate(shape))
+        shape = tuple(n if step else 1 for n, step in zip(shape, view.full(len(shape)), strict=True))
         self.store(shape, load(view), expr)
         return load(view)
 
@@ -94,8 +95,12 @@ class _Lowering:
 
     def operand(self, x: Term, size: int) -> Expr:
         """`x` for use in a loop of `size`. What broadcasting would compute repeatedly is kept."""
-        if 1 < x.size < size and self.exprs[x].cost > 1:
+        expr = self.exprs[x]
+        if x.size < size and expr.cost > (1 if x.size > 1 else CHEAP):
             self.view(x)
+        elif 16 * x.size <= size and (axes := _layout(expr, x.shape)) != _long_last(axes, x.shape):
+            view = dense(x.shape, x.dtype, _long_last(axes, x.shape))
+            self.exprs[x] = self.keep(expr, x.shape, view)
         return self.exprs[x]
 
     def term(self, term: Term) -> Expr:
@@ -153,10 +158,9 @@ class _Lowering:
         if term in self.homes:
             target = self.homes[term].reshaped(term.shape, kept)
         else:
-            varying = _layout(expr, shape)
-            target = dense(
-                kept, term.dtype, [k for k in range(len(shape)) if k not in varying] + varying
-            )
+            varying = _long_last([k for k in _layout(expr, shape) if k not in axes], shape)
+            others = [k for k in range(len(shape)) if k not in varying]
+            target = dense(kept, term.dtype, others + varying)
         self.store(shape, load(target), expr, combine, True)
         return load(target.reshaped(kept, term.shape))
 
@@ -263,7 +267,14 @@ def _layout(expr: Expr, shape: Shape) -> list[int]:
     strides = [e.detail.full(len(shape)) for e in loads_in([expr])]
     varying = [k for k in range(len(shape)) if any(s[k] for s in strides)]
     whole = next((s for s in strides if all(s[k] for k in varying)), None)
-    return sorted(varying, key=lambda k: -abs(whole[k])) if whole else varying
+    return sorted(varying, key=lambda k: -abs(whole[k])) if whole else _long_last(varying, shape)
+
+
+def _long_last(axes: list[int], shape: Shape) -> list[int]:
+    """Vectors run along the last axis, so short ones, as of 3-D points, go first instead."""
+    if axes and shape[axes[-1]] < SHORT and max(shape[k] for k in axes) >= 4 * SHORT:
+        return sorted(axes, key=lambda k: shape[k] >= SHORT)
+    return axes
 
 
 def _indexed(expr: Expr, shape: Shape, key: Any) -> Expr:

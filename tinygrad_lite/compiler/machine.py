@@ -61,6 +61,12 @@ class NativeCode:
         return self.engine.get_function_address(function)
 
 
+@functools.cache
+def shared(ir: str) -> NativeCode:
+    """Code that all compiled functions use. It is compiled once, and stays."""
+    return NativeCode(ir)
+
+
 def _close(engine: Any, context: Any) -> None:
     engine.close()
     context.close()

@@ -1,4 +1,8 @@
-"""Compile kernels, and run them: one after another, or one on all the cores."""
+"""Compile kernels, and run them: one after another, or one on all the cores.
+
+A kernel reads its buffers' addresses from a table. Those of inputs and outputs differ from call
+to call, so a driver first fills them in, following a list of links.
+"""
 
 from __future__ import annotations
 
@@ -15,61 +19,104 @@ import numpy as np
 
 from . import vector_math
 from .emit import Emitter
-from .machine import NativeCode, cores
-from .statements import Buffer, Kernel
+from .machine import NativeCode, cores, shared
+from .statements import Kernel
 
-# `run` takes a list of (kernel, its table), which ends in a null.
-# `work` takes (kernel, table, chunks, next chunk, chunks done), and does chunks until none is left.
-# `lead` does so too, and then waits for the chunks that other threads took.
-_DRIVERS = """
-define void @run(ptr %list) nounwind {
+# A link is (a table entry, where an ndarray's id is kept, an offset). An ndarray's data pointer
+# comes right after Python's object header. Lists end in a null.
+_DRIVERS = f"""
+define internal void @link(ptr %links) nounwind {{
 entry:
   br label %next
 next:
-  %at = phi ptr [%list, %entry], [%rest, %next]
-  %kernel = load ptr, ptr %at
-  %table.at = getelementptr i64, ptr %at, i64 1
-  %table = load ptr, ptr %table.at
-  call void %kernel(ptr %table, i64 0)
-  %rest = getelementptr i64, ptr %at, i64 2
-  %following = load ptr, ptr %rest
-  %more = icmp ne ptr %following, null
-  br i1 %more, label %next, label %end
+  %at = phi ptr [%links, %entry], [%rest, %fill]
+  %link = load {{ptr, ptr, i64}}, ptr %at
+  %target = extractvalue {{ptr, ptr, i64}} %link, 0
+  %more = icmp ne ptr %target, null
+  br i1 %more, label %fill, label %end
+fill:
+  %place = extractvalue {{ptr, ptr, i64}} %link, 1
+  %offset = extractvalue {{ptr, ptr, i64}} %link, 2
+  %array = load ptr, ptr %place
+  %field = getelementptr i8, ptr %array, i64 {object.__basicsize__}
+  %data = load ptr, ptr %field
+  %address = getelementptr i8, ptr %data, i64 %offset
+  store ptr %address, ptr %target
+  %rest = getelementptr i64, ptr %at, i64 3
+  br label %next
 end:
   ret void
-}
-"""
-_THREAD_DRIVERS = """
-define void @work(ptr %job) nounwind {
+}}
+
+; The job is: links, then pairs of a kernel and its table.
+define void @run(ptr %job) nounwind {{
 entry:
-  %kernel = load ptr, ptr %job
-  %table.at = getelementptr i64, ptr %job, i64 1
-  %table = load ptr, ptr %table.at
-  %count.at = getelementptr i64, ptr %job, i64 2
-  %count = load i64, ptr %count.at
-  %next = getelementptr i64, ptr %job, i64 3
-  %done = getelementptr i64, ptr %job, i64 4
+  %links = load ptr, ptr %job
+  call void @link(ptr %links)
+  %first = getelementptr i64, ptr %job, i64 1
+  br label %next
+next:
+  %at = phi ptr [%first, %entry], [%rest, %call]
+  %pair = load {{ptr, ptr}}, ptr %at
+  %kernel = extractvalue {{ptr, ptr}} %pair, 0
+  %more = icmp ne ptr %kernel, null
+  br i1 %more, label %call, label %end
+call:
+  %table = extractvalue {{ptr, ptr}} %pair, 1
+  call void %kernel(ptr %table, i64 0)
+  %rest = getelementptr i64, ptr %at, i64 2
+  br label %next
+end:
+  ret void
+}}
+
+; The job is: links, a kernel, its table, the number of chunks, chunks taken, chunks done.
+; Each thread takes chunks until none is left; the leader from the front, helpers from the back,
+; so that from call to call a core meets the data that is already in its cache.
+define void @work(ptr %job, i1 %leads) nounwind {{
+entry:
+  %fields = load {{ptr, ptr, ptr, i64}}, ptr %job
+  %kernel = extractvalue {{ptr, ptr, ptr, i64}} %fields, 1
+  %table = extractvalue {{ptr, ptr, ptr, i64}} %fields, 2
+  %count = extractvalue {{ptr, ptr, ptr, i64}} %fields, 3
+  %taken = getelementptr i64, ptr %job, i64 4
+  %done = getelementptr i64, ptr %job, i64 5
+  %step = select i1 %leads, i64 1, i64 4294967296
   br label %take
 take:
-  %chunk = atomicrmw add ptr %next, i64 1 seq_cst
-  %more = icmp ult i64 %chunk, %count
+  %both = atomicrmw add ptr %taken, i64 %step seq_cst
+  %front = and i64 %both, 4294967295
+  %back = lshr i64 %both, 32
+  %total = add i64 %front, %back
+  %more = icmp ult i64 %total, %count
   br i1 %more, label %do, label %end
 do:
+  %last = sub i64 %count, 1
+  %from.back = sub i64 %last, %back
+  %chunk = select i1 %leads, i64 %front, i64 %from.back
   call void %kernel(ptr %table, i64 %chunk)
   %ignored = atomicrmw add ptr %done, i64 1 seq_cst
   br label %take
 end:
   ret void
-}
-define void @lead(ptr %job) nounwind {
+}}
+
+define void @help(ptr %job) nounwind {{
+  call void @work(ptr %job, i1 false)
+  ret void
+}}
+
+define void @lead(ptr %job) nounwind {{
 entry:
-  %count.at = getelementptr i64, ptr %job, i64 2
-  %count = load i64, ptr %count.at
-  %next = getelementptr i64, ptr %job, i64 3
-  %done = getelementptr i64, ptr %job, i64 4
+  %fields = load {{ptr, ptr, ptr, i64}}, ptr %job
+  %links = extractvalue {{ptr, ptr, ptr, i64}} %fields, 0
+  %count = extractvalue {{ptr, ptr, ptr, i64}} %fields, 3
+  %taken = getelementptr i64, ptr %job, i64 4
+  %done = getelementptr i64, ptr %job, i64 5
+  call void @link(ptr %links)
   store atomic i64 0, ptr %done seq_cst, align 8
-  store atomic i64 0, ptr %next seq_cst, align 8
-  call void @work(ptr %job)
+  store atomic i64 0, ptr %taken seq_cst, align 8
+  call void @work(ptr %job, i1 true)
   br label %wait
 wait:
   %finished = load atomic i64, ptr %done seq_cst, align 8
@@ -77,71 +124,73 @@ wait:
   br i1 %all, label %end, label %wait
 end:
   ret void
-}
+}}
 """
 _Driver = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # a call releases the GIL
 
 
 class Library:
-    """The machine code for some kernels. `locate` gives a buffer's entry in a kernel's table."""
+    """The machine code for some kernels. `places` says where each variable's id will be kept."""
 
-    def __init__(self, kernels: list[Kernel], locate: Callable[[Buffer], tuple[int, int]]) -> None:
+    def __init__(self, kernels: list[Kernel], places: dict[str, int]) -> None:
         self.functions: dict[str, str] = {}  # body -> name
         self.names: dict[Kernel, str] = {}
-        starts, entries = [], []
+        self.tables: dict[Kernel, int] = {}
+        self.links: dict[Kernel, list[int]] = {}
+        self.memory: list[Any] = []
         declarations: set[str] = set()
-        helpers: set[Any] = set()
         for kernel in kernels:
             emitter = Emitter(kernel)
-            self.names[kernel] = self.functions.setdefault(
-                emitter.text, f"kernel{len(self.functions)}"
-            )
+            name = self.functions.setdefault(emitter.text, f"kernel{len(self.functions)}")
+            self.names[kernel] = name
             declarations |= emitter.declarations
-            helpers |= emitter.helpers
-            starts.append(len(entries))
-            for buffer, offset in emitter.operands.items():
-                place, start = locate(buffer)
-                entries += [place, start + offset]
-        parts = [
+            for helper in emitter.helpers:
+                vector_math.provide(*helper)
+            self._make_table(kernel, emitter, places)
+        definitions = [
             f"define void @{name}(ptr %table, i64 %chunk) nounwind {{\n{body}\n}}"
             for body, name in self.functions.items()
         ]
-        for helper in sorted(helpers, key=str):
-            text, needed = vector_math.define(*helper)
-            parts.append(text)
-            declarations |= needed
-        threads = _THREAD_DRIVERS if any(kernel.chunk for kernel in kernels) else ""
-        self.ir = "\n\n".join([*parts, *sorted(declarations), _DRIVERS, threads])
+        self.ir = "\n\n".join([*definitions, *sorted(declarations)])
         self.code = NativeCode(self.ir)
-        self.memory: list[np.ndarray] = []
-        tables = self._store(entries)
-        addresses = {name: self.code.address(name) for name in self.functions.values()}
-        self.entries = {
-            kernel: [addresses[self.names[kernel]], tables + 8 * start]
-            for kernel, start in zip(kernels, starts, strict=True)
-        }
+
+    def _make_table(self, kernel: Kernel, emitter: Emitter, places: dict[str, int]) -> None:
+        table, links = self._store([emitter.first_length] + [0] * len(emitter.operands)), []
+        words = self.memory[-1]
+        for k, (buffer, offset) in enumerate(emitter.operands.items(), 1):
+            if buffer.array is None:
+                links += [table + 8 * k, places[str(buffer.variable)], offset]
+            else:
+                words[k] = buffer.array.ctypes.data + buffer.offset + offset
+                self.memory.append(buffer.array)
+        self.tables[kernel], self.links[kernel] = table, links
 
     def _store(self, words: list[int]) -> int:
-        self.memory.append(np.array(words, np.int64))
-        return self.memory[-1].ctypes.data
+        self.memory.append((ctypes.c_int64 * len(words))(*words))
+        return ctypes.addressof(self.memory[-1])
 
-    def _driver(self, name: str, address: int) -> Callable[[], None]:
-        call = functools.partial(_Driver(self.code.address(name)), ctypes.c_void_p(address))
+    def _job(self, kernels: list[Kernel], ending: list[int]) -> int:
+        links = self._store([word for kernel in kernels for word in self.links[kernel]] + [0] * 3)
+        addresses = {name: self.code.address(name) for name in {self.names[k] for k in kernels}}
+        pairs = [word for k in kernels for word in (addresses[self.names[k]], self.tables[k])]
+        return self._store([links, *pairs, *ending])
+
+    def _driver(self, name: str, job: int) -> Callable[[], None]:
+        call = functools.partial(_Driver(shared(_DRIVERS).address(name)), ctypes.c_void_p(job))
         call.keeps_alive = self.code, self.memory  # type: ignore[attr-defined]
         return call
 
     def in_turn(self, kernels: list[Kernel]) -> Callable[[], None]:
-        return self._driver("run", self._store([w for k in kernels for w in self.entries[k]] + [0]))
+        return self._driver("run", self._job(kernels, [0, 0]))
 
     def on_all_cores(self, kernel: Kernel) -> Callable[[], None]:
-        chunks = math.ceil(kernel.shape[0] / kernel.chunk)
-        job = self._store([*self.entries[kernel], chunks, chunks, chunks])
-        work, lead = self._driver("work", job), self._driver("lead", job)
+        job = self._job([kernel], [math.ceil(kernel.shape[0] / kernel.chunk)] * 3)
+        help_, lead = self._driver("help", job), self._driver("lead", job)
 
         def run() -> None:
             jobs = _helpers()
             for _ in range(cores() - 1):
-                jobs.put(work)  # a helper that comes too late finds nothing left, which is harmless
+                jobs.put(help_)  # a helper that comes too late finds nothing left, and no harm done
             lead()
 
         return run

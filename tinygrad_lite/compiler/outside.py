@@ -10,6 +10,7 @@ import collections
 import copy
 import dis
 import functools
+import pickle
 import random
 import sys
 import types
@@ -86,7 +87,8 @@ def contents(x: Any) -> Any:
 def _random_state(generator: Any) -> Any:
     if isinstance(generator, random.Random):
         return generator.getstate()
-    return generator.__getstate__() or generator.bit_generator.__getstate__()
+    legacy = hasattr(generator, "get_state")
+    return pickle.dumps(generator.get_state(False) if legacy else generator.bit_generator.state)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -295,7 +297,7 @@ class Outside:
                 if type(place.holder) is not types.MappingProxyType:
                     place.set(place.held)
         for (generator, path), state in zip(self._generators, self._draws, strict=True):
-            if repr(_random_state(generator)) != repr(state):
+            if _random_state(generator) != state:
                 return self.random_draw(path)
         return self.side_effect(changed[0]) if changed else None
 

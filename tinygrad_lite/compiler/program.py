@@ -36,7 +36,7 @@ class ShapeChanged(Exception):
 def write_program(
     code: Source, inputs: dict[Term, str], outputs: list[Term]
 ) -> tuple[list[str], Report]:
-    """Given the inputs' variables, returns the outputs': new arrays, or Python or NumPy scalars."""
+    """Given the inputs' variables, returns the outputs': new arrays, or Python numbers."""
     outputs = simplify(outputs)
     terms = history(outputs)
     if llvm() is None:
@@ -89,7 +89,8 @@ def _on_numpy(code: Source, inputs: dict[Term, str], terms: list[Term], outputs:
             if not uses[x] and x.op:
                 code.add(f"del {names[x]}")
     _quietly(code, start)
-    return [code.let(f"{code(np.array)}({names[t]}, order='C')[()]") for t in outputs]
+    copies = [f"{code(np.array)}({names[t]}, order='C')" + ".item()" * (not t.shape) for t in outputs]
+    return list(map(code.let, copies))
 
 
 class _Native:
@@ -97,8 +98,6 @@ class _Native:
 
     def __init__(self, code: Source) -> None:
         self.code = code
-        self.fixed: dict[int, int] = {}  # id of an array that stays -> where its address is kept
-        self.keep: list[Any] = []
 
     def write(self, inputs: dict[Term, str], outputs: list[Term]) -> tuple[list[str], Report]:
         code = self.code
@@ -115,7 +114,7 @@ class _Native:
                 else:
                     views[name] = View(scalars, term.dtype, end)
                     end += 8
-        self.slots = {name: frame.ctypes.data + 8 * k for k, name in enumerate(arrays)}
+        places = {name: frame.ctypes.data + 8 * k for k, name in enumerate(arrays)}
 
         steps = lower(
             {t: views[name] for t, name in inputs.items()},
@@ -123,8 +122,7 @@ class _Native:
         )
         steps = schedule(fuse(steps))
         scratch = _place_scratch(steps)
-        library = Library([step for step in steps if isinstance(step, Kernel)], self._locate)
-        code(self.keep)
+        library = Library([step for step in steps if isinstance(step, Kernel)], places)
 
         for term, name in inputs.items():
             if term.shape:
@@ -156,15 +154,6 @@ class _Native:
             unpack = code(struct.Struct("=" + layouts[1][1]).unpack_from)
             code.add(f"{', '.join(numbers)}, = {unpack}({memory}, {layouts[1][0]})")
         return [name for _, name in results], Report(describe(steps, library, scratch), library.ir)
-
-    def _locate(self, buffer: Buffer) -> tuple[int, int]:
-        if buffer.variable:
-            return self.slots[buffer.variable], 0
-        if id(buffer.array) not in self.fixed:
-            place = np.array([id(buffer.array)], np.int64)
-            self.keep += [buffer.array, place]
-            self.fixed[id(buffer.array)] = place.ctypes.data
-        return self.fixed[id(buffer.array)], buffer.offset
 
     def _array(self, view: Any, term: Term) -> str:
         """An expression for the ndarray that a view describes."""

@@ -97,20 +97,25 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
     width = register_bytes() // max(floats or [e.dtype.itemsize for e in exprs] + [4])
     views = kernel.views()
     reduced = [set(range(ndim)) - varies(s.target, kernel) for s in kernel.stores if s.combine]
+    gathered = [varies(e.inputs[0], kernel) for e in exprs if e.kind == "load" and e.inputs]
     # Two lanes of a scattered store might hit the same entry.
     barred = {k for s in kernel.stores for e in s.target.inputs for k in varies(e, kernel)}
 
+    def apart(axis: int) -> int:
+        """The views whose entries are not side by side, and so move one at a time."""
+        spaced = [abs(view.full(ndim)[axis]) not in (0, view.dtype.itemsize) for view in views]
+        return sum(spaced) + 2 * sum(axis in axes for axes in gathered)
+
     def cost(axis: int) -> float:
-        """Instructions for each entry. Entries that are not side by side move one at a time."""
+        """Instructions for each entry."""
         n = kernel.shape[axis]
-        apart = sum(abs(view.full(ndim)[axis]) not in (0, view.dtype.itemsize) for view in views)
         across = sum(axis in axes and len(axes) < ndim for axes in reduced)
-        return (work * math.ceil(n / width) + 6 * across + 2) / n + apart
+        return (work * math.ceil(n / width) + 6 * across + 2) / n + apart(axis)
 
     axis = min((k for k in reversed(range(ndim)) if k not in barred), key=cost, default=None)
     if axis is not None:
         # Two registers at a time hide the latency of sums and of long formulas.
-        wide = reduced or any(e.kind == "call" for e in exprs)
+        wide = (reduced or any(e.kind == "call" for e in exprs)) and not apart(axis)
         kernel.vector_axis, kernel.lanes = axis, min(kernel.shape[axis], width * (2 if wide else 1))
 
 

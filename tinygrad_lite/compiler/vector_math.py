@@ -6,13 +6,15 @@ that this does not cover (a huge angle, the log of 0) goes to the C library, lan
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from ..core.graph import history
-from .instructions import Builder, Register
+from .instructions import Builder, Register, helper_symbol
+from .machine import llvm, shared
 from .statements import Expr, number
 
 # The constants to 50 digits, as exact ratios.
@@ -128,8 +130,9 @@ _FUNCTIONS: dict[str, Any] = {"exp": _exp, "expm1": _expm1, "tanh": _tanh, "log"
 _FUNCTIONS |= {"sin": lambda f, x: _wave(f, x, 0.0), "cos": lambda f, x: _wave(f, x, 0.5)}
 
 
-def define(name: str, dtype: np.dtype[Any], lanes: int) -> tuple[str, set[str]]:
-    """The IR of one of these functions, and the declarations that it needs."""
+@functools.cache
+def provide(name: str, dtype: np.dtype[Any], lanes: int) -> None:
+    """Compile one of these functions, and make it known to the code that is compiled later."""
     b, x = Builder(), Register("%x", dtype, lanes)
     argument = Expr("argument", dtype)
     result, covered = _FUNCTIONS[name](_Format(dtype), argument)
@@ -148,5 +151,7 @@ def define(name: str, dtype: np.dtype[Any], lanes: int) -> tuple[str, set[str]]:
         b.lines += [f"  %new = insertelement {x.type} %old, {y}, i32 %k", "  %next = add i32 %k, 1"]
         b.lines.append(f"  br i1 {b.line(f'icmp eq i32 %next, {lanes}')}, label %done, label %slow")
         b.lines += ["done:", f"  ret {x.type} %new", "quick:"]
-    head = f"define internal fastcc {x.type} @{name}.{dtype}.{lanes}({x}) nounwind {{\nentry:"
-    return "\n".join([head, *b.lines, f"  ret {registers[result]}", "}"]), b.declarations
+    symbol = helper_symbol(name, dtype, lanes)
+    head = f"define fastcc {x.type} @{symbol}({x}) nounwind {{\nentry:"
+    ir = "\n".join([head, *b.lines, f"  ret {registers[result]}", "}", *b.declarations])
+    llvm().add_symbol(symbol, shared(ir).address(symbol))
