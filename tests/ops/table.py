@@ -141,7 +141,7 @@ rows(each("x.#(); x.#(axis=0)", "sum mean prod max min var std cumsum cumprod ar
 rows(each("np.#(x > 0); np.#(x, 1); (x > 0).#(axis=0, keepdims=True)", "any all"), M)
 rows(each("np.#(x); np.#(x, -2); np.#(x, axis=None)", "cumsum cumprod sort argsort"), T)
 rows(each("np.#(x, 1); np.#(x, keepdims=True); np.#(x, 0, keepdims=True)", "argmax argmin"), T)
-rows(each("np.#.reduce(x)", "add multiply maximum minimum"), M)
+rows(each("np.#.reduce(x)", "add multiply maximum minimum logaddexp"), M)
 rows(
     """np.amax(x, 0); np.amin(x, axis=-1); np.sum(x, ()); np.sum(x, 0, None, None, True)
     np.sum(x, dtype=np.float64); np.mean(x, 1, np.float64); np.cumsum(x, 0, np.float64)
@@ -214,6 +214,7 @@ rows(
     np.take_along_axis(x, I, None); np.delete(x, 1, axis=1); np.delete(x, [0, 5])""",
     T,
 )
+rows("np.insert(x, 0, 1); np.insert(x, 1, y, axis=0); np.insert(x, [0, 2, 2], y)", M, V)
 rows("x[x > 0]; np.nonzero(x > 0); x.nonzero(); x[np.where(x > 0)]", M, static=False)
 for how in ("set", "add"):
     rows(
@@ -223,6 +224,7 @@ for how in ("set", "add"):
     )
     rows(each(f"tl.at(x)[#].{how}(y)", "0,1 x>0 MASK[:,0] :,I []"), M, ())
     rows(f"tl.at(x)[1:].{how}(2); tl.at(np.ones(3, x.dtype))[I[:3]].{how}(x)", V)
+rows(each("x[np.#_indices_from(x)]", "triu tril diag"), SQUARE)
 
 # Products
 
@@ -269,7 +271,8 @@ for shape in (SQUARE, STACK):
     )
 rows(
     """np.linalg.cholesky(spd(x), upper=True); squares(np.linalg.eigh(sym(x), UPLO="U"))
-    np.linalg.matrix_power(regular(x), -2); np.linalg.matrix_power(x, 0); np.linalg.inv(a=spd(x))""",
+    np.linalg.matrix_power(regular(x), -2); np.linalg.matrix_power(x, 0)
+    np.linalg.inv(a=spd(x))""",
     SQUARE,
 )
 for pair in [(SQUARE, V), (SQUARE, (3, 2)), (STACK, (3, 1)), (SQUARE, T)]:

@@ -1,4 +1,5 @@
 import re
+import sys
 import warnings
 
 import numpy as np
@@ -53,9 +54,41 @@ def test_float32_scalars_and_empty_arrays(row):
                 checks.check_forward(f, args)
 
 
+def test_the_paths_for_large_arrays(monkeypatch):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("tinygrad_lite.") and "LARGE" in vars(module):
+            monkeypatch.setattr(module, "LARGE", 2)
+    for row in ROWS:
+        gradient, args = checks.gradient(row.f, len(row.shapes)), row.args()
+        checks.check_reverse(row.f, args)
+        checks.check_forward(row.f, args)
+        direction = checks.directions(args)
+        checks.assert_near(
+            tl.vjp(gradient, *args)[1](direction), checks.slope(gradient, args, direction)
+        )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_unused_example_of_nans_contributes_nothing():
+    for row in ROWS:
+        if not row.static:
+            continue
+        args, batched = row.args(), tl.vmap(checks.mixed(row.f))
+        batches = [np.stack([x, x * np.nan]) for x in args]
+        try:
+            row.f(*(x[1, ...] for x in batches))
+        except np.linalg.LinAlgError:
+            continue
+        got = tl.grad(lambda xs, f=batched: f(*xs)[0])(batches)
+        for g, expected in zip(got, checks.gradient(row.f, len(args))(*args), strict=True):
+            assert_allclose(g, [expected, np.zeros_like(expected)], 1e-9, 1e-12, err_msg=str(row))
+
+
 def test_every_supported_function_has_a_row():
     called = {
-        eval(name, NAMES) for row in ROWS for name in re.findall(r"\b[ns]p\.[\w.]+(?=\()", row.name)
+        eval(name, NAMES)
+        for row in ROWS
+        for name in re.findall(r"\b(?:np|sp|tl)\.[\w.]+(?=\()", row.name)
     }
     supported = {f for f, how in TABLE.items() if callable(f) and getattr(how, "builtin", True)}
     supported |= {getattr(scipy.special, name) for name in SCIPY}

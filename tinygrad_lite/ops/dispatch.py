@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # What to do for a `scipy.special` ufunc, by name, once the user has imported SciPy.
 SCIPY: dict[str, Callable[[Any], Any]] = {}
-_UFUNC_METHODS: dict[Any, Any] = {
+UFUNC_METHODS: dict[Any, Any] = {
     (np.add, "reduce"): np.sum,
     (np.multiply, "reduce"): np.prod,
     (np.maximum, "reduce"): np.max,
@@ -119,8 +119,8 @@ def find_ufunc(ufunc: np.ufunc) -> Any:
 
 @implements("call ufunc")
 def call_ufunc(ufunc: np.ufunc, how: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if (ufunc, how) in _UFUNC_METHODS:
-        return call_function(_UFUNC_METHODS[ufunc, how], args, {"axis": 0, **kwargs})
+    if (ufunc, how) in UFUNC_METHODS:
+        return call_function(UFUNC_METHODS[ufunc, how], args, {"axis": 0, **kwargs})
     if how == "outer":
         a, b = map(array, args)
         return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **kwargs)
@@ -193,8 +193,10 @@ def _name(function: Any) -> str:
     name = function.__name__
     if getattr(np, name, None) is function:
         return f"np.{name}"
-    module = getattr(function, "__module__", None) or "scipy.special"
-    return f"{module.replace('numpy', 'np')}.{name}"
+    if getattr(sys.modules.get("scipy.special"), name, None) is function:
+        return f"scipy.special.{name}"
+    module = getattr(function, "__module__", None)
+    return f"{module.replace('numpy', 'np')}.{name}" if module else name
 
 
 def _how_to_add(function: Any) -> str:

@@ -195,10 +195,10 @@ TABLE.update(
         np.fmin: lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, minimum(a, b))),
         np.isposinf: lambda x: x == np.inf,
         np.isneginf: lambda x: x == -np.inf,
-        **dict.fromkeys([np.deg2rad, np.radians], lambda x: x * (math.pi / 180)),
-        **dict.fromkeys([np.rad2deg, np.degrees], lambda x: x * (180 / math.pi)),
     }
 )
+TABLE[np.deg2rad] = TABLE[np.radians] = lambda x: x * (math.pi / 180)
+TABLE[np.rad2deg] = TABLE[np.degrees] = lambda x: x * (180 / math.pi)
 
 
 @implements(np.where)

@@ -178,7 +178,8 @@ def getitem(x: Any, key: Any) -> Any:
 def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     only(mode=(mode, ["raise", "wrap", "clip"]))
     a, indices = array(a), _entry(indices)
-    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    a = a.ravel() if axis is None and a.ndim != 1 else a
+    axis = normalize_axis_index(axis or 0, a.ndim)
     if dtype_of(indices) == np.bool_:
         indices = indices.astype(np.intp)
     if mode != "raise":
@@ -201,6 +202,14 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
 @implements(np.delete)
 def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     return _take(arr, np.delete(np.arange(np.size(arr, axis)), obj), axis)
+
+
+@implements(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    arr, values = array(arr), array(values)
+    old, new = (np.arange(x.size).reshape(x.shape) for x in (arr, values))
+    sources = np.insert(old, obj, arr.size + new, axis)  # NumPy works out what goes where
+    return gather(concatenate([arr, at(arr)._cast(values)], None), sources)
 
 
 @implements(np.nonzero)

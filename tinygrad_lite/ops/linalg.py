@@ -220,6 +220,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 @implements(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: int) -> Any:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"only square matrices have powers: got shape {a.shape}")
     if n < 0:
         return _matrix_power(inv(a), -n)
     if n < 2:
@@ -230,8 +232,8 @@ def _matrix_power(a: Any, n: int) -> Any:
 
 TABLE.update(
     {
-        np.linalg.inv: lambda a: inv(a),
-        np.linalg.det: lambda a: det(a),
+        np.linalg.inv: lambda a: inv(array(a)),
+        np.linalg.det: lambda a: det(array(a)),
         np.linalg.slogdet: lambda a: SlogdetResult(det_sign(a).astype(a.dtype), log_abs_det(a)),
         np.linalg.cholesky: lambda a, *, upper=False: cholesky(a.mT).mT if upper else cholesky(a),
         np.linalg.eigvalsh: lambda a, UPLO="L": _unpack_eigh(a, UPLO).eigenvalues,

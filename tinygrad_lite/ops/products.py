@@ -128,7 +128,7 @@ def _kron(a: Any, b: Any) -> Any:
     return (a * b).reshape([m * n for m, n in zip(left, right, strict=True)])
 
 
-@implements(np.cross, np.linalg.cross)
+@implements(np.cross)
 def _cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
 ) -> Any:
@@ -226,15 +226,19 @@ def _padded(x: Any, before: int, after: int) -> Any:
     return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
 
 
+def _full_convolution(a: Any, b: Any) -> Any:
+    short, long = sorted([a, b], key=lambda x: x.shape[-1])  # sliding the long one would cost n²
+    return slide(_padded(long, short.shape[-1] - 1, short.shape[-1] - 1), short[..., ::-1])
+
+
 def _live_in_slide(live: Any, i: int, y: Any, x: Any, k: Any) -> tuple[Any, Any]:
-    reach = k.shape[-1] - 1
-    covered = slide(_padded(live.astype(y.dtype), reach, reach), np.ones(reach + 1, y.dtype))
+    covered = _full_convolution(live.astype(y.dtype), np.ones(k.shape[-1], y.dtype))
     return _only_used([unbroadcast(covered, x.shape) != 0, np.any(live)], i, y, x, k)
 
 
 slide: Op = primitive(
     _slide,
-    lambda g, y, x, k: slide(_padded(g, k.shape[-1] - 1, k.shape[-1] - 1), k[..., ::-1]),
+    lambda g, y, x, k: _full_convolution(g, k),
     lambda g, y, x, k: slide(x, g),
     name="correlate",
     bilinear=True,
@@ -310,8 +314,9 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
 TABLE.update(
     {
         np.outer: lambda a, b: array(a).ravel()[:, None] * array(b).ravel(),
+        np.linalg.cross: lambda a, b, *, axis=-1: _cross(a, b, axis=axis),
         np.vdot: lambda a, b: matmul(array(a).ravel(), array(b).ravel()),
-        np.vecdot: lambda a, b: (array(a) * array(b)).sum(-1),
+        np.vecdot: lambda a, b: matmul(array(a)[..., None, :], array(b)[..., None])[..., 0, 0],
         np.trace: lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis1, axis2).sum(-1),
         np.linalg.multi_dot: lambda arrays: functools.reduce(dot, arrays),
     }

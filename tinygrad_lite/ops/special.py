@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.op import Op, elementwise, primitive
 from ..core.operand import TABLE, Operand
-from .dispatch import SCIPY, array, only
+from .dispatch import SCIPY, UFUNC_METHODS, array, only
 from .elementwise import LN2, where
 from .reductions import from_end, kept, largest, reduction, total
 from .shape import broadcast
@@ -173,6 +173,9 @@ def gelu(x: Any, approximate: str = "none") -> Any:
 def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:
     """log(sum(exp(x))) along `axis`, by default over everything, without overflow."""
     return reduction(log_total, _floats(x), axis, keepdims)
+
+
+UFUNC_METHODS[np.logaddexp, "reduce"] = TABLE[logsumexp] = logsumexp
 
 
 def softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:

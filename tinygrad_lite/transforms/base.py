@@ -31,6 +31,9 @@ class Transformed:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.how(self.f, *self.options, args, kwargs)
 
+    def __set_name__(self, owner: Any, name: str) -> None:
+        self.__name__ = name  # a bound method is pickled by this
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 

@@ -41,9 +41,10 @@ def gradcheck(
     def function(*xs: Any) -> Any:
         return array(f(*xs, **params))
 
+    size = np.max(abs(numbers_of(function(*data))), initial=0)  # sets the scale of rounding errors
     for level in range(1, order + 1):
         for i in chosen:
-            fault = _compare(_of_one(function, data, i), data[i], rtol)
+            fault = _compare(_of_one(function, data, i), data[i], rtol, size)
             if fault:
                 raise AssertionError(
                     f"gradcheck of {name} failed for argument {i}, order {level}, {fault}"
@@ -84,7 +85,9 @@ class _Differences(NamedTuple):
     bend: np.ndarray  # the slope on the right less the slope on the left
 
 
-def _differences(f: Callable[[Any], Any], x: np.ndarray, columns: Any, rows: Any) -> _Differences:
+def _differences(
+    f: Callable[[Any], Any], x: np.ndarray, columns: Any, rows: Any, size: float
+) -> _Differences:
     def at(point: Any) -> np.ndarray:
         return np.ravel(numbers_of(f(point)))[rows].astype(float)
 
@@ -94,13 +97,15 @@ def _differences(f: Callable[[Any], Any], x: np.ndarray, columns: Any, rows: Any
         far_left, left, right, far_right = (at(x + n * h / SEED * unit) for n in (-2, -1, 1, 2))
         near, far = (right - left) / (2 * h), (far_right - far_left) / (4 * h)
         noise = (
-            abs(near - far) + 1e-14 * (abs(centre) + abs(centre).max()) / h + 1e-9 * abs(near).max()
+            abs(near - far)
+            + 1e-14 * (abs(centre) + max(abs(centre).max(), size)) / h
+            + 1e-9 * abs(near).max()
         )
         found.append((near + (near - far) / 3, noise, (right - 2 * centre + left) / h))
     return _Differences(*np.transpose(found, (1, 2, 0)))
 
 
-def _compare(f: Callable[[Any], Any], x: np.ndarray, rtol: float) -> str | None:
+def _compare(f: Callable[[Any], Any], x: np.ndarray, rtol: float, size: float) -> str | None:
     """Describe the worst wrong entry of the Jacobian of `f` at `x`, if there is one."""
     recording = Recording(f, x)
     y = array(recording.outputs[0])
@@ -108,7 +113,7 @@ def _compare(f: Callable[[Any], Any], x: np.ndarray, rtol: float) -> str | None:
     if not (y.size and x.size):
         return None
     with np.errstate(all="ignore"):
-        expected = _differences(f, x, columns, rows)
+        expected = _differences(f, x, columns, rows, size)
     for mode in ("reverse", "forward"):
         if mode == "reverse":
             lines = [recording.pull([unit])[0] for unit in _units(y, rows)]

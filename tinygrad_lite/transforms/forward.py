@@ -14,7 +14,10 @@ from ..core.data import dtype_of, hollow, shape_of
 from ..core.op import Op
 from ..core.unused import Partial, weights
 from ..ops.dispatch import array
+from ..ops.elementwise import absolute, hypot
+from ..ops.reductions import length
 
+LENGTHS = absolute, hypot, length
 Transpose = Callable[[Callable[[Any], Any], Any, Any], Any]
 
 
@@ -66,19 +69,26 @@ class Pusher:
         op, share = self.op, self._share(i, t.value)
         if op.selects:
             return Partial(share, self._share(i, weights(t.live, t.value)))
+        if op in LENGTHS and getattr(self.y, "requires_grad", False):
+            # A length that leaves 0 has no second derivative. This adds 0 with a slope of NaN.
+            leaves = self._reached(i, t.value != 0) & (self.y == 0)
+            share = share + 0 * np.sqrt(np.where(leaves, self.y, 1))
         if t.live is None:
             return Partial(share)
-        if op.elementwise:
-            live = t.live
-        elif op.pattern:
-            live = self._linear(op.pattern, {i: weights(t.live, t.value)}) != 0
-        elif op.bilinear:
-            live = (
-                op(*(weights(t.live if k == i else None, x) for k, x in enumerate(self.args))) != 0
-            )
-        else:
-            live = np.any(t.live)
+        live = self._reached(i, t.live)
         return Partial(np.where(live, share, 0)[()], weights(live, self.y))
+
+    def _reached(self, i: int, entries: Any) -> Any:
+        """The entries of the result that depend on these entries of argument `i`."""
+        op = self.op
+        if op.elementwise:
+            return entries
+        if op.pattern:
+            return self._linear(op.pattern, {i: weights(entries, self.args[i])}) != 0
+        if op.bilinear:
+            masks = (weights(entries if k == i else None, x) for k, x in enumerate(self.args))
+            return op(*masks) != 0
+        return np.any(entries)
 
 
 def _total(parts: list[Any]) -> Any:

@@ -1,0 +1,46 @@
+"""The manual's list of functions is the real one, and its remedies work."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.special
+
+import tinygrad_lite as tl
+from tests.ops import checks
+from tinygrad_lite.core.operand import TABLE
+from tinygrad_lite.ops.dispatch import SCIPY
+
+PAGE = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text(encoding="utf-8")
+MODULES = {"np": np, "np.linalg": np.linalg, "scipy.special": scipy.special}
+
+
+def test_the_list_of_functions_is_complete_and_true():
+    listed = {
+        getattr(MODULES[module], name)
+        for module, names in re.findall(r"\(`([\w.]+)`\):\*\* ([^.]+)\.", PAGE)
+        for name in re.findall(r"\w+", names)
+    }
+    supported = {f for f, how in TABLE.items() if callable(f) and getattr(how, "builtin", True)}
+    supported |= {getattr(scipy.special, name) for name in SCIPY}
+    assert listed == supported - {tl.logsumexp}
+
+
+@pytest.mark.parametrize(
+    "remedy",
+    [
+        "np.mean(np.stack([a, b]))",
+        "np.exp(np.stack([a, 1.0]))",
+        "np.linalg.det(np.block([[a, 1], [2, b]]))",
+        "np.stack(array)",
+        "v * np.ones_like(plain)",
+    ],
+)
+def test_remedies(remedy):
+    def f(a, b):
+        names = {"a": a, "b": b, "v": a, "array": np.array([a, b]), "plain": np.ones(2)}
+        return eval(remedy, {"np": np, **names})
+
+    assert f"`{remedy}`" in PAGE
+    checks.check_reverse(f, [np.array(0.5), np.array(2.0)])
