@@ -120,8 +120,9 @@ class Overwritten:
     names stop working rather than give the old numbers.
     """
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, by: int) -> None:
         self.data, self.shape, self.dtype = data, data.shape, data.dtype
+        self.by = by  # the new Value's `order`
 
     def _thaw(self) -> Any:
         raise RuntimeError(

@@ -309,10 +309,13 @@ class Value(Node):
             return self
         if base is not self and base.op is None and base.requires_grad:
             raise RuntimeError("this is a view of a leaf: write `v = v + ...`, or change `.data`")
-        holder_of(base)._data = Overwritten(holder_of(base)._data)
+        holder_of(base)._data = Overwritten(holder_of(base)._data, result.order)
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        base = holder_of(base_of(self))
+        if type(base._data) is Overwritten and base._data.by == getattr(value, "order", None):
+            base._data = base._data.data  # this is the second half of `x[:2] += 1`: undo the first
         raise TypeError(
             "a Value cannot be assigned into; `x = tl.at(x)[i].set(v)` gives a changed copy, "
             "and `x.data[i] = v` changes the numbers outside the graph"
