@@ -49,7 +49,7 @@ def _matmul(a: Any, b: Any) -> Any:
 def _matmul_left(g: Any, y: Any, a: Any, b: Any) -> Any:
     if b.ndim == 1:
         return g * b if a.ndim == 1 else g[..., None] * b
-    return matmul(b, g[..., None])[..., 0] if a.ndim == 1 else matmul(g, b.mT)
+    return matmul(b, g[..., None])[..., 0] if a.ndim == 1 < g.ndim else matmul(g, b.mT)
 
 
 def _matmul_right(g: Any, y: Any, a: Any, b: Any) -> Any:
