@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .instructions import Builder, Register, literal, type_of
+from .instructions import Builder, Register, literal, rounded_up, type_of
 from .schedule import depth_of, identity_of, varies
 from .statements import BOOL, INDEX, Buffer, Expr, Kernel, Store
 
@@ -69,12 +69,9 @@ class Emitter(Builder):
                 scope[e] = self._expression(e, scope, lanes)
         starting = [store for store in kernel.stores if self.depths[store] == depth]
         if depth == self.ndim:
-            totals = {
-                store: self._accumulate(store, total, scope, lanes)
-                for store, total in totals.items()
-            }
+            totals = {s: self._accumulate(s, total, scope, lanes) for s, total in totals.items()}
             for store in starting:
-                self._finish(store, self.widen(scope[store.value], lanes), scope, lanes)
+                self._finish(store, scope[store.value], scope, lanes)
             return totals
         totals = totals | {store: self._start(store, depth, lanes) for store in starting}
         for first, last, step in self._ranges(depth):
@@ -85,8 +82,7 @@ class Emitter(Builder):
 
             totals = self._loop(first, last, step, body, totals)
         for store in starting:
-            total = totals.pop(store)
-            self._finish(store, total, scope, total.lanes)
+            self._finish(store, totals.pop(store), scope, self._lanes_from(depth, lanes))
         return totals
 
     def _ranges(self, axis: int) -> list[tuple[Any, Any, int]]:
@@ -135,10 +131,14 @@ class Emitter(Builder):
 
     # Reductions
 
+    def _lanes_from(self, depth: int, lanes: int) -> int:
+        """How many lanes a sum that starts at `depth` uses."""
+        axis = self.kernel.vector_axis
+        return self.kernel.lanes if axis is not None and axis >= depth else lanes
+
     def _start(self, store: Store, depth: int, lanes: int) -> Register:
         kernel, dtype = self.kernel, store.view.dtype
-        if kernel.vector_axis is not None and kernel.vector_axis >= depth:
-            lanes = kernel.lanes
+        lanes = rounded_up(self._lanes_from(depth, lanes))
         long = math.prod(kernel.shape[depth:]) > 64 * lanes and not kernel.is_product
         if dtype.kind == "f" and store.combine == "add" and long:
             dtype = DOUBLE  # so that a long float32 sum is no worse than NumPy's pairwise one
@@ -152,13 +152,14 @@ class Emitter(Builder):
             return self.op(
                 "multiply_add", total.dtype, *(scope[x] for x in store.value.inputs), total
             )
-        value = self.widen(self.op("cast", total.dtype, scope[store.value]), lanes)
-        value = self.pad(value, total.lanes, self._identity(store, total.dtype))
+        value = self.op("cast", total.dtype, scope[store.value])
+        value = self.pad(value, lanes, total.lanes, self._identity(store, total.dtype))
         return self.op(str(store.combine), total.dtype, total, value)
 
     def _finish(self, store: Store, value: Register, scope: Scope, lanes: int) -> None:
         if store.combine and self.kernel.vector_axis not in varies(store.target, self.kernel):
-            value, lanes = self.fold(store.combine, value, self._identity(store, value.dtype)), 1
+            value = self.pad(value, lanes, rounded_up(lanes), self._identity(store, value.dtype))
+            value, lanes = self.fold(store.combine, value), 1
         value = self.op("cast", store.view.dtype, value)
         if store.combine and not store.reduces:
             value = self.op(
@@ -167,7 +168,7 @@ class Emitter(Builder):
         value = self.op("cast", BYTE, value) if value.dtype == BOOL else value
         pointers, align = self._addresses(store.target, scope, lanes), value.dtype.itemsize
         for k, pointer in enumerate(pointers):
-            part = value if len(pointers) == 1 else self.lane(value, k)
+            part = self.resize(value, lanes) if len(pointers) == 1 else self.lane(value, k)
             self.lines.append(f"  store {part}, ptr {pointer}, align {align}")
 
     # Memory
@@ -205,5 +206,5 @@ class Emitter(Builder):
             for k, pointer in enumerate(pointers):
                 part = Register(self.line(f"load {type_of(dtype)}, ptr {pointer}, align 1"), dtype)
                 name = self.line(f"insertelement {vector} {name}, {part}, i32 {k}")
-        x = Register(name, dtype, lanes)
+        x = self.resize(Register(name, dtype, lanes), rounded_up(lanes))
         return self.op("not_equal", BOOL, x, literal(0, BYTE)) if e.dtype == BOOL else x

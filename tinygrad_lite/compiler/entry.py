@@ -6,6 +6,7 @@ It takes `(args, kwargs)`. If a check fails it returns a `Miss`, having changed 
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from ..core.node import make
 from ..core.value import Value, no_graph
 from ..ops.elementwise import maximum
 from ..transforms.tree import container
-from .outside import ABSENT, PLAIN, same
+from .outside import ABSENT, PLAIN, Place, Summary, same
 from .program import Report, ShapeChanged, write_program
 from .source import Source
 from .terms import Term, apply, constant
@@ -130,7 +131,7 @@ class Entry:
             code.add(f"{', '.join(parts)}, = {name}{'.values()' * bool(keys)}")
         return [leaf for pair in zip(parts, children, strict=True) for leaf in self._unpack(*pair)]
 
-    def _place(self, place: Any) -> str:
+    def _place(self, place: Place) -> str:
         holder, key = self.code(place.holder), place.key
         key = key if type(key) is int else self.code(key)
         if place.is_item:
@@ -141,25 +142,36 @@ class Entry:
             else f"getattr({holder}, {key})"
         )
 
+    def _list(self, summary: Summary, places: list[Place]) -> None:
+        """Check a whole list: a short one by unpacking it, a long one in a loop."""
+        code, holder = self.code, self.code(summary.holder)
+        if len(places) <= 64:
+            names = [code.fresh() for _ in places]
+            code.add(f"{', '.join(names)}, = {holder}")
+            for name, place in zip(names, places, strict=True):
+                self.same_object(name, place.held, f"`{place.path}`")
+            return
+        pairs = f"{holder}, {code([place.held for place in places])}"
+        differs = (
+            f"any(map({code(operator.is_not)}, {pairs})) and not all(map({code(same)}, {pairs}))"
+        )
+        self.check(f"len({holder}) != {len(places)} or ({differs})", f"`{summary.path}` changed")
+
     def _outside(self) -> None:
         trace, code = self.trace, self.code
-        for s in trace.outside.summaries:
-            failure = f"{code(s.read)}({code(s.holder)}) != {code(s.held)}"
-            self.check(code(s.holder) if s.held in (0, ()) else failure, f"`{s.path}` changed")
         by_holder = defaultdict(list)
         for place in trace.outside.places:
             if place.held is not ABSENT:
                 by_holder[id(place.holder)].append(place)
-        for places in by_holder.values():
-            holder = places[0].holder
-            if type(holder) is list and len(places) == len(holder) > 32:
-                held = code([place.held for place in places])
-                failure = f"any(map({code(operator.is_not)}, {code(holder)}, {held}))"
-                failure += f" and not all(map({code(same)}, {code(holder)}, {held}))"
-                self.check(failure, f"`{places[0].path.rpartition('[')[0]}` changed")
+        for s in trace.outside.summaries:
+            places = by_holder[id(s.holder)]
+            if type(s.holder) is list and 0 < len(places) == s.held:
+                self._list(s, by_holder.pop(id(s.holder)))
                 continue
-            for place in places:
-                self.same_object(self._place(place), place.held, f"`{place.path}`")
+            failure = f"{code(s.read)}({code(s.holder)}) != {code(s.held)}"
+            self.check(code(s.holder) if s.held in (0, ()) else failure, f"`{s.path}` changed")
+        for place in itertools.chain(*by_holder.values()):
+            self.same_object(self._place(place), place.held, f"`{place.path}`")
         for place, tracer, term in trace.captured:
             name = self.inputs[term] = code.let(self._place(place))
             self.same_kind(name, place.held, f"`{place.path}`")

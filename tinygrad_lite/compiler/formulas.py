@@ -26,6 +26,8 @@ def _power(x: Expr, exponent: Expr) -> Expr:
         return x.op("sqrt")
     if n % 1:  # pow takes -inf and -0.0 as positive
         x = x.test("equal", -math.inf).choose(number(math.inf, x.dtype), x + 0.0)
+    if n == -0.5:  # 1 / x would overflow for the tiniest x
+        return number(1, x.dtype) / x.op("sqrt")
     x = number(1, x.dtype) / x if n < 0 else x
     factors = [x] * int(abs(n)) + ([x.op("sqrt")] if n % 1 else [])
     return math.prod(factors[1:], start=factors[0]) if factors else number(1, x.dtype)  # type: ignore
@@ -49,6 +51,7 @@ def _sign(x: Expr) -> Expr:
 
 _FLOAT_FORMULAS: dict[str, Callable[..., Expr]] = {
     "power": _power,
+    "sign": _sign,
     "log1p": _log1p,
     "logaddexp": _logaddexp,
     "reciprocal": lambda x: number(1, x.dtype) / x,
@@ -92,10 +95,4 @@ def formula(term: Term, inputs: list[Expr]) -> Expr | None:
         return None
     if name in _CALLS:
         return x.call(name, *args[1:])
-    return (
-        _sign(x)
-        if name == "sign"
-        else _FLOAT_FORMULAS[name](*args)
-        if name in _FLOAT_FORMULAS
-        else None
-    )
+    return _FLOAT_FORMULAS[name](*args) if name in _FLOAT_FORMULAS else None

@@ -45,6 +45,11 @@ def literal(value: Any, dtype: np.dtype[Any]) -> Register:
     return Register(str(int(value)), dtype)
 
 
+def rounded_up(lanes: int) -> int:
+    """LLVM is good only at vectors whose length is a power of two, so others get spare lanes."""
+    return 1 << (lanes - 1).bit_length()
+
+
 def helper_symbol(name: str, dtype: np.dtype[Any], lanes: int) -> str:
     return f"tl.{name}.{dtype}.{lanes}"
 
@@ -81,26 +86,29 @@ class Builder:
     def lane(self, x: Register, k: int) -> Register:
         return x if x.lanes == 1 else Register(self.line(f"extractelement {x}, i32 {k}"), x.dtype)
 
-    def pad(self, x: Register, lanes: int, filler: Register) -> Register:
-        if x.lanes == lanes:
-            return x
-        if x.lanes == 1:
-            return Register(
-                self.line(f"insertelement {self.widen(filler, lanes)}, {x}, i32 0"), x.dtype, lanes
-            )
-        return self.shuffle(x, self.widen(filler, x.lanes), [min(k, x.lanes) for k in range(lanes)])
+    def resize(self, x: Register, lanes: int) -> Register:
+        """The first lanes of a vector; or all of them, with the last one repeated."""
+        if x.lanes in (1, lanes):
+            return self.widen(x, lanes)
+        return self.shuffle(x, x, [min(k, x.lanes - 1) for k in range(lanes)])
 
-    def fold(self, combine: str, x: Register, identity: Register) -> Register:
+    def pad(self, x: Register, used: int, lanes: int, filler: Register) -> Register:
+        """The first `used` lanes of `x`, and `filler` in the others."""
+        x = self.resize(x, lanes)
+        if used == lanes:
+            return x
+        picks = [k if k < used else lanes for k in range(lanes)]
+        return self.shuffle(x, self.widen(filler, lanes), picks)
+
+    def fold(self, combine: str, x: Register) -> Register:
         """Combine a vector's lanes into one number, half against half."""
         if x.dtype == BOOL and x.lanes > 1 and combine == "maximum":  # one instruction on most CPUs
             bits = self.line(f"bitcast {x} to i{x.lanes}")
             return Register(self.line(f"icmp ne i{x.lanes} {bits}, 0"), BOOL)
-        x = self.pad(x, 1 << (x.lanes - 1).bit_length(), identity)
         while x.lanes > 1:
             half = x.lanes // 2
-            x = self.op(
-                combine, x.dtype, *(self.shuffle(x, x, range(k, k + half)) for k in (0, half))
-            )
+            halves = (self.shuffle(x, x, range(k, k + half)) for k in (0, half))
+            x = self.op(combine, x.dtype, *halves)
         return x
 
     def compute(self, expr: Expr, inputs: list[Register]) -> Register:
@@ -109,13 +117,13 @@ class Builder:
         if expr.kind == "call" and expr.detail in self.VECTORISED:
             x = inputs[0]
             if x.lanes > 1 or expr.detail == "expm1":  # which LLVM lacks
-                lanes = max(4, 1 << (x.lanes - 1).bit_length())
+                lanes = max(4, x.lanes)
                 self.helpers.add((expr.detail, x.dtype, lanes))
-                wide = self.pad(x, lanes, literal(1.0, x.dtype))
+                wide = self.resize(x, lanes)
                 function = f"fastcc {wide.type} @{helper_symbol(expr.detail, x.dtype, lanes)}"
                 self.declarations.add(f"declare {function}({wide.type}) nounwind")
                 y = wide._replace(name=self.line(f"call {function}({wide})"))
-                return y if lanes == x.lanes else self.shuffle(y, y, range(x.lanes))
+                return self.resize(y, x.lanes)
         return self.op(expr.detail or expr.kind, expr.dtype, *inputs)
 
     VECTORISED = {"exp", "expm1", "log", "sin", "cos", "tanh"}

@@ -18,7 +18,8 @@ from .entry import NAN, Entry, Miss
 from .program import Report
 from .trace import Trace
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 MAX_VERSIONS = 32
 WARN_AFTER = 8  # calls in a row that each had to compile
@@ -30,19 +31,22 @@ class Jitted(Transformed, Generic[P, R]):
 
     def __init__(self, f: Callable[P, R]) -> None:
         super().__init__(jit, f)
-        self._jit_sees = f
         self._versions: list[Any] = []  # the one used last comes first
         self._lock = threading.RLock()
         self._careful, self._streak, self._calls, self._compiled_at = False, 0, 0, 0
         self._why_plain = "it has not been called yet"
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        with self._lock:  # a version has one set of buffers, and a step is all or nothing
+        # A version has one set of buffers, and a step is all or nothing. `with` would cost more.
+        self._lock.acquire()
+        try:
             self._calls += 1
             result = self._versions[0](args, kwargs) if self._versions else _FIRST
             if type(result) is not Miss:
                 return result
             result = self._search(result, args, kwargs)
+        finally:
+            self._lock.release()
         return self.f(*args, **kwargs) if type(result) is Miss else result
 
     def _search(self, first: Miss, args: Any, kwargs: Any) -> Any:

@@ -21,7 +21,7 @@ from ..ops.products import matmul
 from ..ops.reductions import largest, smallest, total
 from ..ops.shape import ALL, assemble, broadcast, reshape, select, transpose
 from .formulas import formula
-from .matrices import BLAS_FROM, TINY, tiled_product
+from .matrices import BLAS_FROM, TINY, product
 from .statements import (
     INDEX,
     Call,
@@ -80,8 +80,8 @@ class _Lowering:
         if view is None:
             axes = _layout(expr, shape)
             view = dense(shape, expr.dtype, axes)
-        shape = tuple(n if step else 1 for n, step in zip(shape, view.full(len(shape)), strict=True))
-        self.store(shape, load(view), expr)
+        steps = zip(shape, view.full(len(shape)), strict=True)
+        self.store(tuple(n if step else min(n, 1) for n, step in steps), load(view), expr)
         return load(view)
 
     def view(self, term: Term) -> View:
@@ -174,7 +174,7 @@ class _Lowering:
             expr = move(expr, lambda v: v.reshaped(_extent(shape, key), tuple(map(len, box))))  # noqa: B023
             boxes[box] = boxes[box] + expr if box in boxes else expr
         regions = boxes if tiles else _regions(shape, boxes, term.dtype)
-        if regions is None:
+        if regions is None and tuple(map(len, next(iter(boxes)))) != shape:
             self.store(shape, load(view), number(0, term.dtype))
         for k, (box, expr) in enumerate((regions or boxes).items()):
             target = load(view.indexed(shape, list(map(_as_slice, box))))
@@ -213,18 +213,16 @@ class _Lowering:
             right = move(
                 self.operand(b, size), lambda v: v.reshaped(b.shape, (*b_shape[:-2], 1, k, n))
             )
-            product = left.cast(term.dtype) * right.cast(term.dtype)
-            return self.reduce(term, product, (*batch, m, k, n), [len(batch) + 1], "add")
+            products = left.cast(term.dtype) * right.cast(term.dtype)
+            return self.reduce(term, products, (*batch, m, k, n), [len(batch) + 1], "add")
         if term.dtype.kind != "f" or m * n * k >= BLAS_FROM:
             for x in (a, b):  # BLAS needs rows or columns that are dense
                 strides = self.view(x).full(2)[-2:]
                 if x.dtype.itemsize not in strides or min(strides) <= 0:
                     self.exprs[x] = self.keep(self.exprs[x], x.shape, dense(x.shape, x.dtype))
             return None
-        left, right = self.exprs[a].cast(term.dtype), self.exprs[b].cast(term.dtype)
-        if self.view(b).full(1)[-1] != term.dtype.itemsize or b.dtype != term.dtype:
-            right = self.keep(right, b.shape, dense(b.shape, term.dtype))
-        self.steps += tiled_product(result := self.new(term), left, right, batch, m, n, k)
+        left, right = (load(self.view(x)).cast(term.dtype) for x in (a, b))
+        self.steps += product(result := self.new(term), left, right, batch, m, n, k)
         return load(result)
 
     RULES: dict[Any, Any] = {
@@ -283,7 +281,8 @@ def _indexed(expr: Expr, shape: Shape, key: Any) -> Expr:
 
 def _box(shape: Shape, key: Any) -> tuple[range, ...]:
     entries = [k for k in key if k is not None]
-    chosen = [range(n)[k] for n, k in itertools.zip_longest(shape, entries, fillvalue=ALL)]
+    entries += [ALL] * (len(shape) - len(entries))
+    chosen = [range(n)[k] for n, k in zip(shape, entries, strict=True)]
     return tuple(c if isinstance(c, range) else range(c, c + 1) for c in chosen)
 
 
@@ -303,7 +302,7 @@ def _regions(shape: Shape, boxes: dict[Any, Expr], dtype: Any) -> dict[Any, Expr
         sorted({0, n}.union(*((box[k].start, box[k].stop) for box in boxes)))
         for k, n in enumerate(shape)
     ]
-    if math.prod(len(c) - 1 for c in cuts) > 5:
+    if math.prod(len(c) - 1 for c in cuts) > 9:
         return None
     regions = {}
     for region in itertools.product(

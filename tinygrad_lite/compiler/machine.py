@@ -7,6 +7,8 @@ import os
 import weakref
 from typing import Any
 
+MAX_THREADS = 8  # beyond this, memory is the limit for most loops
+
 
 @functools.cache
 def llvm() -> Any:
@@ -36,7 +38,10 @@ def register_bytes() -> int:
 
 @functools.cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many threads to use. `OMP_NUM_THREADS` limits ours, as it does those of NumPy's BLAS."""
+    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(min(found or 1, int(limit) if limit.isdigit() else MAX_THREADS), 1)
 
 
 class NativeCode:

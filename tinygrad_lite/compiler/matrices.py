@@ -1,45 +1,96 @@
-"""Small matrix products, as kernels that keep a tile of the result in registers."""
+"""Matrix products too small for BLAS, as kernels that keep a tile of the result in registers.
+
+Each part of a tile is a store of its own, and the stores share their loads.
+"""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+
 from .machine import register_bytes
-from .statements import Expr, Kernel, Shape, Store, View, load, move
+from .statements import Expr, Kernel, Shape, Store, View, dense, load, loads_in, move
 
 TINY = 256  # multiplications; up to here, tiles gain nothing
-BLAS_FROM = 2**21  # multiplications; from here on, BLAS and its threads win
+BLAS_FROM = 2**24  # multiplications; from here on, BLAS's blocking for the caches wins
+L1_BYTES = 16_384  # what surely stays in the first cache
+
+Part = tuple[int, int, int]  # where it starts, how many tiles, and their length
 
 
-def tiled_product(
-    result: View, a: Expr, b: Expr, batch: Shape, m: int, n: int, k: int
-) -> list[Kernel]:
-    """`result = a @ b`, in loops over (batch, tile of rows, vector of columns, k).
+def product(result: View, a: Expr, b: Expr, batch: Shape, m: int, n: int, k: int) -> list[Kernel]:
+    """`result = a @ b`."""
+    width = register_bytes() // result.dtype.itemsize
+    if k >= 16 * width and k % width == 0 and _dense_along(a, -1) and _dense_along(b, -2):
+        tiles = itertools.product(_parts(m, 4), _parts(n, 3))
+        return [_dot_products(result, a, b, batch, *tile, k, width) for tile in tiles]
+    height = next((h for h in (6, 5, 4) if m % h == 0), 6)
+    return [
+        kernel
+        for columns in _parts(n, 2 * width)
+        for kernel in _panels(result, a, b, batch, list(_parts(m, height)), columns, k)
+    ]
 
-    Each row of a tile is a store of its own. They share the loads from `b`, whose rows are dense.
-    """
-    lanes = min(n, 2 * register_bytes() // result.dtype.itemsize)
-    height = next((h for h in (6, 5, 4) if m % h == 0), min(m, 6))
-    ndim = len(batch) + 2
 
-    def tiles(first: int, count: int, height: int) -> Kernel:
-        def rows(view: View, row: int, inner: bool) -> View:
-            *lead, down, across = view.full(ndim)
-            last = [0, across] if inner else [across, 0]
-            return view.moved([*lead, down * height * (count > 1), *last], down * row)
+def _parts(n: int, length: int) -> Iterator[Part]:
+    """Whole tiles, then what is left."""
+    if n >= length:
+        yield 0, n // length, length
+    if n % length:
+        yield n - n % length, 1, n % length
 
-        def columns(view: View) -> View:
-            *lead, down, across = view.full(ndim)
-            return view.moved([*lead, 0, across, down])
 
-        stores = [
-            Store(
-                load(rows(result, row, False)),
-                move(a, lambda view: rows(view, row, True)) * move(b, columns),  # noqa: B023
-                "add",
-                reduces=True,
+def _dense_along(x: Expr, axis: int) -> bool:
+    return x.kind == "load" and x.detail.full(2)[axis] == x.dtype.itemsize
+
+
+def _looped(x: Expr, batch: Shape, start: tuple[int, int], *steps: tuple[int, int]) -> Expr:
+    """Matrix `x` from `start` on, where each loop takes a step of (rows, columns)."""
+
+    def how(view: View) -> View:
+        *lead, down, across = view.full(len(batch) + 2)
+        strides = [rows * down + columns * across for rows, columns in steps]
+        return view.moved(lead + strides, start[0] * down + start[1] * across)
+
+    return move(x, how)
+
+
+def _dot_products(
+    result: View, a: Expr, b: Expr, batch: Shape, rows: Part, columns: Part, k: int, lanes: int
+) -> Kernel:
+    """Loops over (tile of rows, tile of columns, k), with vectors along k."""
+    (top, row_tiles, height), (left, column_tiles, width) = rows, columns
+    stores = []
+    for i, j in itertools.product(range(top, top + height), range(left, left + width)):
+        target = _looped(load(result), batch, (i, j), (height, 0), (0, width), (0, 0))
+        x = _looped(a, batch, (i, 0), (height, 0), (0, 0), (0, 1))
+        y = _looped(b, batch, (0, j), (0, 0), (0, width), (1, 0))
+        stores.append(Store(target, x * y, "add", reduces=True))
+    shape = (*batch, row_tiles, column_tiles, k)
+    return Kernel(shape, stores, len(shape) - 1, lanes, is_product=True)
+
+
+def _panels(
+    result: View, a: Expr, b: Expr, batch: Shape, row_parts: list[Part], columns: Part, k: int
+) -> Iterator[Kernel]:
+    """Loops over (panel of columns, tile of rows, k, column), with vectors along the columns."""
+    left, panels, width = columns
+    ndim = len(batch) + 4
+    y = _looped(b, batch, (0, left), (0, width), (0, 0), (1, 0), (0, 1))
+    # A panel of `b` is read once for each tile of rows, so it should be one short, dense block.
+    spread = _dense_along(b, -1) and k * abs(b.detail.full(2)[-2]) > 2 * L1_BYTES and panels > 1
+    if not _dense_along(b, -1) or (spread and row_parts[0][1] >= 4):
+        varying = {i for e in loads_in([y]) for i, step in enumerate(e.detail.full(ndim)) if step}
+        shape = tuple(n if i in varying else 1 for i, n in enumerate((*batch, panels, 1, k, width)))
+        copy = load(dense(shape, result.dtype))
+        yield Kernel(shape, [Store(copy, y)])
+        y = copy
+    for top, tiles, height in row_parts:
+        stores = []
+        for i in range(top, top + height):
+            target = _looped(
+                load(result), batch, (i, left), (0, width), (height, 0), (0, 0), (0, 1)
             )
-            for row in range(first, first + height)
-        ]
-        return Kernel((*batch, count, n, k), stores, len(batch) + 1, lanes, is_product=True)
-
-    whole = tiles(0, m // height, height)
-    return [whole, tiles(m - m % height, 1, m % height)] if m % height else [whole]
+            x = _looped(a, batch, (i, 0), (0, 0), (height, 0), (0, 1), (0, 0))
+            stores.append(Store(target, x * y, "add", reduces=True))
+        yield Kernel((*batch, panels, tiles, k, width), stores, ndim - 1, width, is_product=True)

@@ -1,4 +1,4 @@
-"""Compile kernels, and run them: one after another, or one on all the cores.
+"""Compile kernels, and run them.
 
 A kernel reads its buffers' addresses from a table. Those of inputs and outputs differ from call
 to call, so a driver first fills them in, following a list of links.
@@ -15,118 +15,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from . import vector_math
+from .drivers import DRIVERS
 from .emit import Emitter
 from .machine import NativeCode, cores, shared
 from .statements import Kernel
 
-# A link is (a table entry, where an ndarray's id is kept, an offset). An ndarray's data pointer
-# comes right after Python's object header. Lists end in a null.
-_DRIVERS = f"""
-define internal void @link(ptr %links) nounwind {{
-entry:
-  br label %next
-next:
-  %at = phi ptr [%links, %entry], [%rest, %fill]
-  %link = load {{ptr, ptr, i64}}, ptr %at
-  %target = extractvalue {{ptr, ptr, i64}} %link, 0
-  %more = icmp ne ptr %target, null
-  br i1 %more, label %fill, label %end
-fill:
-  %place = extractvalue {{ptr, ptr, i64}} %link, 1
-  %offset = extractvalue {{ptr, ptr, i64}} %link, 2
-  %array = load ptr, ptr %place
-  %field = getelementptr i8, ptr %array, i64 {object.__basicsize__}
-  %data = load ptr, ptr %field
-  %address = getelementptr i8, ptr %data, i64 %offset
-  store ptr %address, ptr %target
-  %rest = getelementptr i64, ptr %at, i64 3
-  br label %next
-end:
-  ret void
-}}
-
-; The job is: links, then pairs of a kernel and its table.
-define void @run(ptr %job) nounwind {{
-entry:
-  %links = load ptr, ptr %job
-  call void @link(ptr %links)
-  %first = getelementptr i64, ptr %job, i64 1
-  br label %next
-next:
-  %at = phi ptr [%first, %entry], [%rest, %call]
-  %pair = load {{ptr, ptr}}, ptr %at
-  %kernel = extractvalue {{ptr, ptr}} %pair, 0
-  %more = icmp ne ptr %kernel, null
-  br i1 %more, label %call, label %end
-call:
-  %table = extractvalue {{ptr, ptr}} %pair, 1
-  call void %kernel(ptr %table, i64 0)
-  %rest = getelementptr i64, ptr %at, i64 2
-  br label %next
-end:
-  ret void
-}}
-
-; The job is: links, a kernel, its table, the number of chunks, chunks taken, chunks done.
-; Each thread takes chunks until none is left; the leader from the front, helpers from the back,
-; so that from call to call a core meets the data that is already in its cache.
-define void @work(ptr %job, i1 %leads) nounwind {{
-entry:
-  %fields = load {{ptr, ptr, ptr, i64}}, ptr %job
-  %kernel = extractvalue {{ptr, ptr, ptr, i64}} %fields, 1
-  %table = extractvalue {{ptr, ptr, ptr, i64}} %fields, 2
-  %count = extractvalue {{ptr, ptr, ptr, i64}} %fields, 3
-  %taken = getelementptr i64, ptr %job, i64 4
-  %done = getelementptr i64, ptr %job, i64 5
-  %step = select i1 %leads, i64 1, i64 4294967296
-  br label %take
-take:
-  %both = atomicrmw add ptr %taken, i64 %step seq_cst
-  %front = and i64 %both, 4294967295
-  %back = lshr i64 %both, 32
-  %total = add i64 %front, %back
-  %more = icmp ult i64 %total, %count
-  br i1 %more, label %do, label %end
-do:
-  %last = sub i64 %count, 1
-  %from.back = sub i64 %last, %back
-  %chunk = select i1 %leads, i64 %front, i64 %from.back
-  call void %kernel(ptr %table, i64 %chunk)
-  %ignored = atomicrmw add ptr %done, i64 1 seq_cst
-  br label %take
-end:
-  ret void
-}}
-
-define void @help(ptr %job) nounwind {{
-  call void @work(ptr %job, i1 false)
-  ret void
-}}
-
-define void @lead(ptr %job) nounwind {{
-entry:
-  %fields = load {{ptr, ptr, ptr, i64}}, ptr %job
-  %links = extractvalue {{ptr, ptr, ptr, i64}} %fields, 0
-  %count = extractvalue {{ptr, ptr, ptr, i64}} %fields, 3
-  %taken = getelementptr i64, ptr %job, i64 4
-  %done = getelementptr i64, ptr %job, i64 5
-  call void @link(ptr %links)
-  store atomic i64 0, ptr %done seq_cst, align 8
-  store atomic i64 0, ptr %taken seq_cst, align 8
-  call void @work(ptr %job, i1 true)
-  br label %wait
-wait:
-  %finished = load atomic i64, ptr %done seq_cst, align 8
-  %all = icmp eq i64 %finished, %count
-  br i1 %all, label %end, label %wait
-end:
-  ret void
-}}
-"""
-_Driver = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # a call releases the GIL
+LINGER = 100_000  # looks for more work before a helper goes to sleep: about 0.1 ms
+BRIEF = 20_000  # entries, up to which a run is too short to be worth releasing the GIL
 
 
 class Library:
@@ -169,31 +65,38 @@ class Library:
         self.memory.append((ctypes.c_int64 * len(words))(*words))
         return ctypes.addressof(self.memory[-1])
 
-    def _job(self, kernels: list[Kernel], ending: list[int]) -> int:
+    def runner(self, kernels: list[Kernel], shares_cores: bool) -> Callable[[], None]:
+        """A function that runs these kernels. `shares_cores` if BLAS's threads may come next."""
         links = self._store([word for kernel in kernels for word in self.links[kernel]] + [0] * 3)
         addresses = {name: self.code.address(name) for name in {self.names[k] for k in kernels}}
-        pairs = [word for k in kernels for word in (addresses[self.names[k]], self.tables[k])]
-        return self._store([links, *pairs, *ending])
+        words = [links, 0, 0, LINGER // 8 if shares_cores else LINGER]
+        for kernel in kernels:
+            chunks = math.ceil(kernel.shape[0] / kernel.chunk) if kernel.chunk else 1
+            words += [addresses[self.names[kernel]], self.tables[kernel], chunks, chunks, chunks]
+        job = self._store([*words, 0, 0, 0])
+        state = self.memory[-1]
+        state[1] = job + 8 * 4  # the first step, of which no chunk is on offer yet
+        threads = any(kernel.chunk for kernel in kernels)
+        brief = not threads and sum(kernel.size for kernel in kernels) <= BRIEF
+        run, assist = self._driver("run", state, brief), self._driver("help", state, False)
+        if not threads:
+            return run
 
-    def _driver(self, name: str, job: int) -> Callable[[], None]:
-        call = functools.partial(_Driver(shared(_DRIVERS).address(name)), ctypes.c_void_p(job))
+        def run_with_helpers() -> None:
+            jobs = _helpers()
+            for _ in range(cores() - 1 - state[2] - jobs.qsize()):
+                jobs.put(assist)  # one that comes too late finds nothing left, and no harm done
+            run()
+
+        return run_with_helpers
+
+    def _driver(self, name: str, job: Any, hold_gil: bool) -> Callable[[], None]:
+        function: Any = (ctypes.PYFUNCTYPE if hold_gil else ctypes.CFUNCTYPE)(None)
+        function = function(shared(DRIVERS).address(name))
+        function.argtypes = None  # converting the argument would double the cost of a call
+        call = functools.partial(function, ctypes.byref(job))
         call.keeps_alive = self.code, self.memory  # type: ignore[attr-defined]
         return call
-
-    def in_turn(self, kernels: list[Kernel]) -> Callable[[], None]:
-        return self._driver("run", self._job(kernels, [0, 0]))
-
-    def on_all_cores(self, kernel: Kernel) -> Callable[[], None]:
-        job = self._job([kernel], [math.ceil(kernel.shape[0] / kernel.chunk)] * 3)
-        help_, lead = self._driver("help", job), self._driver("lead", job)
-
-        def run() -> None:
-            jobs = _helpers()
-            for _ in range(cores() - 1):
-                jobs.put(help_)  # a helper that comes too late finds nothing left, and no harm done
-            lead()
-
-        return run
 
 
 @functools.cache

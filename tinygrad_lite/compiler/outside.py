@@ -22,6 +22,7 @@ import numpy as np
 from ..core.op import Op
 from ..core.operand import TABLE
 from ..core.value import Value
+from ..transforms.base import Transformed
 from .errors import PACKAGE, JitError, is_library
 
 MAX_PLACES = 200_000
@@ -180,6 +181,8 @@ class Outside:
             self.values.append(x)
         elif isinstance(x, types.FunctionType):
             self._function(x, path)
+        elif isinstance(x, Transformed):
+            self._todo.append((x.f, path))
         elif isinstance(x, Op):
             self._todo += [(rule, path) for rule in x.rules if not x.builtin]
         elif isinstance(x, tuple | frozenset):
@@ -206,7 +209,8 @@ class Outside:
             for name in ("__self__", "__func__", "fget", "fset", "func", "args", "keywords"):
                 if callable(x) or isinstance(x, property | classmethod | functools.cached_property):
                     self._todo.append((getattr(x, name, None), path))
-        if not isinstance(x, Value | Op | np.ndarray) and type(x) not in (list, tuple, dict):
+        closed = isinstance(x, Value | Op | Transformed | np.ndarray)
+        if not closed and type(x) not in (list, tuple, dict):
             self._objects.append((x, path))
 
     def _container(self, x: Any, path: str) -> None:
@@ -265,12 +269,7 @@ class Outside:
                     self._place(_class_dict(c), name, True, f"{path}.{name}", swap=False)
         if isinstance(x, type) or not hasattr(x, "__dict__"):
             return
-        if hasattr(x, "_jit_sees"):
-            self._todo.append((x._jit_sees, path))
-            return
-        if (id(x), len) not in self._taken and (
-            users or ours
-        ):  # a new attribute may hide a class's
+        if (users or ours) and (id(x), len) not in self._taken:  # a new one may hide a class's
             self._taken.add((id(x), len))
             self._summary(vars(x), len, path, functools.partial(_keep_only, vars(x), set(vars(x))))
         for name, found in list(vars(x).items()):
@@ -278,6 +277,11 @@ class Outside:
                 self._place(vars(x), name, True, f"{path}.{name}")
             elif not (users or ours) and isinstance(found, float | np.ndarray):
                 self._place(vars(x), name, True, f"{path}.{name}", swap=False)
+
+    @property
+    def start(self) -> tuple[str, int] | None:
+        """The first line of the user's code that was reached."""
+        return next(iter(self.lines.values()), None)
 
     def where(self, path: str) -> tuple[str, int] | None:
         """A line of the user's that names the last part of `path`, or else an earlier part."""
@@ -301,11 +305,11 @@ class Outside:
                 return self.random_draw(path)
         return self.side_effect(changed[0]) if changed else None
 
-    def side_effect(self, path: str) -> JitError:
+    def side_effect(self, path: str, where: tuple[str, int] | None = None) -> JitError:
         return JitError(
             f"the function changes `{path}`, which a compiled call would not do again. Return the "
             "result and store it outside, or keep the state in a Value and assign its .data",
-            self.where(path),
+            where or self.where(path),
         )
 
     def random_draw(self, path: str | None = None) -> JitError:

@@ -89,7 +89,9 @@ def _on_numpy(code: Source, inputs: dict[Term, str], terms: list[Term], outputs:
             if not uses[x] and x.op:
                 code.add(f"del {names[x]}")
     _quietly(code, start)
-    copies = [f"{code(np.array)}({names[t]}, order='C')" + ".item()" * (not t.shape) for t in outputs]
+    copies = [
+        f"{code(np.array)}({names[t]}, order='C')" + ".item()" * (not t.shape) for t in outputs
+    ]
     return list(map(code.let, copies))
 
 
@@ -105,10 +107,10 @@ class _Native:
         arrays = [name for term, name in [*inputs.items(), *results] if term.shape]
         views, layouts = {}, []
         frame, end = np.zeros(len(inputs) + len(results) + 1, np.int64), 8 * len(arrays)
-        for group in (inputs.items(), results):
-            layouts.append((end, "".join(_code(t.dtype) for t, _ in group if not t.shape)))
-            scalars = Buffer(0, array=frame)
-            for term, name in group:
+        for named in (inputs.items(), results):
+            layouts.append((end, "".join(_code(t.dtype) for t, _ in named if not t.shape)))
+            scalars = Buffer(frame.nbytes, array=frame)
+            for term, name in named:
                 if term.shape:
                     views[name] = dense(term.shape, term.dtype, variable=name)
                 else:
@@ -137,18 +139,15 @@ class _Native:
         ]
         code.add(f"{code(packer.pack_into)}({memory}, 0, {', '.join(fields)})")
         start = len(code.lines)
-        for in_turn, run in itertools.groupby(
-            steps, lambda s: isinstance(s, Kernel) and not s.chunk
-        ):
+        has_calls = any(isinstance(step, Call) for step in steps)
+        for kind, run in itertools.groupby(steps, type):
             group: Any = list(run)
-            for step in [group] if in_turn else group:
-                if isinstance(step, Call):
+            if kind is Kernel:
+                code.add(f"{code(library.runner(group, has_calls))}()")
+            else:
+                for step in group:
                     self._call(step)
-                else:
-                    code.add(
-                        f"{code(library.in_turn(step) if in_turn else library.on_all_cores(step))}()"
-                    )
-        if any(isinstance(step, Call) for step in steps):
+        if has_calls:
             _quietly(code, start)
         if numbers := [name for term, name in results if not term.shape]:
             unpack = code(struct.Struct("=" + layouts[1][1]).unpack_from)
@@ -166,7 +165,8 @@ class _Native:
         layout = term.shape, term.dtype
         if buffer.variable is None:
             return code(np.ndarray(*layout, buffer.array, buffer.offset + view.offset, strides))
-        return f"{code(np.ndarray)}({term.shape}, {code(term.dtype)}, {buffer.variable}, {view.offset}, {strides})"
+        place = f"{buffer.variable}, {view.offset}, {strides}"
+        return f"{code(np.ndarray)}({term.shape}, {code(term.dtype)}, {place})"
 
     def _call(self, step: Call) -> None:
         term, code = step.term, self.code
@@ -239,6 +239,7 @@ def describe(steps: list[Kernel | Call], library: Library, scratch: int) -> str:
             work = ", ".join(f"{n} {name}" for name, n in ops.items()) or "copy"
             loops = " x ".join(map(str, step.shape))
             how = f"loops {loops}, {step.lanes} lanes" if step.shape else "straight-line"
-            line += f": {how}{', threads' * bool(step.chunk)}: {'matrix product' if step.is_product else work}"
+            work = "matrix product" if step.is_product else work
+            line += f": {how}{', threads' * bool(step.chunk)}: {work}"
         lines.append("  " + line)
     return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -11,13 +12,26 @@ from ..core.graph import history
 from .machine import cores, register_bytes
 from .statements import INDEX, Buffer, Call, Expr, Kernel, Store, View, load, number
 
-THREADS_FROM = 1_500_000  # of work, in entries times instructions: about 100 µs
-CHUNKS_PER_CORE = 8
+# In cycles, roughly: the least work for which threads are woken, and the least in one chunk.
+THREADS_FROM, CHUNK_FROM = 150_000, 6_000
+CHUNKS_PER_CORE = 4
 CHUNK = Expr("chunk", INDEX)  # the number of the chunk that a thread is working on
 
 
 def schedule(steps: list[Kernel | Call]) -> list[Kernel | Call]:
-    return [part for step in steps for part in ([step] if isinstance(step, Call) else _plan(step))]
+    planned: list[Any] = []
+    for kind, run in itertools.groupby(steps, type):
+        group: Any = list(run)
+        if kind is Kernel:
+            for kernel in group:
+                _lay_out(kernel)
+            cycles = [_cycles(kernel) for kernel in group]
+            threads = cores() > 1 and sum(c for c in cycles if c >= 2 * CHUNK_FROM) >= THREADS_FROM
+            group = [
+                k for x, c in zip(group, cycles, strict=True) for k in _complete(x, c * threads)
+            ]
+        planned += group
+    return planned
 
 
 def identity_of(combine: str | None, dtype: np.dtype[Any]) -> Expr:
@@ -45,15 +59,31 @@ def depth_of(store: Store, kernel: Kernel) -> int:
     return max(axes, default=-1) + 1
 
 
-def _plan(kernel: Kernel) -> list[Kernel]:
-    """The kernel, with any that must prepare its results before it or finish them after it."""
-    if not kernel.shape:
-        return [kernel]
-    exprs = history(e for store in kernel.stores for e in (store.target, store.value))
-    if not kernel.is_product:
+def _exprs(kernel: Kernel) -> list[Expr]:
+    return history(e for store in kernel.stores for e in (store.target, store.value))
+
+
+def _lay_out(kernel: Kernel) -> Kernel:
+    if kernel.is_product:  # threads share out the first loop, so it must be a real one
+        ndim = len(kernel.shape)
+        skip = next((k for k, n in enumerate(kernel.shape[:-2]) if n > 1), 0)
+        kernel.change_views(lambda view: view.transposed(range(skip, ndim), ndim))
+        kernel.shape, kernel.vector_axis = kernel.shape[skip:], ndim - skip - 1
+    elif kernel.shape:
         _order_loops(kernel)
-        _choose_vectors(kernel, exprs)
-    after = _share_out(kernel, exprs)
+        _choose_vectors(kernel, _exprs(kernel))
+    return kernel
+
+
+def _cycles(kernel: Kernel) -> int:
+    width = min(kernel.lanes, register_bytes() // kernel.stores[0].view.dtype.itemsize)
+    work = len(kernel.stores) if kernel.is_product else _work(_exprs(kernel)) + 4
+    return kernel.size * work // width // 2
+
+
+def _complete(kernel: Kernel, cycles: int = 0) -> list[Kernel]:
+    """The kernel, with any that must prepare its results before it or finish them after it."""
+    after = _share_out(kernel, min(cycles // CHUNK_FROM, cores() * CHUNKS_PER_CORE))
     before = []
     for store in kernel.stores:
         outer = set(range(depth_of(store, kernel))) - varies(store.target, kernel)
@@ -61,12 +91,12 @@ def _plan(kernel: Kernel) -> list[Kernel]:
             store.reduces, view = False, store.view
             flat = View(view.buffer, view.dtype, 0, (view.dtype.itemsize,))
             fill = Store(load(flat), identity_of(store.combine, view.dtype))
-            before += _plan(Kernel((view.buffer.nbytes // view.dtype.itemsize,), [fill]))
+            before.append(_lay_out(Kernel((view.buffer.nbytes // view.dtype.itemsize,), [fill])))
     return [*before, kernel, *after]
 
 
 def _order_loops(kernel: Kernel) -> None:
-    """Walk memory in order, and make one loop of neighbours that every view steps evenly through."""
+    """Walk memory in order, and merge neighbouring loops that every view steps evenly through."""
     ndim = len(kernel.shape)
     if ndim == 1:
         return
@@ -119,15 +149,12 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
         kernel.vector_axis, kernel.lanes = axis, min(kernel.shape[axis], width * (2 if wide else 1))
 
 
-def _share_out(kernel: Kernel, exprs: list[Expr]) -> list[Kernel]:
-    """Split a large kernel's first axis into chunks. Returns kernels that sum up their results."""
-    work = kernel.size * _work(exprs) * max(e.dtype.itemsize for e in exprs) // 8
-    if kernel.is_product:
-        work = kernel.size * len(kernel.stores) // 2
-    if cores() == 1 or work < THREADS_FROM or any(s.target.inputs for s in kernel.stores):
+def _share_out(kernel: Kernel, chunks: int) -> list[Kernel]:
+    """Split a kernel's first axis into chunks. Returns kernels that sum up the chunks' results."""
+    if chunks < 2 or any(store.target.inputs for store in kernel.stores):
         return []
     step = kernel.lanes if kernel.vector_axis == 0 else 1
-    chunk = math.ceil(kernel.shape[0] / (cores() * CHUNKS_PER_CORE * step)) * step
+    chunk = math.ceil(kernel.shape[0] / (chunks * step)) * step
     count = math.ceil(kernel.shape[0] / chunk)
     if count == 1:
         return []
@@ -142,5 +169,6 @@ def _share_out(kernel: Kernel, exprs: list[Expr]) -> list[Kernel]:
                 load(View(b, view.dtype).moved([s, size * (n > 1)]))
                 for b, s in ((view.buffer, 0), (parts, n * size))
             )
-            after += _plan(Kernel((count, n), [Store(target, source, store.combine, True)]))
+            total = Kernel((count, n), [Store(target, source, store.combine, True)])
+            after += _complete(_lay_out(total))
     return after

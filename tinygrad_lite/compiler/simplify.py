@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.graph import history
 from ..core.node import identity
-from ..ops.elementwise import astype, divide, multiply, negative, positive, power
+from ..ops.elementwise import add, astype, divide, multiply, negative, positive, power
 from ..ops.products import matmul
 from ..ops.shape import assemble, broadcast, reshape, select, transpose
 from .terms import Term, apply, constant, evaluate
@@ -51,6 +51,14 @@ def _is(term: Term, number: float) -> bool:
     return term.is_constant and not term.shape and term.value == number
 
 
+def _has_gaps(term: Term) -> bool:
+    return term.op is assemble and not term.params["tiles"] and len(term.inputs) < 8
+
+
+def _is_plain_product(term: Term) -> bool:
+    return term.op is matmul and all(len(factor.shape) == 2 for factor in term.inputs)
+
+
 def _rewrite(term: Term) -> Term:
     op, inputs = term.op, term.inputs
     if op is None or not op.builtin:
@@ -65,9 +73,13 @@ def _rewrite(term: Term) -> Term:
     elif op is negative and x.op is negative:
         result = x.inputs[0]
     elif op is select and x.op is assemble and x.params["tiles"] and len(x.inputs) <= 64:
-        pieces = zip(x.inputs, x.params["keys"], strict=True)
-        result = next((piece for piece, key in pieces if key == term.params["key"]), term)
-    elif op is transpose and term.params == _SWAP and x.op is matmul:
-        if all(len(factor.shape) == 2 for factor in x.inputs):  # spares a transposing copy
-            result = apply(matmul, [apply(transpose, [m], _SWAP) for m in x.inputs[::-1]], {})
+        keyed = zip(x.inputs, x.params["keys"], strict=True)
+        result = next((piece for piece, key in keyed if key == term.params["key"]), term)
+    elif op is add and (found := [k for k in (0, 1) if _has_gaps(inputs[k])]):
+        pieces, other = inputs[found[0]], inputs[1 - found[0]]
+        if other.shape == pieces.shape and other.dtype == pieces.dtype:  # saves a pass over zeros
+            params = pieces.params | {"keys": ((), *pieces.params["keys"])}
+            result = apply(assemble, [other, *pieces.inputs], params)
+    elif op is transpose and term.params == _SWAP and _is_plain_product(x):  # spares a copy
+        result = apply(matmul, [apply(transpose, [m], _SWAP) for m in x.inputs[::-1]], {})
     return result if (result.shape, result.dtype) == (term.shape, term.dtype) else term

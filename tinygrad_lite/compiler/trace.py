@@ -132,7 +132,7 @@ class Trace:
             raise fault or self.outside.side_effect(rebound[0])
         leaves, structure = flatten(given)
         if structure != self.structure or any(map(operator.is_not, leaves, self.arguments)):
-            raise self.outside.side_effect("a list or dict that it was given")
+            raise self.outside.side_effect("a list or dict that it was given", self.outside.start)
         for shadow in self.shadows.values():
             if shadow.value.requires_grad != shadow.requires_grad:
                 shadow.value.requires_grad = shadow.requires_grad

@@ -121,8 +121,8 @@ class Tracer(Operand):
         return self._term.value if self._term.is_input else evaluate(self._term)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        symbolic = self.captured is None and self.dtype.kind == "f" and dtype in (None, object)
-        if symbolic and self.size <= MAX_OBJECT_ARRAY:
+        symbolic = self.captured is None and self.dtype.kind == "f"
+        if symbolic and (dtype is None or dtype.kind == "O") and self.size <= MAX_OBJECT_ARRAY:
             return self._entries()
         return super().__array__(dtype, copy)
 

@@ -53,7 +53,7 @@ class _Format:
 
 
 def _series(x: Expr, coefficients: list[float]) -> Expr:
-    """A polynomial, lowest power first. Even and odd powers are summed apart, so that they overlap."""
+    """A polynomial, lowest power first. Even and odd powers are summed apart, to overlap."""
 
     def horner(terms: list[float]) -> Expr:
         total = number(terms[-1], x.dtype)

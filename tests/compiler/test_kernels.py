@@ -1,0 +1,234 @@
+"""The generated loops against NumPy and mpmath, at sizes that reach tails, tiles and threads."""
+
+import re
+
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, basic_indices
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_lite as tl
+from tinygrad_lite.compiler import schedule
+from tinygrad_lite.compiler.statements import NeedsCopy, dense
+
+quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+FLOATS = [np.float32, np.float64]
+INF, NAN = np.inf, np.nan
+
+
+def normal(*shapes, dtype=np.float64, seed=0):
+    rng = np.random.default_rng(seed)
+    return [rng.normal(size=shape).astype(dtype) for shape in shapes]
+
+
+@pytest.fixture(params=["one thread", "threads"])
+def threads(request, monkeypatch):
+    """With threads, even small kernels are split into chunks."""
+    monkeypatch.setattr(schedule, "cores", lambda: 1 if request.param == "one thread" else 3)
+    monkeypatch.setattr(schedule, "THREADS_FROM", 0)
+    monkeypatch.setattr(schedule, "CHUNK_FROM", 20)
+
+
+def special_numbers(dtype):
+    info = np.finfo(dtype)
+    edge = float(np.log(info.max))
+    sizes = [0, info.smallest_subnormal, info.tiny / 4, info.tiny, info.eps, 1e-3, 0.5, 1, 2, 2.5]
+    sizes += [edge - 0.01, edge + 0.01, edge + 10, 1e3, 1e7, 1e22, info.max, INF]
+    return np.array([NAN, *sizes, *(-np.array(sizes, dtype))], dtype)
+
+
+def assert_like_numpy(f, *args):
+    with np.errstate(all="ignore"):
+        expected = f(*args)
+    info = np.finfo(args[0].dtype)
+    for got, want in zip(tl.jit(f)(*args), expected, strict=True):
+        assert got.dtype == want.dtype
+        assert_allclose(got, want, 8 * info.eps, 2 * info.smallest_subnormal)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_special_numbers_in_functions_of_one(dtype):
+    names = "exp expm1 log log1p sin cos tanh sqrt sign floor rint abs isinf isfinite isnan arctan"
+    functions = [getattr(np, name) for name in names.split()] + [tl.sigmoid, tl.relu]
+    functions += [lambda x, n=n: x**n for n in (0, 2, 3, -1, -2, 0.5, 1.5, -0.5, 2.2)]
+    x = special_numbers(dtype)
+    assert_like_numpy(lambda x: [f(x) for f in functions], x)
+    scalars = tl.jit(lambda x: [f(x) for f in functions[:8]])
+    with np.errstate(all="ignore"):
+        for v in x:
+            assert_allclose(scalars(v), [f(v) for f in functions[:8]], 1e-6, 1e-44)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_special_numbers_in_functions_of_two(dtype):
+    functions = np.maximum, np.minimum, np.divide, np.less, np.not_equal, np.power
+    x = special_numbers(dtype)
+    assert_like_numpy(lambda a, b: [f(a, b) for f in functions], x[:, None], x)
+    with np.errstate(all="ignore"):  # its sum cancels near 0, in NumPy too
+        expected, eps = np.logaddexp(x[:, None], x), np.finfo(dtype).eps
+    assert_allclose(tl.jit(np.logaddexp)(x[:, None], x), expected, 8 * eps, eps)
+    assert_like_numpy(lambda a: [a.max(), a.min(), a[1:].max(), a[1:].min()], x)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
+def test_vector_maths_is_good_to_a_few_units_in_the_last_place(name, dtype):
+    rng = np.random.default_rng(0)
+    x = np.exp(rng.uniform(-20, 4.4, 300)) * rng.choice([-1, 1], 300)
+    if name in ("sin", "cos"):  # near the zeros, the reduction of the angle shows
+        x = np.concatenate([x, np.arange(0, 3600, 37) * np.pi / 2, x * 5000])
+    elif name.startswith("log"):
+        x = np.concatenate([abs(x), 1 + x / 100, x**2 * 1e10])
+    x = x.astype(dtype)
+    with mpmath.workdps(40):
+        exact = [float(getattr(mpmath, name)(mpmath.mpf(float(v)))) for v in x]
+    assert_allclose(tl.jit(getattr(np, name))(x), exact, 4 * np.finfo(dtype).eps)
+
+
+def test_no_rewrite_changes_a_result(backend):
+    f = tl.jit(lambda x, m: (x - 1e30 * (1 - m), np.log(np.exp(x)), 0 * x, x - x, x * m - x * m))
+    assert_array_equal(f(800.0, 1.0), [800, INF, 0, 0, 0])
+    assert_array_equal(f(INF, 1.0), [INF, INF, NAN, NAN, NAN])
+    assert f(0.1, 0.3)[-1] == 0
+
+
+def test_a_long_float32_sum_is_as_accurate_as_numpys():
+    x = np.random.default_rng(0).uniform(0.09, 0.11, 3_000_001).astype(np.float32)
+    exact = x.sum(dtype=np.float64)
+    for f in (np.sum, lambda x: x[1:].reshape(3, -1).sum(1).sum() + x[0]):
+        assert abs(tl.jit(f)(x) - exact) <= max(abs(f(x) - exact), np.spacing(np.float32(exact)))
+
+
+@pytest.mark.parametrize("shape", [(37,), (64, 3), (3, 50), (19, 21), (5, 17, 9), (2, 40, 16)])
+def test_reductions(shape, threads):
+    def f(x):
+        axes = [None, *range(x.ndim), (0, -1)[: x.ndim]]
+        y = np.exp(x.T)
+        return [r(y, axis) for r in (np.sum, np.max) for axis in axes] + [(x > 0).sum(0), x.min()]
+
+    compiled = tl.jit(f)
+    for seed in range(2):
+        (x,) = normal(shape, seed=seed)
+        for got, expected in zip(compiled(x), f(x), strict=True):
+            assert_allclose(got, expected, 1e-12, strict=True)
+
+
+@pytest.mark.parametrize(
+    "a, b, dtype",
+    [
+        ((13, 9), (9, 21), np.float64),
+        ((5, 7), (7, 40), np.float32),
+        ((3, 12, 8), (8, 17), np.float32),
+        ((2, 1, 6, 10), (3, 10, 9), np.float64),
+        ((9, 256), (256, 11), np.float32),
+        ((24, 130), (130, 70), np.float64),
+        ((40, 33), (33,), np.float64),
+        ((260, 260), (260, 260), np.float64),
+        ((9, 9), (9, 9), np.int64),
+    ],
+)
+def test_matrix_products(a, b, dtype, threads):
+    def f(a, b, at, bt):
+        return a @ b, at.mT @ (2 * b), a @ (bt.mT if bt.ndim > 1 else bt), a[..., ::-1] @ b
+
+    a, b = (np.round(5 * x).astype(dtype) for x in normal(a, b))  # so that sums are exact
+    args = a, b, a.mT.copy(), b.mT.copy() if b.ndim > 1 else b
+    for got, expected in zip(tl.jit(f)(*args), f(*args), strict=True):
+        assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize("n", [9, 70])
+def test_stencils_and_their_gradients(n, threads):
+    def energy(u):
+        padded = np.pad(u, 1)
+        ring = tl.at(u)[::2, 1:].add(u[::2, :-1] ** 2)
+        edges = np.sum(np.sqrt(1 + (u[1:, :-1] - u[:-1, 1:]) ** 2))
+        return edges + np.sum(np.sin(padded[2:, 1:-1] - ring)) + np.sum(np.roll(u, 1) * u)
+
+    f, (u,) = tl.value_and_grad(energy), normal((n, n))
+    for got, expected in zip(tl.jit(f)(u), f(u), strict=True):
+        assert_allclose(got, expected, 1e-10, 1e-12)
+
+
+def test_gathers_and_scatters_with_repeats(threads):
+    (table,), rng = normal((11, 19)), np.random.default_rng(0)
+    rows, columns = rng.integers(-11, 11, (2, 50)), rng.integers(-19, 19, 50).astype(np.int32)
+    f = tl.grad(lambda t, i, j: np.sum(t[i] ** 2) + np.sum(np.sin(t[i, j])) + np.sum(t[:, j]))
+    expected = np.zeros_like(table)
+    np.add.at(expected, rows, 2 * table[rows])
+    np.add.at(expected, (rows, columns), np.cos(table[rows, columns]))
+    np.add.at(expected, (slice(None), columns), 1)
+    assert_allclose(tl.jit(f)(table, rows, columns), expected)
+
+
+def test_integers_and_booleans():
+    def f(i, j, b):
+        compared = i < j, i == 300, i > -1, b > i, ~b ^ (i > 2)
+        return *compared, i * j, i - 1, -i, ~i & j, np.maximum(i, j), b + b, i / 2, i // 2, abs(j)
+
+    i, j = np.arange(0, 250, 10, np.uint8), np.arange(-12, 13, dtype=np.int8) * 10
+    for got, expected in zip(tl.jit(f)(i, j, j > 0), f(i, j, j > 0), strict=True):
+        assert_array_equal(got, expected, strict=True)
+
+
+@quick
+@given(st.data())
+def test_views_move_as_numpys_do(data):
+    shape = data.draw(array_shapes(max_dims=4, max_side=6))
+    base = np.arange(np.prod(shape))
+    x, view = base.reshape(shape), dense(shape, base.dtype)
+    axes = data.draw(st.permutations(range(len(shape))))
+    x, view = x.transpose(axes), view.transposed(axes, len(shape))
+    key = data.draw(basic_indices(x.shape, allow_newaxis=True, allow_ellipsis=False))
+    key = key if isinstance(key, tuple) else (key,)
+    x, view = x[(*key, ...)], view.indexed(x.shape, key)
+    if x.size:
+        new = data.draw(
+            st.sampled_from([(x.size,), x.shape[::-1], (1, *x.shape[1:], *x.shape[:1])])
+        )
+        try:
+            x, view = x.reshape(new), view.reshaped(x.shape, new)
+        except NeedsCopy:
+            assert not np.shares_memory(x.reshape(new), base)
+        assert_array_equal(np.ndarray(x.shape, x.dtype, base, view.offset, view.full(x.ndim)), x)
+
+
+def first_line(f, *args):
+    compiled = tl.jit(f)
+    compiled(*args)
+    return map(int, re.findall(r"\d+", compiled.report())[:3])
+
+
+def test_the_line_fit_is_one_loop_with_no_temporaries():
+    f = tl.jit(tl.value_and_grad(lambda p, x, y: np.mean((p[0] * x + p[1] - y) ** 2)))
+    assert "not been called" in f.report()
+    f((1.0, 2.0), *normal(5000, 5000))
+    report = f.report()
+    assert report.count("loops") == 1 and "0 NumPy call" in report and "3 reduce by add" in report
+    assert int(report.split(" bytes")[0].split()[-1]) < 1000
+    assert " x double>" in f.report(ir=True)
+
+
+def test_the_report_names_what_numpy_does(backend):
+    f = tl.jit(lambda a: np.linalg.inv(a + 1))
+    f(np.eye(2))
+    assert ("NumPy: inv of (2, 2)" if backend == "native" else "[jit]") in f.report()
+
+
+def test_a_longer_loop_compiles_no_more_kernels():
+    def pendulum(x, steps):
+        v = 0 * x
+        for _ in range(steps):
+            v = v - 0.1 * np.sin(x)
+            x = x + 0.1 * v
+        return np.sum(x)
+
+    (x,) = normal(16)
+    (few, distinct, _), (many, as_distinct, _) = (
+        first_line(tl.grad(pendulum), x, steps) for steps in (40, 400)
+    )
+    assert many > 5 * few and as_distinct <= distinct + 3
+    assert_allclose(tl.jit(tl.grad(pendulum))(x, 400), tl.grad(pendulum)(x, 400), 1e-7)

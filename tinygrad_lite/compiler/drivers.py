@@ -1,0 +1,126 @@
+"""The native code that calls kernels, on one thread or on several.
+
+A job is the words (links, current step, helpers at work, how long they linger), then its steps.
+A link is (a table entry, where an ndarray's id is kept, an offset), and says how to fill in the
+address of an input or output. A step is (kernel, table, chunks, chunks taken, chunks done).
+Both lists end in a null.
+"""
+
+# An ndarray's data pointer comes right after Python's object header.
+DRIVERS = f"""
+define internal void @link(ptr %links) nounwind {{
+entry:
+  br label %next
+next:
+  %at = phi ptr [%links, %entry], [%rest, %fill]
+  %link = load {{ptr, ptr, i64}}, ptr %at
+  %target = extractvalue {{ptr, ptr, i64}} %link, 0
+  %more = icmp ne ptr %target, null
+  br i1 %more, label %fill, label %end
+fill:
+  %place = extractvalue {{ptr, ptr, i64}} %link, 1
+  %offset = extractvalue {{ptr, ptr, i64}} %link, 2
+  %array = load ptr, ptr %place
+  %field = getelementptr i8, ptr %array, i64 {object.__basicsize__}
+  %data = load ptr, ptr %field
+  %address = getelementptr i8, ptr %data, i64 %offset
+  store ptr %address, ptr %target
+  %rest = getelementptr i64, ptr %at, i64 3
+  br label %next
+end:
+  ret void
+}}
+
+define void @run(ptr %job) nounwind {{
+entry:
+  %links = load ptr, ptr %job
+  call void @link(ptr %links)
+  %current = getelementptr i64, ptr %job, i64 1
+  %first = getelementptr i64, ptr %job, i64 4
+  br label %next
+next:
+  %step = phi ptr [%first, %entry], [%rest, %alone], [%rest, %wait]
+  %rest = getelementptr i64, ptr %step, i64 5
+  %fields = load {{ptr, ptr, i64}}, ptr %step
+  %kernel = extractvalue {{ptr, ptr, i64}} %fields, 0
+  %table = extractvalue {{ptr, ptr, i64}} %fields, 1
+  %chunks = extractvalue {{ptr, ptr, i64}} %fields, 2
+  switch i64 %chunks, label %together [i64 0, label %end
+                                       i64 1, label %alone]
+alone:
+  call void %kernel(ptr %table, i64 0)
+  br label %next
+together:
+  %taken = getelementptr i64, ptr %step, i64 3
+  %done = getelementptr i64, ptr %step, i64 4
+  store atomic i64 0, ptr %done release, align 8
+  store atomic i64 0, ptr %taken release, align 8
+  store atomic ptr %step, ptr %current release, align 8
+  call i1 @work(ptr %step, i1 true)
+  br label %wait
+wait:
+  %finished = load atomic i64, ptr %done acquire, align 8
+  %all = icmp eq i64 %finished, %chunks
+  br i1 %all, label %next, label %wait
+end:
+  ret void
+}}
+
+; Do chunks until none is left, and say if there were any. The leader takes them from the front
+; and helpers from the back, so that a core mostly meets data that is already in its cache.
+define internal i1 @work(ptr %step, i1 %leads) nounwind {{
+entry:
+  %fields = load {{ptr, ptr, i64}}, ptr %step
+  %kernel = extractvalue {{ptr, ptr, i64}} %fields, 0
+  %table = extractvalue {{ptr, ptr, i64}} %fields, 1
+  %chunks = extractvalue {{ptr, ptr, i64}} %fields, 2
+  %taken = getelementptr i64, ptr %step, i64 3
+  %done = getelementptr i64, ptr %step, i64 4
+  %one = select i1 %leads, i64 1, i64 4294967296
+  br label %look
+look:
+  %worked = phi i1 [false, %entry], [%worked, %take], [true, %do]
+  %both = load atomic i64, ptr %taken acquire, align 8
+  %front = and i64 %both, 4294967295
+  %back = lshr i64 %both, 32
+  %total = add i64 %front, %back
+  %more = icmp ult i64 %total, %chunks
+  br i1 %more, label %take, label %end
+take:
+  %after = add i64 %both, %one
+  %swap = cmpxchg ptr %taken, i64 %both, i64 %after acq_rel acquire
+  %won = extractvalue {{i64, i1}} %swap, 1
+  br i1 %won, label %do, label %look
+do:
+  %last = sub i64 %chunks, 1
+  %from.back = sub i64 %last, %back
+  %chunk = select i1 %leads, i64 %front, i64 %from.back
+  call void %kernel(ptr %table, i64 %chunk)
+  atomicrmw add ptr %done, i64 1 release
+  br label %look
+end:
+  ret i1 %worked
+}}
+
+; Waking a thread takes longer than most kernels do, so a helper keeps looking for a while.
+define void @help(ptr %job) nounwind {{
+entry:
+  %current = getelementptr i64, ptr %job, i64 1
+  %helpers = getelementptr i64, ptr %job, i64 2
+  %linger.at = getelementptr i64, ptr %job, i64 3
+  %linger = load i64, ptr %linger.at
+  atomicrmw add ptr %helpers, i64 1 monotonic
+  br label %look
+look:
+  %patience = phi i64 [%linger, %entry], [%left, %look]
+  %step = load atomic ptr, ptr %current acquire, align 8
+  %worked = call i1 @work(ptr %step, i1 false)
+  %less = sub i64 %patience, 1
+  %left = select i1 %worked, i64 %linger, i64 %less
+  %stay = icmp sgt i64 %left, 0
+  br i1 %stay, label %look, label %end
+end:
+  atomicrmw sub ptr %helpers, i64 1 monotonic
+  ret void
+}}
+"""
