@@ -27,6 +27,7 @@ def block(inputs: int, outputs: int) -> nn.Module:
 def train(model: nn.Module, images: np.ndarray, labels: np.ndarray, steps: int) -> list[float]:
     optimizer = tl.optim.AdamW(model.parameters())
 
+    @tl.jit
     def step(x: np.ndarray, y: np.ndarray) -> tl.Value:
         optimizer.zero_grad()
         loss = nn.cross_entropy(model(x), y)

@@ -5,6 +5,8 @@ model, which sees only the previous character.
 """
 
 import argparse
+import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +78,7 @@ def train(
     """Returns the loss of each step, and the held-out loss of some. Keeps the best weights."""
     optimizer = tl.optim.AdamW(model.parameters(), betas=(0.9, 0.99), weight_decay=0.1)
 
+    @tl.jit
     def step(windows: np.ndarray) -> tl.Value:
         optimizer.zero_grad()
         loss = model.loss(windows)
@@ -133,7 +136,7 @@ def main() -> None:
     text = ""
     for file in args.files:
         try:
-            text += file.read_text(args.encoding)
+            text += unicodedata.normalize("NFC", file.read_text(args.encoding))
         except OSError as error:
             parser.error(f"cannot read {file}: {error.strerror}")
         except (UnicodeError, LookupError) as error:
@@ -151,6 +154,7 @@ def main() -> None:
     model = Transformer(len(codes))
     losses, checks = train(model, tokens, held_out, args.steps)
     bigram = bigram_loss(tokens, held_out, len(codes))
+    sys.stdout.reconfigure(errors="replace")  # a terminal may lack some of the characters
     print("".join(map(chr, codes[write(model, rest[:CONTEXT], 300)])), end="\n\n")
     print(f"held-out loss: transformer {min(checks.values()):.3f}, bigram {bigram:.3f}")
     picture = Path("transformer.png").resolve()

@@ -110,11 +110,13 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        lr, changes = data_of(self._lr), []
+        lr, changes = self.lr, []
         for p, slots in zip(self.params, self.state, strict=True):
             g = grad_of(p)
             if g is not None and p.requires_grad:
-                state = {name: data_of(slot) for name, slot in slots.items()}
+                state = {
+                    name: v.data if name == "step" else data_of(v) for name, v in slots.items()
+                }
                 changes.append((p, self.update(data_of(p), g, lr, state)))
                 changes += zip(slots.values(), state.values(), strict=True)
         for value, data in changes:  # only now, so that an error above changes nothing

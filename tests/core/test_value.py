@@ -154,6 +154,13 @@ def test_a_tensor_changed_in_a_helper_is_never_stale(n, through, use):
     assert_allclose(tl.grad(f)(np.ones(n))[:2], 12)
 
 
+def test_a_refused_update_of_a_slice_leaves_the_tensor_whole():
+    v = 2 * tl.Value([1.0, 2.0])
+    with pytest.raises(TypeError, match=r"tl\.at"):
+        v[:1] += 1
+    assert_array_equal(tl.at(v)[:1].add(1).data, [3, 4])
+
+
 def test_accumulating_in_place_builds_the_graph():
     x, total, vector = tl.Value(3.0), tl.Value(0.0), tl.Value(np.zeros(2, np.float32))
     for _ in range(2):

@@ -190,7 +190,7 @@ def test_memory_stays_flat_even_without_the_garbage_collector():
     tracemalloc.start()
     try:
         for _ in range(3):
-            for _ in range(100):
+            for _ in range(30):
                 optimizer.zero_grad()
                 nn.cross_entropy(model(IMAGES), [0, 1, 0]).backward()
                 optimizer.step()

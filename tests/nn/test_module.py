@@ -107,6 +107,8 @@ def test_tied_weights_stay_tied():
     assert model[1].weight is model[0].weight
     train_once(model)
     assert_allclose(model[1].weight.data, np.eye(2) - 0.1 * 4 * X.T @ X, rtol=1e-5)
+    with pytest.raises(ValueError, match="1.weight is tied"):
+        nn.functional_call(model, model.state_dict(), X)
     with pytest.raises(ValueError, match="1.weight differs from 0.weight"):
         model.load_state_dict({"0.weight": np.eye(2), "1.weight": 2 * np.eye(2)})
 
@@ -171,7 +173,7 @@ def test_transforms_reach_the_parameters():
     part = tl.grad(squares)({"scale": 2.0}, net, X)
     assert all(p.grad is None for p in net.parameters())
     np.sum(net(X) ** 2).backward()
-    assert part == {"scale": pytest.approx(net.scale.grad)}
+    assert part["scale"].item() == pytest.approx(net.scale.grad)
     for name, p in net.named_parameters():
         assert_allclose(whole[name], p.grad, rtol=1e-5)
         assert_allclose(each[name].sum(0), p.grad, rtol=1e-4, atol=1e-6)
@@ -181,12 +183,18 @@ def test_transforms_reach_the_parameters():
         squares({"scale": np.ones(2)}, net, X)
 
 
+def test_parameters_that_are_not_replaced_still_get_their_gradient():
+    layer = nn.Linear(2, 1)
+    nn.functional_call(layer, {"weight": np.ones((1, 2))}, X).sum().backward()
+    assert (layer.weight.grad, layer.bias.grad) == (None, len(X))
+
+
 def test_a_model_pickles_with_its_optimizer_and_a_transform():
     net = Net()
-    original = net, tl.optim.Adam(net.parameters()), tl.grad(squares)
+    original = net, tl.optim.Adam(net.parameters()), tl.grad(squares, argnums=2)
     results = []
     for model, optimizer, gradient in pickle.loads(pickle.dumps(original)), original:
         np.sum(model(X)).backward()
         optimizer.step()
-        results.append([model.state_dict(), gradient({"scale": 1.0}, model, X)])
+        results.append([model.state_dict(), gradient({}, model, X).data])
     assert_equal(*results)

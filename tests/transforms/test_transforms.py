@@ -235,6 +235,18 @@ def test_vmap_over_indices():
     assert_array_equal(tl.vmap(lambda i: tl.at(np.zeros(3))[i].set(1))(index), counts > 0)
 
 
+def test_vmap_uses_a_shared_array_as_it_was_at_the_time():
+    def f(x):
+        c = np.ones(10_000)
+        y = x * c
+        c[:] = 5
+        y += x * c
+        return y[0]
+
+    assert_array_equal(tl.vmap(f)(X), 6 * X)
+    assert_array_equal(tl.vmap(tl.grad(f))(X), 6)
+
+
 def test_vmap_runs_the_function_once():
     calls = []
     assert_allclose(tl.vmap(lambda x: calls.append(1) or x.data * x)(X), X * X)

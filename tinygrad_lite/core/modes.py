@@ -17,7 +17,9 @@ class Mode(NamedTuple):
 
 
 EAGER, IN_TRANSFORM, NO_GRAD = Mode(), Mode(lean=True), Mode(recording=False)
-_COMMON = {mode: mode for mode in (EAGER, IN_TRANSFORM, NO_GRAD)}  # shortcuts test for these by `is`
+_COMMON = {
+    mode: mode for mode in (EAGER, IN_TRANSFORM, NO_GRAD)
+}  # shortcuts test for these by `is`
 _mode = ContextVar("mode", default=EAGER)
 current_mode = _mode.get
 

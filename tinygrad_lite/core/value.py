@@ -231,9 +231,9 @@ class Value(Node):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         symbolic = self._carries_gradient() or self._traced or current_mode().trace
-        if not symbolic or dtype not in (None, object) or self.size > MAX_OBJECT_ARRAY:
-            return super().__array__(dtype, copy)
-        return self._entries()
+        if symbolic and (dtype is None or dtype.kind == "O") and self.size <= MAX_OBJECT_ARRAY:
+            return self._entries()
+        return super().__array__(dtype, copy)
 
     @property
     def _mask(self) -> Any:

@@ -306,11 +306,9 @@ def functional_call(
         old, new = state[path].item, array(new)
         if new.shape != old.shape:
             raise ValueError(f"{path} has shape {new.shape}; expected {old.shape}")
-        # Of tied paths the first counts, as in `named_parameters`.
-        copies.setdefault(id(old), _as_buffer(new) if state[path].is_buffer else new)
-    for entry in state.values():  # the rest are constants, so that results come out plain
-        if id(entry.item) not in copies and not entry.is_buffer:
-            copies[id(entry.item)] = entry.item.detach()
+        if id(old) in copies:
+            raise ValueError(f"{path} is tied to an entry that is already given; leave it out")
+        copies[id(old)] = _as_buffer(new) if state[path].is_buffer else new
 
     def replaced(x: Any) -> Any:
         if id(x) not in copies and isinstance(x, Module | list | dict):

@@ -230,13 +230,8 @@ def _matrix_power(a: Any, n: int) -> Any:
     return half @ a if n % 2 else half
 
 
-TABLE.update(
-    {
-        np.linalg.inv: lambda a: inv(array(a)),
-        np.linalg.det: lambda a: det(array(a)),
-        np.linalg.slogdet: lambda a: SlogdetResult(det_sign(a).astype(a.dtype), log_abs_det(a)),
-        np.linalg.cholesky: lambda a, *, upper=False: cholesky(a.mT).mT if upper else cholesky(a),
-        np.linalg.eigvalsh: lambda a, UPLO="L": _unpack_eigh(a, UPLO).eigenvalues,
-        np.linalg.svdvals: lambda x: _unpack_svd(x, compute_uv=False),
-    }
-)
+TABLE[np.linalg.inv], TABLE[np.linalg.det] = lambda a: inv(a), lambda a: det(a)  # `a=` works too
+TABLE[np.linalg.slogdet] = lambda a: SlogdetResult(det_sign(a).astype(a.dtype), log_abs_det(a))
+TABLE[np.linalg.cholesky] = lambda a, *, upper=False: cholesky(a.mT).mT if upper else cholesky(a)
+TABLE[np.linalg.eigvalsh] = lambda a, UPLO="L": _unpack_eigh(a, UPLO).eigenvalues
+TABLE[np.linalg.svdvals] = lambda x: _unpack_svd(x, compute_uv=False)
