@@ -7,12 +7,12 @@ step sees it change. The updates use in-place operators, but only on their own t
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from .core.data import freeze, lift, shape_of
+from .core.data import LARGE, freeze, lift, shape_of
 from .core.modes import current_mode
 from .core.node import holder_of
 from .core.operand import Operand
@@ -77,7 +77,7 @@ class Optimizer:
         return []
 
     def update(self, p: Any, g: Any, lr: Any, state: dict[str, Any]) -> Any:
-        """The new numbers of one parameter. Replaces the entries of `state` with new ones."""
+        """The new numbers of `p`, entry by entry. Replaces the entries of `state` with new ones."""
         raise NotImplementedError
 
     def _configure(self, settings: Mapping[str, Any]) -> None:
@@ -111,16 +111,31 @@ class Optimizer:
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
         lr, changes = self.lr, []
-        for p, slots in zip(self.params, self.state, strict=True):
+        groups: dict[Any, list[Any]] = {}
+        for k, (p, slots) in enumerate(zip(self.params, self.state, strict=True)):
             g = grad_of(p)
             if g is not None and p.requires_grad:
-                state = {
-                    name: v.data if name == "step" else data_of(v) for name, v in slots.items()
-                }
-                changes.append((p, self.update(data_of(p), g, lr, state)))
-                changes += zip(slots.values(), state.values(), strict=True)
+                # A NumPy call on a small array is all overhead, so those are updated together.
+                small = type(g) is np.ndarray and g.size < LARGE and not current_mode().trace
+                key = (g.dtype, slots["step"]._data if "step" in slots else 0) if small else k
+                groups.setdefault(key, []).append((g, p, slots))
+        for group in groups.values():
+            changes += self._changes(group, lr)
         for value, data in changes:  # only now, so that an error above changes nothing
             assign(value, data)
+
+    def _changes(self, group: list[Any], lr: Any) -> list[tuple[Value, Any]]:
+        """New data for some parameters that have taken as many steps, and for their slots."""
+        grads, params, slots = zip(*group, strict=True)
+        values = {name: [s[name] for s in slots] for name in slots[0]}
+        counts = values.pop("step", [])
+        state = {name: _joined(list(map(data_of, column))) for name, column in values.items()}
+        state |= {"step": counts[0].data} if counts else {}
+        new = self.update(_joined(list(map(data_of, params))), _joined(grads), lr, state)
+        changes = [(count, state["step"]) for count in counts]
+        for column, data in [(params, new), *((values[name], state[name]) for name in values)]:
+            changes += zip(column, _divided(data, grads), strict=True)
+        return changes
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the settings and of all that is remembered, in PyTorch's layout."""
@@ -166,6 +181,19 @@ class Optimizer:
     def __repr__(self) -> str:
         settings = (f"{name}={getattr(self, name)}" for name in ("lr", *self.settings))
         return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def _joined(arrays: Sequence[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, None)
+
+
+def _divided(joined: Any, like: Sequence[Any]) -> list[Any]:
+    if len(like) == 1:
+        return [joined]
+    parts, start = [], 0
+    for x in like:
+        parts.append(joined[start : (start := start + x.size)].reshape(x.shape))
+    return parts
 
 
 def _plus(x: Any, factor: Any, y: Any) -> Any:

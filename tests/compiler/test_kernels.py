@@ -51,8 +51,8 @@ def assert_like_numpy(f, *args):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_special_numbers_in_functions_of_one(dtype):
-    names = "exp expm1 log log1p sin cos tanh sqrt sign floor rint abs isinf isfinite isnan arctan"
-    functions = [getattr(np, name) for name in names.split()] + [tl.sigmoid, tl.relu]
+    names = "exp expm1 log log1p sin cos tanh sqrt sign floor rint abs isinf isfinite isnan cosh"
+    functions = [getattr(np, name) for name in names.split()] + [np.arctan, tl.sigmoid, tl.relu]
     functions += [lambda x, n=n: x**n for n in (0, 2, 3, -1, -2, 0.5, 1.5, -0.5, 2.2)]
     x = special_numbers(dtype)
     assert_like_numpy(lambda x: [f(x) for f in functions], x)

@@ -15,7 +15,7 @@ _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_
 _ANY_NUMBER = {"add", "subtract", "multiply", "negative", "maximum", "minimum"}
 _FLOAT_ONLY = {"divide", "sqrt", "absolute", "floor", "ceil", "trunc", "rint", "copysign"}
 _CALLS = {"exp", "expm1", "log", "sin", "cos", "tanh"}  # see `vector_math`
-_CALLS |= {"tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "exp2", "log2", "log10", "arctan2"}
+_CALLS |= {"tan", "arcsin", "arccos", "arctan", "sinh", "exp2", "log2", "log10", "arctan2"}
 
 
 def _power(x: Expr, exponent: Expr) -> Expr:
@@ -44,6 +44,12 @@ def _logaddexp(a: Expr, b: Expr) -> Expr:
     return a.op("maximum", b) + _log1p(gap.op("negative").call("exp"))
 
 
+def _cosh(x: Expr) -> Expr:
+    root = (x.op("absolute") * 0.5).call("exp")  # exp(x) itself would overflow too soon
+    half = root * 0.5 * root
+    return half + number(0.25, x.dtype) / half
+
+
 def _sign(x: Expr) -> Expr:
     one = number(1, x.dtype)
     return x.test("greater", 0).choose(one, x.test("less", 0).choose(number(-1, x.dtype), x + 0))
@@ -52,6 +58,7 @@ def _sign(x: Expr) -> Expr:
 _FLOAT_FORMULAS: dict[str, Callable[..., Expr]] = {
     "power": _power,
     "sign": _sign,
+    "cosh": _cosh,
     "log1p": _log1p,
     "logaddexp": _logaddexp,
     "reciprocal": lambda x: number(1, x.dtype) / x,

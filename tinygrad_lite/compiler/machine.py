@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import functools
-import os
 import weakref
 from typing import Any
-
-MAX_THREADS = 8  # beyond this, memory is the limit for most loops
 
 
 @functools.cache
@@ -34,14 +31,6 @@ def _features() -> str:
 def register_bytes() -> int:
     features = _features().split(",")
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
-
-
-@functools.cache
-def cores() -> int:
-    """How many threads to use. `OMP_NUM_THREADS` limits ours, as it does those of NumPy's BLAS."""
-    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(min(found or 1, int(limit) if limit.isdigit() else MAX_THREADS), 1)
 
 
 class NativeCode:

@@ -9,16 +9,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-import os
-import queue
-import threading
 from collections.abc import Callable
 from typing import Any
 
+from ..core.threads import cores, helpers
 from . import vector_math
 from .drivers import DRIVERS
 from .emit import Emitter
-from .machine import NativeCode, cores, shared
+from .machine import NativeCode, shared
 from .statements import Kernel
 
 LINGER = 100_000  # looks for more work before a helper goes to sleep: about 0.1 ms
@@ -83,7 +81,7 @@ class Library:
             return run
 
         def run_with_helpers() -> None:
-            jobs = _helpers()
+            jobs = helpers()
             for _ in range(cores() - 1 - state[2] - jobs.qsize()):
                 jobs.put(assist)  # one that comes too late finds nothing left, and no harm done
             run()
@@ -97,20 +95,3 @@ class Library:
         call = functools.partial(function, ctypes.byref(job))
         call.keeps_alive = self.code, self.memory  # type: ignore[attr-defined]
         return call
-
-
-@functools.cache
-def _helpers() -> queue.SimpleQueue[Callable[[], None]]:
-    jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-
-    def serve() -> None:
-        while True:
-            jobs.get()()
-
-    for _ in range(cores() - 1):
-        threading.Thread(target=serve, name="tl.jit", daemon=True).start()
-    return jobs
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helpers.cache_clear)  # threads do not survive a fork

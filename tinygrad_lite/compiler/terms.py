@@ -96,7 +96,7 @@ def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dty
     if op in REDUCTIONS:
         axes, ndim = params["axis"], len(x.shape)
         kept = [k for k in range(-ndim, 0) if params["keepdims"] or k not in axes]
-        dtype = op.forward(np.ones(1, x.dtype), 0, False).dtype
+        dtype = op.forward(np.ones(1, x.dtype), (-1,), False).dtype
         return tuple(1 if k in axes else x.shape[k] for k in kept), dtype
     if op is matmul and x.shape and inputs[1].shape:
         a, b, _ = as_matrices(*(hollow(x.shape, x.dtype) for x in inputs))

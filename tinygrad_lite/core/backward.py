@@ -2,70 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from heapq import heappop, heappush
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
 
-from .chain import Pieces, dense, pull
+from .chain import dense, pull
+from .graph import by_order
 from .modes import current_mode
 from .unused import Partial, has_nan, pull_partial
 
 Gradients = dict[Any, Any]  # node -> gradient
-Wanted = dict[Any, bool] | None  # node -> whether to go on to its inputs
+Wanted = Collection[Any] | None  # the nodes that get a gradient; by default, all that require one
+
+
+def route(roots: Iterable[Any], since: int = -1) -> tuple[list[Any], list[Any]]:
+    """The nodes that a gradient passes through from `roots`, newest first, and those it ends at.
+
+    It ends at a leaf, a constant, or a node made before `since`.
+    """
+    steps: list[Any] = []
+    ends: list[Any] = []
+    seen = {None}  # None is the input that stands for a plain number or array
+    todo = [roots]
+    for nodes in todo:
+        for x in nodes:
+            if x not in seen:
+                seen.add(x)
+                if x.inputs and x.requires_grad and x.order > since:
+                    steps.append(x)
+                    todo.append(x.inputs)
+                else:
+                    ends.append(x)
+    steps.sort(key=by_order, reverse=True)
+    return steps, ends
 
 
 def sweep(
+    steps: list[Any],
     seeds: Gradients,
     wanted: Wanted = None,
-    visited: Gradients | None = None,
+    keep: bool = False,
     operands_of: Callable[[Any], Any] | None = None,
 ) -> Gradients:
-    """Carry gradients from `seeds` back to the leaves, and return the leaves' gradients.
+    """Carry gradients from `seeds` through `steps`, and return those of the nodes they end at.
 
-    Only `wanted` nodes get a gradient; by default, all that require one. `visited` collects the
-    gradients of the nodes in between. Rules get saved numbers, or `operands_of(node)`.
+    A node is newer than its inputs, so by its turn, every node that uses it has added its share.
+    With `keep`, the steps' gradients are returned too. Rules get `operands_of(node)`, by default
+    the saved numbers.
     """
     grads = dict(seeds)
-    # A node is newer than its inputs, so by the time it is the newest one waiting, every node
-    # that uses it has added its share.
-    waiting = sorted(
-        [(-node.order, node) for node in seeds if (node.op if wanted is None else wanted[node])]
-    )
-    while waiting:
-        node = heappop(waiting)[1]
-        g = grads.pop(node)
-        operands = node.saved
-        floats = node.params is None and type(g) is float
-        if floats:
-            rules, arguments = node.op.rules, (g, *operands)
-        elif type(g) is Pieces:
-            g = dense(g)
-        elif type(g) is Partial:
-            g = g.settled()
-            if operands_of:
-                operands = operands_of(node)
-        if visited is not None:
-            visited[node] = g
-        i = -1
-        for x in node.inputs:
-            i += 1  # noqa: SIM113 (this is the engine's hottest loop, and `enumerate` shows)
-            if x is None or not (x.requires_grad if wanted is None else x in wanted):
-                continue
-            if floats:
-                try:
-                    share: Any = float(rules[i](*arguments))
-                except (ArithmeticError, TypeError):  # Python's 1/0; NumPy will give inf
-                    share = pull(node, i, g, operands)
-            else:
-                share = (pull_partial if type(g) is Partial else pull)(node, i, g, operands)
-            if x in grads:
-                grads[x] = grads[x] + share
-            else:
-                grads[x] = share
-                if x.op if wanted is None else wanted[x]:
-                    heappush(waiting, (-x.order, x))
+    take = grads.get if keep else grads.pop
+    for node in steps:
+        g = take(node, None)
+        if g is None:
+            continue
+        careful = type(g) is Partial
+        g = g.settled() if careful else dense(g)
+        if keep:
+            grads[node] = g
+        operands = operands_of(node) if operands_of else node.saved
+        for i, x in enumerate(node.inputs):
+            if x is not None and (x.requires_grad if wanted is None else x in wanted):
+                share = (pull_partial if careful else pull)(node, i, g, operands)
+                grads[x] = grads[x] + share if x in grads else share
     return grads
 
 
@@ -76,30 +76,32 @@ def spoilt(results: Iterable[Any], seeds: Gradients | None = None) -> bool:
 
 
 @np.errstate(all="ignore")
-def gradients(seeds: Gradients, wanted: Wanted = None, visited: Any = None) -> Gradients:
-    """`sweep` on plain numbers: quickly, and again with care if that ends in NaN."""
+def gradients(
+    steps: list[Any], ends: list[Any], seeds: Gradients, wanted: Wanted = None, keep: bool = False
+) -> Gradients:
+    """`sweep` on plain numbers: quickly, and again with care if `ends` get a NaN."""
     if not current_mode().observer:
-        grads = sweep(seeds, wanted, visited)
-        for node, g in grads.items():
-            if type(g) is Pieces:
-                grads[node] = dense(g)
-        if not spoilt(grads.values(), seeds):
-            return grads
-    return carefully(seeds, wanted, visited)
+        grads = sweep(steps, seeds, wanted, keep)
+        results = {node: dense(grads[node]) for node in ends if node in grads}
+        if not spoilt(results.values(), seeds):
+            return grads | results
+    return carefully(steps, seeds, wanted, keep)
 
 
 @np.errstate(all="ignore")
 def carefully(
-    seeds: Gradients, wanted: Wanted = None, visited: Any = None, operands_of: Any = None
+    steps: list[Any],
+    seeds: Gradients,
+    wanted: Wanted = None,
+    keep: bool = False,
+    operands_of: Any = None,
 ) -> Gradients:
     """`sweep`, such that entries that were never used contribute nothing."""
     observer = current_mode().observer
-    if observer and visited is None:
-        visited = {}
     partials = {node: Partial.seed(g) for node, g in seeds.items()}
-    leaves = {x: g.settled() for x, g in sweep(partials, wanted, visited, operands_of).items()}
+    partials = sweep(steps, partials, wanted, keep or bool(observer), operands_of)
+    between = {node: partials.pop(node) for node in steps if node in partials}
+    partials = between | {node: g.settled() for node, g in partials.items()}
     if observer:
-        observer.swept(visited | leaves)
-    if visited:
-        visited.update({node: g.value for node, g in visited.items()})
-    return {node: g.value for node, g in leaves.items()}
+        observer.swept(partials)
+    return {node: g.value for node, g in partials.items()}

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from .data import LARGE, dtype_of, lift, shape_of
+from . import blocks
+from .data import lift, shape_of
 from .modes import switch
 from .op import Op
 from .operand import TABLE, Operand
+
+
+def passes(g: Any, y: Any, *args: Any) -> Any:
+    """The rule of an argument whose derivative is 1. A sweep knows it, and saves the call."""
+    return g
 
 
 class Pieces:
     """A gradient that is zero but for a few pieces, as indexing gives.
 
     Adding these only lists the pieces, so reading n entries one at a time costs O(n), not O(n²).
+    In the end, `join(shape, pieces, rest)` adds them all to the dense part, if there is one.
     """
 
     __array_ufunc__ = None
@@ -42,8 +51,7 @@ def dense(g: Any) -> Any:
         return g
     total = g.rest
     for join, pieces in g.groups.items():
-        part = join(g.shape, pieces)
-        total = part if total is None else total + part
+        total = join(g.shape, pieces, total)
     return total
 
 
@@ -118,34 +126,50 @@ def _check_shape(op: Op, i: int, got: tuple[int, ...], shapes: list[tuple[int, .
 
 def unbroadcast(g: Any, shape: tuple[int, ...]) -> Any:
     """An entry that broadcasting used many times gets the sum of the gradients of its uses."""
-    full = shape_of(g)
+    full = getattr(g, "shape", ())
     if full == shape:
         return g
+    axis, keepdims = _repeated_axes(full, shape)
+    total = TABLE["sum"].forward if type(g) is ndarray else TABLE["sum"]
+    g = total(g, axis=axis, keepdims=keepdims)
+    return g if g.shape == shape else g.reshape(shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _repeated_axes(full: tuple[int, ...], shape: tuple[int, ...]) -> tuple[tuple[int, ...], bool]:
     extra = len(full) - len(shape)
     axes = [k - len(full) for k in range(len(full)) if k < extra or shape[k - extra] != full[k]]
-    g = TABLE["sum"](g, axis=tuple(axes), keepdims=len(axes) > extra)
-    return g if g.shape == shape else g.reshape(shape)
+    return tuple(axes), len(axes) > extra
 
 
 def conform(share: Any, op: Op, y: Any, x: Any) -> Any:
     """Give a rule's result the shape and dtype of the argument `x` that it is for."""
     if type(share) is Pieces:
         return share
-    shape = shape_of(x)
-    if op.elementwise and shape_of(share) != shape_of(y):
+    x = np.float64(x) if type(x) is float else x
+    share = np.float64(share) if type(share) in (float, int) else share
+    if op.elementwise and share.shape != getattr(y, "shape", ()):
         share = TABLE["broadcast"](share, shape=y.shape)
-    if shape_of(share) != shape:
-        share = unbroadcast(share, shape)
-    dtype = dtype_of(x)
-    if dtype_of(share) != dtype:
-        share = TABLE["astype"](share, dtype=dtype)
+    if share.shape != x.shape:
+        share = unbroadcast(share, x.shape)
+    if share.dtype is not x.dtype and share.dtype != x.dtype:
+        share = TABLE["astype"](share, dtype=x.dtype)
     return float(share) if type(share) is np.float64 else share
 
 
-def pull(node: Any, i: int, g: Any, operands: Sequence[Any]) -> Any:
-    """The part of the gradient of input `i` that comes through `node`, whose gradient is `g`."""
-    op = node.op
-    if type(g) is np.ndarray and g.size >= LARGE and op.elementwise and not any(g.strides):
-        g = g.flat[0]  # after a sum, all entries are one number: keep it that way
-    share = call_rule(op, i, g, operands, node.params)
-    return conform(share, op, operands[0], operands[i + 1])
+def pull(node: Any, i: int, g: Any, operands: Sequence[Any], like: int | None = None) -> Any:
+    """The part of the gradient of input `i` that comes through `node`, whose gradient is `g`.
+
+    It is shaped as that input, or as `operands[like]`.
+    """
+    op, y, like = node.op, operands[0], i + 1 if like is None else like
+
+    def share(g: Any, *operands: Any) -> Any:
+        return conform(call_rule(op, i, g, operands, node.params), op, operands[0], operands[like])
+
+    if op.elementwise and type(g) is ndarray and op.direct and op.rules[i] is not passes:
+        if 0 in g.strides:  # after a sum, many entries are one number: compute with it once
+            g = g[tuple([slice(None if stride else 1) for stride in g.strides])]
+        if type(y) is ndarray and y.nbytes >= blocks.HUGE:
+            return blocks.add_up(share, (g, *operands), y.shape, like + 1)
+    return share(g, *operands)

@@ -13,21 +13,23 @@ import weakref
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray
 
 from .operand import TABLE, Operand
 
 LARGE = 8192  # entries; from here on, saving a copy or a pass is worth some bookkeeping
+_DOUBLE = np.dtype(float)
 READY = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 
 
 def freeze(data: Any) -> Any:
     """Take ownership of freshly computed data. A float64 scalar is kept as a Python float."""
-    if type(data) is np.ndarray:
+    if type(data) is ndarray:
         if data.ndim:
             data.setflags(False)  # type: ignore[call-arg]  # `write=` would double its cost
             return data
         data = data[()]
-    return float(data) if type(data) is np.float64 else data
+    return float(data) if type(data) is float64 else data
 
 
 def thaw(data: Any) -> Any:
@@ -37,26 +39,30 @@ def thaw(data: Any) -> Any:
     return data._thaw() if hasattr(data, "_thaw") else freeze(data)
 
 
-_snapshots: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
+_snapshots: dict[Any, weakref.ref[ndarray]] = {}  # recent ones, by where they were taken from
 
 
-def snapshot(array: np.ndarray) -> np.ndarray:
+def snapshot(array: ndarray) -> ndarray:
     """A read-only copy. A loop that uses one large array again and again gets one copy of it."""
     key = None
     if array.nbytes >= LARGE and array.itemsize <= 8:
         key = id(array if array.base is None else array.base), array.shape, array.dtype
-        known = _snapshots.get(key)
+        known = _snapshots.get(key, lambda: None)()
         if known is not None and same_bits(known, array):
             return known
     copy = array.copy("K")
-    copy.setflags(write=False)
+    copy.setflags(False)  # type: ignore[call-arg]
     if key:
-        _snapshots[key] = copy
+        if len(_snapshots) >= 1024:
+            _snapshots.clear()
+        _snapshots[key] = weakref.ref(copy)
     return copy
 
 
-def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+def same_bits(a: ndarray, b: ndarray) -> bool:
     """Whether two arrays of one shape and dtype are equal, NaNs and signs of zero included."""
+    if a.size < LARGE:
+        return a.tobytes() == b.tobytes()
     a, b = a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")
     return bool(a.flat[-1] == b.flat[-1] and (a == b).all())
 
@@ -72,13 +78,13 @@ def shape_of(data: Any) -> tuple[int, ...]:
 
 
 def dtype_of(data: Any) -> np.dtype[Any]:
-    return data.dtype if hasattr(data, "dtype") else np.dtype(type(data))
+    return _DOUBLE if type(data) is float else getattr(data, "dtype", None) or np.dtype(type(data))
 
 
 def lift(x: Any) -> Any:
     """Anything array-like as a number, an ndarray or an Operand. Lists of Values are stacked."""
     kind = type(x)
-    if kind in READY or isinstance(x, Operand) or (kind is np.ndarray and x.dtype.kind in "fiub"):
+    if (kind is ndarray and x.dtype.kind in "fiub") or kind in READY or isinstance(x, Operand):
         return x
     if isinstance(x, list | tuple) and not READY.issuperset(map(type, x)):
         items = [lift(item) for item in x]

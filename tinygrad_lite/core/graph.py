@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any
 
+by_order = attrgetter("order")
+
 
 def history(roots: Iterable[Any], include: Callable[[Any], bool] | None = None) -> list[Any]:
     """The roots and all that they were computed from, oldest first.
@@ -22,7 +24,7 @@ def history(roots: Iterable[Any], include: Callable[[Any], bool] | None = None) 
                 seen.add(x)
                 if include is None or include(x):
                     nodes.append(x)
-    return sorted(nodes, key=attrgetter("order"))
+    return sorted(nodes, key=by_order)
 
 
 class _Listed(set[Any]):

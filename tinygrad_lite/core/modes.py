@@ -21,7 +21,13 @@ _COMMON = {
     mode: mode for mode in (EAGER, IN_TRANSFORM, NO_GRAD)
 }  # shortcuts test for these by `is`
 _mode = ContextVar("mode", default=EAGER)
-current_mode = _mode.get
+current_mode, set_mode, reset_mode = _mode.get, _mode.set, _mode.reset
+
+
+def changed(**changes: Any) -> Mode:
+    """The current mode, with some fields changed."""
+    mode = current_mode()._replace(**changes)
+    return _COMMON.get(mode, mode)
 
 
 class switch(ContextDecorator):
@@ -32,11 +38,10 @@ class switch(ContextDecorator):
         self.tokens: list[Token[Mode]] = []
 
     def __enter__(self) -> None:
-        mode = current_mode()._replace(**self.changes)
-        self.tokens.append(_mode.set(_COMMON.get(mode, mode)))
+        self.tokens.append(set_mode(changed(**self.changes)))
 
     def __exit__(self, *error: object) -> None:
-        _mode.reset(self.tokens.pop())
+        reset_mode(self.tokens.pop())
 
     def _recreate_cm(self) -> switch:
         return switch(**self.changes)  # each call of a decorated function gets its own tokens

@@ -6,17 +6,21 @@ import itertools
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy import float64, ndarray
 
-from .data import LARGE, READY, Overwritten, freeze, hollow, lift, snapshot
-from .modes import EAGER, IN_TRANSFORM, current_mode
+from . import blocks
+from .chain import passes
+from .data import LARGE, Overwritten, freeze, hollow, lift, snapshot
+from .modes import current_mode
 from .op import Op, elementwise
 from .operand import Operand
 
-next_order = itertools.count().__next__
-_new = object.__new__
+clock = itertools.count()
+next_order = clock.__next__
+new = object.__new__
 
-identity = elementwise(lambda x: x, lambda g, y, x: g, name="identity", linear=True)
-handle = elementwise(lambda x: x, lambda g, y, x: g, name="identity", linear=True)
+identity = elementwise(lambda x: x, passes, name="identity", linear=True)
+handle = elementwise(lambda x: x, passes, name="identity", linear=True)
 
 
 class Node(Operand):
@@ -24,7 +28,7 @@ class Node(Operand):
 
     __slots__ = (
         *("_data", "_grad", "name", "requires_grad"),
-        *("op", "inputs", "saved", "params", "order", "__weakref__"),
+        *("op", "inputs", "saved", "params", "order", "uses", "__weakref__"),
     )
     _rank = 1
     _kind: ClassVar[Any]  # the class of what is computed from this node
@@ -37,6 +41,7 @@ class Node(Operand):
     saved: tuple[Any, ...]  # the result and the arguments as they were, which is what rules get
     params: dict[str, Any] | None  # the op's keywords; None if `saved` is all Python floats
     order: int  # counts up, so a node comes after its inputs
+    uses: int  # how often it has been an input
 
 
 def make(
@@ -49,7 +54,7 @@ def make(
     requires_grad: bool = True,
 ) -> Any:
     """A new node that takes `data` as it is."""
-    node = _new(kind)
+    node = new(kind)
     node._data = data
     node._grad = node.name = None
     node.requires_grad = requires_grad
@@ -57,59 +62,54 @@ def make(
     node.inputs = inputs
     node.saved = saved
     node.params = params
-    node.order = next_order()
+    node.order = next(clock)
+    node.uses = 0
+    for x in inputs:
+        if x is not None:
+            x.uses += 1
     return node
 
 
 def record(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
     """Compute `op(*args, **params)`, of which some are nodes, and remember how."""
     mode = current_mode()
-    if op.scalar and (mode is EAGER or mode is IN_TRANSFORM):
-        x: Any = args[0]
-        if isinstance(x, Node) and type(x._data) is float and x.requires_grad:
-            try:  # the shortcut for a function of one Python float
-                y: Any = op.scalar(x._data)
-                return make(x._kind, y, op, args, (y, x._data))
-            except (ArithmeticError, ValueError):
-                pass  # NumPy knows the IEEE answer
-
     trace = mode.trace
     inputs: list[Any] = []
     data: list[Any] = []
     kind: Any = None
-    requires_grad = shown = foreign = large = False
-    for arg in args:
-        if not isinstance(arg, Node) and type(arg) not in READY:
-            arg = lift(arg)
-        if isinstance(arg, Node):
-            x = arg._data if trace is None else trace.holder(arg)._data
-            if type(x) is np.ndarray:
-                foreign = foreign or x.flags.writeable
-                if x.base is not None:
-                    check_not_overwritten(arg)
-            elif type(x) is float:
-                x = np.float64(x)
-            elif type(x) not in READY:
-                check_not_overwritten(arg)
-            if arg.requires_grad:
+    size = 0  # of the largest array
+    requires_grad = shown = foreign = False
+    for x in args:
+        node = None
+        if isinstance(x, Node):
+            node, x = x, (x if trace is None else trace.holder(x))._data
+            if type(x) is float:
+                x = float64(x)
+            elif type(x) is not ndarray or x.base is not None:
+                check_not_overwritten(node)
+            if node.requires_grad:
                 requires_grad = True
-            elif arg.name is not None or arg.inputs:
+            elif node.name is not None or node.inputs:
                 shown = True  # no gradient is wanted, but a picture would miss it
-            if kind is None or arg._traced:
-                kind = arg._kind
-            inputs.append(arg)
-        else:
-            x = arg
-            foreign = foreign or type(x) is np.ndarray
-            inputs.append(None)
-        if type(x) is np.ndarray:
-            large = large or x.size >= LARGE
-        elif isinstance(x, Operand):
+            if kind is None or node._traced:
+                kind = node._kind
+        elif (lifted := lift(x)) is not x:
+            return record(op, tuple([lifted if arg is x else arg for arg in args]), params)
+        if type(x) is ndarray:
+            foreign = foreign or node is None or x.flags.writeable  # the user can change it
+            size = size if size > x.size else x.size
+        elif trace is not None and isinstance(x, Operand):
             x = x.copy()  # a stand-in for an array can be changed in place too
+        inputs.append(node)
         data.append(x)
 
-    y = op.compute(*data, **params) if trace is None else op.apply(data, params)
-    if type(y) is np.ndarray and foreign and (y.base is not None or y is data[0]):
+    if trace is not None:
+        y = op.apply(data, params)
+    elif size >= blocks.SHORT and op.elementwise and op.builtin and op is not identity:
+        y = blocks.compute(op, data, params)
+    else:
+        y = op.compute(*data, **params)
+    if foreign and type(y) is ndarray and (y is data[0] or y.base is not None and _shares(y, data)):
         y = y.copy("K")  # a view of an array that the user may change
     if y.dtype.kind != "f":  # comparisons and indices leave the graph
         if not kind._traced:
@@ -120,28 +120,35 @@ def record(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
     if not mode.recording:
         requires_grad = shown = False
     if not (requires_grad or shown or kind._traced or op.view or mode.observer):
-        return make(kind, y, requires_grad=False)
-    saved = [np.float64(y) if type(y) is float else y, *data]
-    lean = large and mode.lean and not kind._traced
+        return make(kind, y, None, (), (), None, False)
+    saved = [float64(y) if type(y) is float else y, *data]
+    lean = (
+        mode.lean and not kind._traced and (size >= LARGE or type(y) is ndarray and y.size >= LARGE)
+    )
     if foreign or lean:
-        _protect(op, inputs, saved, lean, keep_all=kind._traced)
+        _protect(op, inputs, saved, lean, kind._traced)
     if lean and not op.view:
         inputs = [x.inputs[0] if x is not None and x.op is handle else x for x in inputs]
     node = make(kind, y, op, tuple(inputs), tuple(saved), params, requires_grad)
     if mode.observer:
         mode.observer.created(node)
-    if lean and not op.view and y is not saved[0] and type(y) is np.ndarray:
+    if lean and not op.view and y is not saved[0] and type(y) is ndarray:
         # No rule reads `y`, so only a handle holds it, and it is freed when the user lets go.
         node._data = saved[0]
         return make(kind, y, handle, (node,), (saved[0], saved[0]), {}, requires_grad)
     return node
 
 
+def _shares(y: ndarray, data: list[Any]) -> bool:
+    return any(type(x) is ndarray and np.may_share_memory(x, y) for x in data)
+
+
 def _protect(op: Op, inputs: list[Any], saved: list[Any], lean: bool, keep_all: bool) -> None:
     """Copy the arrays that rules will read and the user can change. If `lean`, drop the unread."""
+    read = op.reads(inputs, len(saved))
     for k, x in enumerate(saved):
-        if type(x) is np.ndarray:
-            if x.size < LARGE or keep_all or op.reads(k, inputs):
+        if type(x) is ndarray:
+            if k in read or keep_all or x.size < LARGE:
                 if k and (inputs[k - 1] is None or x.flags.writeable):
                     saved[k] = snapshot(x)
             elif lean:
@@ -156,13 +163,13 @@ def holder_of(node: Node) -> Any:
 
 def base_of(node: Any) -> Any:
     """The node whose memory NumPy would share with this one."""
-    while node.op and node.op.view:
+    while node.op is not None and node.op.view:
         node = node.inputs[0]
     return node
 
 
 def check_not_overwritten(node: Node) -> None:
-    data = holder_of(base_of(node))._data
+    data = base_of(node)._data  # what existed before a `jit` trace is never overwritten in it
     if type(data) is Overwritten:
         data._thaw()
 

@@ -6,11 +6,12 @@ import dis
 import functools
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from .data import READY, lift
 from .operand import TABLE, Operand
@@ -44,6 +45,7 @@ class Op:
     def __post_init__(self) -> None:
         self.builtin = self.module.startswith(__name__.partition(".")[0] + ".")
         self.compute = self.forward if self.builtin else self._checked_forward
+        self.direct = self.builtin and all(self.rules) and not self.variadic  # safe to just call
 
     def __call__(self, *args: Any, **params: Any) -> Any:
         if self.scalar and type(args[0]) is float:
@@ -53,13 +55,12 @@ class Op:
                 pass  # NumPy knows the IEEE answer
         leader = None
         for arg in args:
-            if isinstance(arg, Operand):
-                if leader is None or arg._rank > leader._rank:
-                    leader = arg
-            elif type(arg) not in READY and (
-                type(arg) is not np.ndarray or arg.dtype.kind not in "fiub"
-            ):
+            if arg.dtype.kind in "fiub" if type(arg) is ndarray else type(arg) in READY:
+                continue
+            if not isinstance(arg, Operand):
                 return self(*map(lift, args), **params)
+            if leader is None or arg._rank > leader._rank:
+                leader = arg
         if not self.builtin:
             self._check(args, params)
             if leader is None:  # under `jit`, a parameter may be a stand-in for a plain number
@@ -94,14 +95,17 @@ class Op:
             return self(*data, **params)
         return self.compute(*data, **params)
 
-    def reads(self, k: int, inputs: Sequence[Any]) -> bool:
-        """Whether the rules for these inputs use the numbers in entry `k` of `(y, *args)`."""
+    def reads(self, inputs: Sequence[Any], count: int) -> Container[int]:
+        """The entries of `(y, *args)` whose numbers the rules for these inputs use."""
         if self.linear:  # its rules need only shapes, and the indices among its arguments
-            return k > len(self.rules) and not self.variadic
-        return not self.builtin or any(
-            x is not None and x.requires_grad and rule and k in _positions_read(rule)
-            for x, rule in zip(inputs, self.rules, strict=False)
-        )
+            return () if self.variadic else range(len(self.rules) + 1, count)
+        if not self.builtin:
+            return range(count)
+        read: set[int] = set()
+        for x, rule in zip(inputs, self.rules, strict=False):
+            if x is not None and x.requires_grad and rule:
+                read |= _positions_read(rule)
+        return read
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

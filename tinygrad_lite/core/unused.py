@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .chain import call_rule, conform, dense, pull, unbroadcast
-from .data import shape_of
+from .data import LARGE, shape_of
 from .operand import TABLE, Operand
 
 
@@ -69,7 +69,7 @@ def pull_partial(node: Any, i: int, g: Partial, operands: Sequence[Any]) -> Part
 
 
 def has_nan(g: Any) -> bool:
-    if type(g) is np.ndarray:
-        flat = g.ravel("K")
-        g = flat.dot(flat)  # one quick pass: a sum of squares is NaN only if an entry is
+    if type(g) is np.ndarray:  # one quick pass, whose result is NaN only if an entry is
+        flat = g if g.ndim == 1 else g.ravel("K")
+        g = flat.dot(flat) if g.size < LARGE else flat.min()  # BLAS would wake its threads
     return g != g

@@ -9,13 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .backward import gradients
+from .backward import gradients, route
 from .data import Overwritten, as_data, dtype_of, freeze, lift, shape_of, snapshot, thaw
 from .graph import ancestors_to_pickle
-from .modes import EAGER, IN_TRANSFORM, current_mode
-from .node import Node, base_of, check_not_overwritten, holder_of, make, next_order, record
-from .op import elementwise
-from .operand import TABLE, Method, Operand, binary
+from .modes import EAGER, current_mode
+from .node import Node, base_of, check_not_overwritten, holder_of, make, next_order
+from .op import Op, elementwise
+from .operand import TABLE, Method, Operand
+from .shortcuts import NO_PARAMS, apply, arithmetic, of_one, of_two, quick_sweep
 
 MAX_OBJECT_ARRAY = 100_000  # entries; `np.asarray(tensor)` makes a node for each
 
@@ -32,40 +33,9 @@ def _graph_is_gone(g: Any, y: Any, x: Any) -> Any:
 no_graph = elementwise(lambda x: x, _graph_is_gone, name="compiled step")
 
 
-def _arithmetic(ufunc: np.ufunc, compute: Any, reflected: bool = False) -> Any:
-    """An operator, with a shortcut past `record` for the commonest case: two Python floats."""
-    general = binary(ufunc, reflected)
-
-    def call(self: Value, other: Any) -> Any:
-        a, kind = self._data, type(other)
-        if kind is Value:
-            b, wanted = other._data, self.requires_grad or other.requires_grad
-        elif kind is float or kind is int:
-            b, wanted = float(other), self.requires_grad
-        elif kind is np.ndarray:
-            b, wanted = other, False
-        else:
-            return general(self, other)
-        if type(a) is float and type(b) is float and wanted and type(self) is Value:
-            mode = current_mode()
-            if mode is EAGER or mode is IN_TRANSFORM:
-                x = other if kind is Value else None
-                try:
-                    if reflected:
-                        y = compute(b, a)
-                        return make(Value, y, TABLE[ufunc], (x, self), (y, b, a))
-                    y = compute(a, b)
-                    return make(Value, y, TABLE[ufunc], (self, x), (y, a, b))
-                except (ArithmeticError, ValueError):
-                    pass  # NumPy knows the IEEE answer
-        return record(TABLE[ufunc], (other, self) if reflected else (self, other), {})
-
-    return call
-
-
 def _activation(key: Any) -> Method:
     def call(self: Value) -> Any:
-        return record(TABLE[key], (self,), {})  # type: ignore[arg-type]
+        return of_one(TABLE[key], self, NO_PARAMS)
 
     call.__doc__ = f"Apply {getattr(key, '__name__', key)} to each entry."
     return call
@@ -96,7 +66,7 @@ class Value(Node):
             data = as_data(data, dtype)
         self._data, self._grad, self.name, self.requires_grad = data, None, name, requires_grad
         self.op, self.inputs, self.saved, self.params = None, (), (), None
-        self.order = next_order()
+        self.order, self.uses = next_order(), 0
 
     def backward(self, gradient: Any = None) -> None:
         """Add to each leaf's `.grad` the derivative of this Value with respect to that leaf.
@@ -122,19 +92,24 @@ class Value(Node):
                 f"backward() needs a scalar, but this Value has shape {self.shape}; reduce it "
                 "with .sum() or .mean(), or pass a `gradient` of that shape"
             )
-        between: dict[Value, Any] = {}
-        leaves = gradients({self: gradient}, None, between)
-        trace = current_mode().trace
+        mode = current_mode()
+        leaves = quick_sweep(self, gradient, True) if mode is EAGER and self.inputs else None
+        if leaves is None:
+            leaves = self._sweep(gradient, mode.trace)
+        for leaf, g in leaves.items():
+            if leaf._grad is not None:
+                g = leaf._grad + g
+            leaf._grad = g if type(g) is float else freeze(g)
+
+    def _sweep(self, gradient: Any, trace: Any) -> dict[Any, Any]:
+        """Set `.grad` of the Values on the way, and return what each leaf has to add to its own."""
+        steps, ends = route([self])
+        grads = gradients(steps, ends, {self: gradient}, keep=True)
         if trace:
             trace.ran_backward = True
-        for value, g in between.items():
-            if not trace or trace.owns(value):
-                value._grad = g if type(g) is float else freeze(g)
-        for value, g in leaves.items():
-            holder = trace.holder(value) if trace else value
-            if holder._grad is not None:
-                g = holder._grad + g
-            holder._grad = g if type(g) is float else freeze(g)
+        for value in filter(trace.owns, steps) if trace else steps:
+            value._grad = freeze(grads[value])
+        return {holder_of(leaf): grads[leaf] for leaf in ends if leaf.requires_grad}
 
     @property
     def data(self) -> Any:
@@ -187,6 +162,10 @@ class Value(Node):
     @property
     def shape(self) -> tuple[int, ...]:
         return getattr(self._data, "shape", ())
+
+    @property
+    def ndim(self) -> int:
+        return len(getattr(self._data, "shape", ()))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -267,14 +246,14 @@ class Value(Node):
 
     # Computing
 
-    __add__, __radd__ = _arithmetic(np.add, operator.add), _arithmetic(np.add, operator.add, True)
-    __sub__ = _arithmetic(np.subtract, operator.sub)
-    __rsub__ = _arithmetic(np.subtract, operator.sub, True)
-    __mul__ = _arithmetic(np.multiply, operator.mul)
-    __rmul__ = _arithmetic(np.multiply, operator.mul, True)
-    __truediv__ = _arithmetic(np.divide, operator.truediv)
-    __rtruediv__ = _arithmetic(np.divide, operator.truediv, True)
-    __pow__ = _arithmetic(np.power, math.pow)
+    __add__, __radd__ = arithmetic(np.add, operator.add), arithmetic(np.add, operator.add, True)
+    __sub__ = arithmetic(np.subtract, operator.sub)
+    __rsub__ = arithmetic(np.subtract, operator.sub, True)
+    __mul__ = arithmetic(np.multiply, operator.mul)
+    __rmul__ = arithmetic(np.multiply, operator.mul, True)
+    __truediv__ = arithmetic(np.divide, operator.truediv)
+    __rtruediv__ = arithmetic(np.divide, operator.truediv, True)
+    __pow__ = arithmetic(np.power, math.pow)
     exp, log, tanh = _activation(np.exp), _activation(np.log), _activation(np.tanh)
     relu, sigmoid = _activation("relu"), _activation("sigmoid")
 
@@ -321,16 +300,34 @@ class Value(Node):
             "and `x.data[i] = v` changes the numbers outside the graph"
         )
 
-    _apply = staticmethod(record)
+    _apply = staticmethod(apply)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+        op = TABLE.get(ufunc)
+        if type(op) is Op and how == "__call__" and not kwargs:  # the short way
+            if len(args) == 1:
+                return of_one(op, self, kwargs)
+            if type(args[0]) is np.ndarray and len(args) == 2:
+                return of_two(op, args[0], self, kwargs)
+        return super().__array_ufunc__(ufunc, how, *args, **kwargs)
+
+    def __matmul__(self, other: Any) -> Any:
+        if type(other) is Value or type(other) is np.ndarray:
+            return of_two(TABLE[np.matmul], self, other, NO_PARAMS)
+        return super().__matmul__(other)
+
+    def __neg__(self) -> Self:
+        return of_one(TABLE[np.negative], self, NO_PARAMS)
 
 
-Value._kind = Value
+Node._kind = Value
 
 
 def data_of(value: Value) -> Any:
     """`value.data` without the copy that makes it safe to change. Only read it."""
-    check_not_overwritten(value)
-    return holder_of(value)._data
+    if value.inputs or type(value._data) is Overwritten:
+        check_not_overwritten(value)
+    return value._data if current_mode() is EAGER else holder_of(value)._data
 
 
 def grad_of(value: Value) -> Any:
@@ -340,7 +337,7 @@ def grad_of(value: Value) -> Any:
 
 def assign(value: Value, data: Any) -> None:
     """`value.data = data` without the copy, for a fresh array of the right shape and dtype."""
-    holder_of(value)._data = freeze(data)
+    (value if current_mode() is EAGER else holder_of(value))._data = freeze(data)
 
 
 def numbers_of(x: Any) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..core.op import elementwise
 from ..ops.dispatch import only
+from ..ops.idioms import masked
 from ..ops.shape import along
 from .functional import cast, floats
 
@@ -24,8 +25,8 @@ PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge",
 # Unlike `np.maximum`, which shares the gradient on a tie, PyTorch's pooling picks the first.
 first_max = elementwise(
     lambda a, b: np.maximum(a, b),
-    lambda g, y, a, b: np.where(a == y, g, 0),
-    lambda g, y, a, b: np.where(a == y, 0, g),
+    lambda g, y, a, b: masked(g, a == y),
+    lambda g, y, a, b: masked(g, a != y),
     name="first_max",
     selects=True,
     composite=True,

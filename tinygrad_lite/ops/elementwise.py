@@ -11,20 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from ..core.chain import passes
 from ..core.data import dtype_of, lift
 from ..core.op import Op, elementwise
 from ..core.operand import TABLE, Operand
 from .dispatch import Unsupported, array, implements
+from .idioms import masked
 
 LN2, LN10 = math.log(2), math.log(10)
 
-add = elementwise(np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, linear=True)
-subtract = elementwise(np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g, linear=True)
+add = elementwise(np.add, passes, passes, linear=True)
+subtract = elementwise(np.subtract, passes, lambda g, y, a, b: -g, linear=True)
 multiply = elementwise(np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
 divide = elementwise(np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b))
 negative = elementwise(np.negative, lambda g, y, x: -g, scalar=operator.neg, linear=True)
 positive = elementwise(np.positive, lambda g, y, x: g, linear=True)
-square = elementwise(np.square, lambda g, y, x: 2 * g * x, scalar=lambda x: x * x)
+square = elementwise(np.square, lambda g, y, x: 2.0 * g * x, scalar=lambda x: x * x)
 reciprocal = elementwise(np.reciprocal, lambda g, y, x: -g * y * y)
 sqrt = elementwise(np.sqrt, lambda g, y, x: 0.5 * g / abs(y), scalar=math.sqrt)
 cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y))
@@ -35,7 +37,7 @@ def _power(a: Any, b: Any) -> Any:
 
 
 def _power_base(g: Any, y: Any, a: Any, b: Any) -> Any:
-    if not isinstance(b, Operand) and isinstance(b, float | int):
+    if type(b) in (float, int, np.float64):
         return g * b * a if b == 2 else g * b * a ** (b - 1 if b else 0)
     # x**0 is flat at 0, where b * x**(b - 1) would be 0 * inf.
     return g * b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1.0)
@@ -72,13 +74,15 @@ arctanh = elementwise(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
 
 
 def _sech_squared(x: Any) -> Any:
-    e = np.exp(-2 * abs(x))
-    return 4 * e / (1 + e) ** 2
+    return np.square(np.reciprocal(np.cosh(x)))
 
 
 # 1 - tanh(x)**2, which written that way is 0 from x = 19 on.
 sech_squared: Op = elementwise(
-    _sech_squared, lambda g, y, x: -2 * g * y * np.tanh(x), composite=True
+    _sech_squared,
+    lambda g, y, x: -2 * g * y * np.tanh(x),
+    scalar=lambda x: math.cosh(x) ** -2,
+    composite=True,
 )
 
 
@@ -125,7 +129,7 @@ def _flat(g: Any, y: Any, *args: Any) -> Any:
 
 
 def _share(g: Any, wins: Any, ties: Any) -> Any:
-    return np.where(wins, g, np.where(ties, g / 2, 0))
+    return masked(g, wins) + masked(g / 2, ties)
 
 
 absolute = elementwise(np.absolute, lambda g, y, x: signed(g, x), scalar=abs)
@@ -143,7 +147,7 @@ minimum = elementwise(
 )
 clip = elementwise(
     lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    lambda g, y, x, low, high: np.where((x <= low) | (x >= high), 0, g),
+    lambda g, y, x, low, high: masked(g, np.logical_not((x <= low) | (x >= high))),
     lambda g, y, x, low, high: np.where((x <= low) & (low < high), g, 0),
     lambda g, y, x, low, high: np.where((x >= high) | (low >= high), g, 0),
     name="clip",
@@ -153,8 +157,8 @@ clip = elementwise(
 where = elementwise(
     lambda condition, a, b: np.asarray(np.where(condition, a, b))[()],
     None,
-    lambda g, y, condition, a, b: np.where(condition, g, 0),
-    lambda g, y, condition, a, b: np.where(condition, 0, g),
+    lambda g, y, condition, a, b: masked(g, condition),
+    lambda g, y, condition, a, b: masked(g, np.logical_not(condition)),
     name="where",
     selects=True,
 )

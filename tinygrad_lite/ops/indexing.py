@@ -16,7 +16,14 @@ from ..core.operand import Operand
 from .dispatch import array, call, implements, only
 from .shape import ALL, Shape, along, assemble, broadcast, concatenate, select
 
+_BASIC = {int, type(None)}
 FEW = 64  # to pick one entry in this many is to pick few
+
+
+def _gather(x: Any, *indices: Any) -> Any:
+    # For whole rows `take` is quicker, but it would first copy an array that is not dense.
+    rows = len(indices) == 1 < x.ndim and x.flags.c_contiguous and x.size
+    return x.take(indices[0], 0) if rows else x[indices]
 
 
 def _scatter(values: Any, *indices: Any, shape: Shape, combine: np.ufunc = np.add) -> Any:
@@ -24,14 +31,20 @@ def _scatter(values: Any, *indices: Any, shape: Shape, combine: np.ufunc = np.ad
     out = np.zeros(shape, dtype_of(values))
     if len(indices) == 1 and len(shape) > 1 and out.size:  # `at` is far quicker in one dimension
         width = math.prod(shape[1:])
-        flat = np.asarray(indices[0], np.intp)[..., None] * width + np.arange(width)
+        rows = np.asarray(indices[0], np.intp)
+        if rows.size >= len(out):
+            flat = np.arange(out.size).reshape(-1, width).take(rows, 0)
+        else:
+            flat = rows[..., None] * width + np.arange(width)
         combine.at(out.reshape(-1), flat.reshape(-1), values.reshape(-1))
     else:
         combine.at(out, indices, values)
     return out
 
 
-def _join_gathers(shape: Shape, pieces: list[tuple[Any, ...]]) -> Any:
+def _join_gathers(shape: Shape, pieces: list[tuple[Any, ...]], rest: Any) -> Any:
+    if rest is not None:
+        return rest + _join_gathers(shape, pieces, None)
     if len(pieces) == 1:
         return scatter(*pieces[0], shape=shape)
     groups: dict[int, list[list[Any]]] = {}
@@ -40,16 +53,16 @@ def _join_gathers(shape: Shape, pieces: list[tuple[Any, ...]]) -> Any:
         flat = [broadcast(index, shape=picked).ravel() for index in indices]
         rows = g.reshape(math.prod(picked), *shape[len(indices) :])
         groups.setdefault(len(indices), []).append([rows, *flat])
-    first, *rest = (
+    first, *others = (
         scatter(*map(concatenate, zip(*group, strict=True)), shape=shape)
         for group in groups.values()
     )
-    return sum(rest, first)
+    return sum(others, first)
 
 
 # Integer arrays index the leading axes.
 gather = primitive(
-    lambda x, *indices: x[indices],
+    _gather,
     lambda g, y, x, *indices: Pieces(_join_gathers, x.shape, (g, *indices)),
     name="gather",
     linear=True,
@@ -82,8 +95,6 @@ def _entry(k: Any) -> Any:
     if k is None or k is ... or type(k) is int:
         return k
     if type(k) is slice:
-        if all(end is None or type(end) is int for end in (k.start, k.stop, k.step)):
-            return k
         return slice(*(None if n is None else operator.index(n) for n in (k.start, k.stop, k.step)))
     if issubclass(type(k), np.integer):
         return int(k)
@@ -138,8 +149,13 @@ def _pick(x: Any, basic: list[Any], picks: dict[int, Any]) -> Any:
 
 @implements("getitem")
 def getitem(x: Any, key: Any) -> Any:
-    if type(key) is int:
-        return select(x, key=(key,))
+    written = key if type(key) is tuple else (key,)
+    for k in written:
+        kinds = (type(k.start), type(k.stop), type(k.step)) if type(k) is slice else (type(k),)
+        if not _BASIC.issuperset(kinds):
+            break
+    else:
+        return select(x, key=written)
     entries = _spell_out(key, x.ndim)
     if not any(map(_is_array, entries)):
         return select(x, key=tuple(entries))
@@ -166,7 +182,6 @@ def getitem(x: Any, key: Any) -> Any:
     axes, others = list(picks), x.ndim + basic.count(None) - len(picks)
     y = _pick(x, basic, picks)
     # NumPy's rule: the picked axes go back to their place if nothing stood between the arrays.
-    written = key if type(key) is tuple else (key,)
     spots = [i for i, k in enumerate(written) if not (k is None or k is ... or type(k) is slice)]
     if axes[0] and spots[-1] - spots[0] < len(spots):
         count = y.ndim - others

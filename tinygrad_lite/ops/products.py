@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core.chain import unbroadcast
+from ..core.data import LARGE
 from ..core.op import Op, primitive
 from ..core.operand import TABLE
 from .dispatch import Unsupported, array, implements, only
@@ -36,6 +37,8 @@ def _rows(x: Any) -> Any:
 
 def _matmul(a: Any, b: Any) -> Any:
     try:
+        if 0 < a.ndim <= 2 and 0 < b.ndim <= 2 and a.size + b.size < LARGE:
+            return a.dot(b)  # the same, with less to set up
         if a.ndim > 2 and b.ndim == 2:  # one large product beats a stack of small ones
             return np.matmul(_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
         return np.matmul(a, b)
@@ -46,23 +49,27 @@ def _matmul(a: Any, b: Any) -> Any:
         ) from None
 
 
+def _product(a: Any, b: Any) -> Any:
+    return _matmul(a, b) if type(a) is np.ndarray is type(b) else matmul(a, b)
+
+
 def _matmul_left(g: Any, y: Any, a: Any, b: Any) -> Any:
     if b.ndim == 1:
         return g * b if a.ndim == 1 else g[..., None] * b
-    return matmul(b, g[..., None])[..., 0] if a.ndim == 1 < g.ndim else matmul(g, b.mT)
+    return _product(b, g[..., None])[..., 0] if a.ndim == 1 < g.ndim else _product(g, b.mT)
 
 
 def _matmul_right(g: Any, y: Any, a: Any, b: Any) -> Any:
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
-        return matmul(g.ravel(), _rows(a))
+        return _product(g if g.ndim == 1 else g.ravel(), _rows(a))
     if b.ndim > 2:
-        return matmul(a.mT, g)
+        return _product(a.mT, g)
     # Lay the gradient out as `b` is, which in `x @ weight.T` keeps the weight's update quick.
-    if hasattr(b, "flags") and not b.flags.c_contiguous:
-        return matmul(_rows(g).T, _rows(a)).T
-    return matmul(_rows(a).T, _rows(g))
+    if type(b) is np.ndarray and not b.flags.c_contiguous:
+        return _product(_rows(g).T, _rows(a)).T
+    return _product(_rows(a).T, _rows(g))
 
 
 def _only_used(used: list[Any], i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any]:

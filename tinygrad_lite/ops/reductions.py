@@ -6,6 +6,7 @@ The primitives count their axes from the end, so a batch axis in front changes n
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,9 @@ from ..core.op import Op, primitive
 from ..core.operand import TABLE
 from .dispatch import array, implements, only
 from .elementwise import outwards, where
+from .idioms import Axes, add_up, extreme, masked
 from .indexing import gather, scatter, take_along_axis
 from .shape import along, broadcast, concatenate
-
-Axes = tuple[int, ...]
 
 
 def from_end(axis: Any, ndim: int) -> Axes:
@@ -33,7 +33,7 @@ def from_end(axis: Any, ndim: int) -> Axes:
 
 
 def count(x: Any, axes: Axes) -> int:
-    return math.prod(x.shape[k] for k in axes)
+    return math.prod(map(x.shape.__getitem__, axes))
 
 
 def kept(reduced: Any, x: Any, axis: Axes) -> Any:
@@ -49,7 +49,7 @@ def reduction(op: Op, x: Any, axis: Any, keepdims: bool, dtype: Any = None) -> A
 
 
 total = TABLE["sum"] = primitive(
-    lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+    add_up,
     lambda g, y, x, axis, keepdims: broadcast(kept(g, x, axis), shape=x.shape),
     name="sum",
     linear=True,
@@ -59,15 +59,11 @@ total = TABLE["sum"] = primitive(
 def _extreme_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     chosen = (x == kept(y, x, axis)) | (x != x)
     ties = total(chosen.astype(y.dtype), axis=axis, keepdims=True)
-    return np.where(chosen, kept(g, x, axis) / ties, 0)
+    return masked(kept(g, x, axis) / ties, chosen)
 
 
-def _reducer(ufunc: np.ufunc) -> Any:
-    return lambda x, axis, keepdims: ufunc.reduce(x, axis, keepdims=keepdims)
-
-
-largest = primitive(_reducer(np.maximum), _extreme_rule, name="max", selects=True)
-smallest = primitive(_reducer(np.minimum), _extreme_rule, name="min", selects=True)
+largest = primitive(partial(extreme, np.maximum), _extreme_rule, name="max", selects=True)
+smallest = primitive(partial(extreme, np.minimum), _extreme_rule, name="min", selects=True)
 
 
 def _shifted(x: Any, by: int, fill: int) -> Any:
@@ -108,7 +104,12 @@ cumsum: Op = primitive(
 cumprod: Op = primitive(
     lambda x, axis: x.cumprod(axis), _cumprod_rule, name="cumprod", pattern=cumsum
 )
-product = primitive(_reducer(np.multiply), _prod_rule, name="prod", pattern=total)
+product = primitive(
+    lambda x, axis, keepdims: np.multiply.reduce(x, axis, keepdims=keepdims),
+    _prod_rule,
+    name="prod",
+    pattern=total,
+)
 
 
 def _length(x: Any, axis: Axes, keepdims: bool) -> Any:

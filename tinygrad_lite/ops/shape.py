@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core.chain import Pieces
-from ..core.data import LARGE, dtype_of, lift, shape_of
+from ..core.data import dtype_of, lift
 from ..core.op import primitive
 from ..core.operand import TABLE, Operand
 from .dispatch import Unsupported, array, implements, only
@@ -22,27 +23,35 @@ ALL = slice(None)
 
 
 def _broadcast(x: Any, shape: Shape) -> Any:
-    if math.prod(shape) >= LARGE or len(shape_of(x)) > len(shape):
+    x = np.asarray(x)
+    if math.prod(shape) >= 512 or x.ndim > len(shape):
         return np.broadcast_to(x, shape)
-    out = np.empty(shape, dtype_of(x))  # for a small result, a copy is quicker than a view
+    out = np.empty(shape, x.dtype)  # for a small result, a copy is quicker than a view
     out[...] = x
-    return out[()]
+    return out if shape else out[()]
 
 
 def _assemble(*pieces: Any, shape: Shape, keys: Sequence[Any], tiles: bool) -> Any:
     """Zeros, with each piece added at its key. With `tiles`, they cover each entry just once."""
-    out = (np.empty if tiles else np.zeros)(shape, np.result_type(*set(map(dtype_of, pieces))))
-    for k, (key, piece) in enumerate(zip(keys, pieces, strict=True)):
+    dtypes = set(map(dtype_of, pieces))
+    dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
+    out = (np.empty if tiles or keys[0] == () else np.zeros)(shape, dtype)
+    for k, piece in enumerate(pieces):
         if tiles or not k:
-            out[key] = piece
+            out[keys[k]] = piece
         else:
-            out[key] += piece
-    return out[()]
+            out[keys[k]] += piece
+    return out if shape else out[()]
 
 
-def _join_slices(shape: Shape, pieces: list[tuple[Any, Any]]) -> Any:
-    keys, parts = zip(*pieces, strict=True)
+def _join_slices(shape: Shape, pieces: list[tuple[Any, Any]], rest: Any) -> Any:
+    keys, parts = zip(*pieces if rest is None else [((), rest), *pieces], strict=True)
     return assemble(*parts, shape=shape, keys=keys, tiles=False)
+
+
+@functools.cache
+def _undoing(axes: Shape) -> Shape:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
 reshape = primitive(
@@ -54,7 +63,7 @@ reshape = primitive(
 )
 transpose = primitive(
     lambda x, axes: x.transpose(axes),
-    lambda g, y, x, axes: g.transpose(sorted(range(len(axes)), key=axes.__getitem__)),
+    lambda g, y, x, axes: g.transpose(_undoing(axes)),
     name="transpose",
     linear=True,
     view=True,
@@ -76,7 +85,8 @@ assemble = primitive(
 
 
 def as_shape(shape: Any) -> Shape:
-    return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    several = type(shape) is tuple or np.iterable(shape)
+    return tuple(map(operator.index, shape if several else [shape]))
 
 
 def along(axis: int, key: Any) -> tuple[Any, ...]:
@@ -95,8 +105,9 @@ def _reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = Non
 
 @implements(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
-    axes = range(a.ndim - 1, -1, -1) if axes is None else normalize_axis_tuple(axes, a.ndim)
-    return transpose(a, axes=tuple(axes))
+    if axes is None:
+        return transpose(a, axes=tuple(range(a.ndim))[::-1])
+    return transpose(a, axes=tuple(normalize_axis_index(k, a.ndim) for k in as_shape(axes)))
 
 
 @implements(np.swapaxes)

@@ -13,6 +13,7 @@ from ..core.op import Op, elementwise, primitive
 from ..core.operand import TABLE, Operand
 from .dispatch import SCIPY, UFUNC_METHODS, array, only
 from .elementwise import LN2, where
+from .idioms import masked
 from .reductions import from_end, kept, largest, reduction, total
 from .shape import broadcast
 
@@ -29,16 +30,21 @@ def _logistic(x: Any) -> Any:
         return 1 / (1 + np.exp(-x))
 
 
+def _logistic_of_float(x: float) -> float:
+    return 1.0 / (1.0 + math.exp(-x))
+
+
 logistic: Op = elementwise(
     _logistic,
-    lambda g, y, x: g * y * logistic(-x),  # y * (1 - y) would be 0 from x = 37 on
+    # y * (1 - y) would be 0 from x = 37 on.
+    lambda g, y, x: g * y * (_logistic_of_float if type(x) is float else logistic)(-x),
     name="sigmoid",
-    scalar=lambda x: 1 / (1 + math.exp(-x)),
+    scalar=_logistic_of_float,
     composite=True,
 )
 rectify = elementwise(
     lambda x: np.maximum(x, 0),
-    lambda g, y, x: (0.0 if y <= 0 else g) if type(y) is float else np.where(y <= 0, 0, g),
+    lambda g, y, x: (0.0 if y <= 0 else g) if type(y) is float else masked(g, y != 0),
     name="relu",
     scalar=lambda x: 0.0 if x <= 0 else x,
     selects=True,

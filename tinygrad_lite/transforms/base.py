@@ -57,8 +57,10 @@ def findable(f: Any) -> Any:
 
 def reaches_outside(results: Sequence[Any], start: int) -> bool:
     """Whether these depend on a Value older than `start` that someone is still following."""
-    recording = current_mode().recording
     todo = [x for x in results if isinstance(x, Value)]
+    if not todo:
+        return False
+    recording = current_mode().recording
     seen = {None, *todo}
     while todo:
         node = todo.pop()
@@ -74,13 +76,16 @@ def reaches_outside(results: Sequence[Any], start: int) -> bool:
 
 def export(results: Sequence[Any], start: int, borrowed: Sequence[Any] = ()) -> list[Any]:
     """A transform's results: Values if they reach outside it, else plain data of their own."""
-    if reaches_outside(results, start):
-        return list(results)
+    return list(results) if reaches_outside(results, start) else to_plain(results, borrowed)
+
+
+def to_plain(results: Sequence[Any], borrowed: Sequence[Any]) -> list[Any]:
+    """Floats, and arrays that share no memory with each other or with those `borrowed`."""
     taken, plain = set(map(id, borrowed)), []
     for x in results:
         x = data_of(x) if isinstance(x, Value) else x
-        if type(x) is np.ndarray and (x.base is not None or id(x) in taken):
-            x = x.copy()
-        taken.add(id(x))
-        plain.append(thaw(x))
+        if type(x) is np.ndarray:
+            x = x.copy() if x.base is not None or id(x) in taken else x
+            taken.add(id(x))
+        plain.append(x if type(x) is float else thaw(x))
     return plain

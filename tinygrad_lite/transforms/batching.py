@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core import blocks
 from ..core.data import shape_of
 from ..core.op import Op
+from ..core.operand import Operand
 from ..ops.indexing import gather, getitem, scatter
 from ..ops.products import matmul
 from ..ops.shape import ALL, assemble, broadcast, reshape, select, stack, transpose
@@ -17,6 +19,8 @@ def batch(op: Op, args: list[Any], batched: list[bool], params: dict[str, Any], 
     """`op` applied to each of `size` examples."""
     if op in _RULES:
         return _RULES[op](size, batched, *args, **params)
+    if op.elementwise and op.builtin and blocks.is_huge(args):
+        return blocks.compute(op, _aligned(args, batched), params)
     if op.elementwise or op.builtin:  # these take any leading axes, and broadcast them
         return op(*_aligned(args, batched), **params)
     # Of a user's op we know only that it works on one example.
@@ -26,13 +30,35 @@ def batch(op: Op, args: list[Any], batched: list[bool], params: dict[str, Any], 
     return stack([op(*example, **params) for example in zip(*columns, strict=True)])
 
 
+class Batch(Operand):
+    """Looks like one example, and computes on all of `data` at once. Unlike `vmap`, it records
+    nothing, so it can only stand for plain numbers: the many gradients that make up a Jacobian."""
+
+    __slots__ = ("data", "shape", "dtype")
+    _rank, _traced = 2, True
+
+    def __init__(self, data: Any) -> None:
+        self.data, self.shape, self.dtype = data, data.shape[1:], data.dtype  # type: ignore[misc]
+
+    @staticmethod
+    def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Batch:
+        batched = [type(x) is Batch for x in args]
+        data = [x.data if type(x) is Batch else x for x in args]
+        return Batch(batch(op, data, batched, params, len(data[batched.index(True)])))
+
+    def _plain(self, purpose: str) -> Any:
+        raise TypeError(f"{purpose} cannot take many gradients at once")
+
+
 def _widened(x: Any, ndim: int) -> Any:
     """Batched `x`, with axes of length 1 after the batch axis until an example has `ndim` axes."""
     return x if x.ndim > ndim else x[(ALL,) + (None,) * (ndim + 1 - x.ndim)]
 
 
 def _aligned(args: Any, batched: list[bool]) -> list[Any]:
-    ndim = max(len(shape_of(x)) - b for x, b in zip(args, batched, strict=True))
+    if len(args) == 1:
+        return args
+    ndim = max([getattr(x, "ndim", 0) - b for x, b in zip(args, batched, strict=True)])
     return [_widened(x, ndim) if b else x for x, b in zip(args, batched, strict=True)]
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.op import Op
-from ..core.value import Value, numbers_of
+from ..core.value import numbers_of
 from ..ops.dispatch import array
 from .derivatives import grad
 from .recording import Recording
@@ -173,8 +173,8 @@ def _blame(f: Any, args: list[Any], chosen: list[int], params: Any, order: int) 
         return f(*(given.get(i, x) for i, x in enumerate(args)), **params)
 
     recording = Recording(run, [args[i] for i in chosen])
-    for node in recording.wanted:
-        if isinstance(node, Value) and node.op and not node.op.builtin:
+    for node in reversed(recording.plan.steps):
+        if not node.op.builtin:
             try:
                 gradcheck(node.op, *node.saved[1:], order=order, **(node.params or {}))
             except AssertionError as fault:

@@ -12,8 +12,9 @@ import numpy as np
 from ..core.backward import spoilt
 from ..core.data import dtype_of, freeze, shape_of
 from ..ops.dispatch import array
-from ..ops.shape import concatenate, stack
+from ..ops.shape import broadcast, concatenate, stack
 from .base import Transformed, export
+from .batching import Batch
 from .recording import Recording
 from .tree import LEAF, unflatten
 from .vmap import vmap
@@ -21,7 +22,7 @@ from .vmap import vmap
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
-FEW = 3  # this many sweeps cost less one by one than as a batch
+FEW = 2  # this many sweeps cost less one by one than as a batch
 BATCH_ENTRIES = 2**21  # a Jacobian is built in batches whose arrays stay about this small
 
 
@@ -82,7 +83,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
 
 def _record(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Recording:
     single = isinstance(argnums, int)
-    chosen: Any = [argnums] if single else argnums
+    chosen: Any = (argnums,) if single else argnums
     for k in chosen:
         if not -len(args) <= k < len(args):
             raise TypeError(
@@ -93,8 +94,8 @@ def _record(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
 
     def of_chosen(values: Any) -> Any:
         full = list(args)
-        for k, x in zip(chosen, [values] if single else values, strict=True):
-            full[k] = x
+        for j, k in enumerate(chosen):
+            full[k] = values if single else values[j]
         return f(*full, **kwargs)
 
     primals = args[argnums] if single else tuple(args[k] for k in chosen)
@@ -106,14 +107,15 @@ def _pulled(recording: Recording, seeds: list[Any]) -> Any:
 
 
 def _gradient(recording: Recording) -> Any:
-    if recording.out_structure != LEAF or shape_of(recording.outputs[0]):
+    if recording.out_structure is not LEAF or shape_of(recording.outputs[0]):
         found = unflatten(recording.out_structure, [array(y).shape for y in recording.outputs])
         raise TypeError(
             f"grad needs a function that returns one scalar, but this one returned "
             f"{'None' if found is None else f'shape {found}'}; reduce it with np.sum, use "
             "tl.jacobian, or pass has_aux=True for extra results"
         )
-    return _pulled(recording, [freeze(dtype_of(recording.outputs[0]).type(1))])
+    dtype = dtype_of(recording.outputs[0])
+    return _pulled(recording, [1.0 if dtype.char == "d" else dtype.type(1)])
 
 
 def _grad(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
@@ -180,7 +182,7 @@ def _each_direction(
     n = sum(x.size for x in sources)
     if not n:
         return [np.zeros((0, *y.shape), y.dtype) for y in targets]
-    step = max(BATCH_ENTRIES // max(n, *(math.prod(x.shape) for x in recording.wanted)), 1)
+    step = max(BATCH_ENTRIES // max(n, *(math.prod(x.shape) for x in recording.plan.steps), 0), 1)
 
     def batch(first: int, quick: bool) -> list[Any]:
         count = min(step, n - first)
@@ -189,6 +191,12 @@ def _each_direction(
             part.T.astype(np.result_type(x.dtype, 1.0), "C").reshape(count, *x.shape)
             for part, x in parts
         ]
+        if count > FEW and quick:
+            results = carry(list(map(Batch, units)), quick)
+            return [
+                y.data if type(y) is Batch else broadcast(y, shape=(count, *shape_of(y)))
+                for y in results
+            ]
         if count > FEW:
             return vmap(lambda *seeds: carry(seeds, quick))(*units)
         singly = [carry(list(map(freeze, seeds)), quick) for seeds in zip(*units, strict=True)]
@@ -199,6 +207,6 @@ def _each_direction(
         return [concatenate(parts) if len(parts) > 1 else parts[0] for parts in batches]
 
     with np.errstate(all="ignore"):
-        if not recording.nested and not spoilt(results := every(quick=True)):
+        if not recording.plan.nested and not spoilt(results := every(quick=True)):
             return results
         return every(quick=False)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.chain import call_rule, conform, dense, pull
+from ..core.chain import dense, pull
 from ..core.data import dtype_of, hollow, shape_of
 from ..core.op import Op
 from ..core.unused import Partial, weights
@@ -48,7 +48,7 @@ class Pusher:
     def _share(self, i: int, t: Any) -> Any:
         op, node, operands = self.op, self.node, self.operands
         if op.elementwise:  # a diagonal Jacobian is its own transpose
-            return conform(call_rule(op, i, t, operands, node.params), op, self.y, self.y)
+            return pull(node, i, t, operands, like=0)
         if op.bilinear:
             return op(*self.args[:i], t, *self.args[i + 1 :])
         # The reverse rule is linear in its gradient, and forward mode is its transpose.

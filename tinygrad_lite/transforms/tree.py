@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 LEAF = "*"
+_NODES = dict, list, tuple, type(None)
 Structure = Any  # LEAF, None, or (type, a dict's keys, the children's structures)
 
 
@@ -15,25 +16,21 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def _collect(tree: Any, leaves: list[Any]) -> Structure:
+    if not isinstance(tree, _NODES):
+        leaves.append(tree)
+        return LEAF
     if isinstance(tree, dict):
         return type(tree), tuple(tree), tuple([_collect(x, leaves) for x in tree.values()])
-    if isinstance(tree, list | tuple):
-        return type(tree), None, tuple([_collect(x, leaves) for x in tree])
-    if tree is None:
-        return None
-    leaves.append(tree)
-    return LEAF
+    return None if tree is None else (type(tree), None, tuple([_collect(x, leaves) for x in tree]))
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
-    return _build(structure, iter(leaves))
-
-
-def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
+    leaves = iter(leaves)
     if type(structure) is not tuple:
         return None if structure is None else next(leaves)
     kind, keys, children = structure
-    return container(kind, keys, [_build(child, leaves) for child in children])
+    items = [next(leaves) if child is LEAF else unflatten(child, leaves) for child in children]
+    return tuple(items) if kind is tuple else container(kind, keys, items)
 
 
 def container(kind: Any, keys: Any, items: list[Any]) -> Any:

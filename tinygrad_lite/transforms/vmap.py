@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -122,7 +121,8 @@ def _replay(
 ) -> None:
     """Add to `batches` the batched form of each output that depends on an example."""
     nodes = history(outputs, lambda x: x._traced and x.order > start)
-    uses = Counter(x for node in nodes for x in node.inputs) + Counter(outputs)
+    last_use: dict[Any, Any] = {x: node for node in nodes for x in node.inputs}
+    last_use.update(dict.fromkeys(outputs))
     for node in nodes:
         batched = [x in batches for x in node.inputs]
         if not any(batched):
@@ -132,6 +132,5 @@ def _replay(
         y = batch(node.op, args, batched, node.params or {}, size)
         batches[node] = y.detach() if isinstance(y, Value) and not node.requires_grad else y
         for x in node.inputs:
-            uses[x] -= 1
-            if not uses[x]:
+            if last_use[x] is node:
                 batches.pop(x, None)

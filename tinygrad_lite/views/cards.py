@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.backward import gradients
+from ..core.graph import by_order
 from ..core.value import Value, grad_of
 from .reading import trouble
 
@@ -135,9 +136,10 @@ def flows(node: Value, steps: Sequence[Value], sources: Sequence[Value]) -> dict
     """The part of each source's gradient that comes from `node`, by way of `steps`."""
     if grad_of(node) is None or not steps:
         return {}
-    wanted = {x: False for x in sources if x.requires_grad}
-    wanted.update({step: True for step in steps if step.requires_grad or step is node})
-    return gradients({node: grad_of(node)}, wanted)
+    ends = [x for x in sources if x.requires_grad]
+    steps = sorted({x for x in steps if x.requires_grad or x is node}, key=by_order, reverse=True)
+    grads = gradients(steps, ends, {node: grad_of(node)}, {*ends, *steps})
+    return {x: grads[x] for x in ends if x in grads}
 
 
 def choose(cards: dict[Value, Card], roots: Sequence[Value], limit: int) -> set[Value]:

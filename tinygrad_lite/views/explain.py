@@ -47,8 +47,9 @@ def explain(
 
     with switch(observer=None), np.errstate(all="ignore"):
         seed = np.ones(value.shape, value.dtype)[()]
-        grads: dict[Value, Partial] = {}
-        grads[wrt] = sweep({value: Partial(seed)}, wanted, grads)[wrt].settled()
+        steps = [node for node in reversed(wanted) if wanted[node]]
+        found = sweep(steps, {value: Partial(seed)}, wanted, keep=True)
+        grads = {node: found[node].settled() for node in [*steps, wrt] if node in found}
         print(_Account(grads, given, numbers_in(nodes)).text(limit))
     return thaw(grads[wrt].value)
 

@@ -1,0 +1,68 @@
+"""Helper threads, for work that does not hold the GIL: NumPy's loops, and compiled ones."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import contextvars
+import functools
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+MAX_THREADS = 8  # beyond this, memory is the limit for most loops
+
+
+@functools.cache
+def cores() -> int:
+    """How many threads to use. `OMP_NUM_THREADS` limits ours, as it does those of NumPy's BLAS."""
+    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(min(found or 1, int(limit) if limit.isdigit() else MAX_THREADS), 1)
+
+
+@functools.cache
+def helpers() -> queue.SimpleQueue[Callable[[], None]]:
+    """Put a function here, and a helper calls it. It must not raise."""
+    jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            jobs.get()()
+
+    for _ in range(cores() - 1):
+        threading.Thread(target=serve, name="tinygrad-lite", daemon=True).start()
+    return jobs
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=helpers.cache_clear)  # threads do not survive a fork
+
+
+def share_out(f: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`[f(item) for item in items]`, on all cores. A helper that comes late finds nothing left."""
+    todo = collections.deque(enumerate(items))
+    done: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+    task = [f]  # emptied at the end, so that a late helper keeps no arrays alive
+
+    def work(take: Callable[[], Any]) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                k, item = take()
+                try:
+                    done.put((k, task[0](item)))
+                except Exception as error:
+                    done.put((k, error))
+
+    # Helpers start from the back, so that a core mostly meets data that is already in its cache.
+    for _ in range(min(cores(), len(items)) - 1):
+        helpers().put(functools.partial(contextvars.copy_context().run, work, todo.pop))
+    work(todo.popleft)
+    results = [result for _, result in sorted(done.get() for _ in items)]
+    task.clear()
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
