@@ -6,6 +6,7 @@ step sees it change. The updates use in-place operators, but only on their own t
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -67,8 +68,8 @@ class Optimizer:
     fixed: ClassVar[dict[str, Any]] = {"maximize": False, "decoupled_weight_decay": False}
 
     def __init__(self, params: Iterable[Value], lr: float, **settings: Any) -> None:
-        self.params = _distinct(params)
-        self.state: list[dict[str, Value]] = [{} for _ in self.params]
+        self.params = tuple(_distinct(params))
+        self.state: dict[str, tuple[Value, ...]] = {}  # for each slot, one Value per parameter
         self._lr = Value(_checked("lr", lr), requires_grad=False)
         self._configure(settings)
 
@@ -82,11 +83,10 @@ class Optimizer:
 
     def _configure(self, settings: Mapping[str, Any]) -> None:
         vars(self).update({name: _checked(name, value) for name, value in settings.items()})
-        for p, state in zip(self.params, self.state, strict=True):
-            for slot in self.slots():
-                if slot not in state:
-                    zero = 0.0 if slot == "step" else np.zeros(p.shape, p.dtype)
-                    state[slot] = Value(zero, requires_grad=False)
+        for slot in self.slots():
+            if slot not in self.state:
+                zeros = (0.0 if slot == "step" else np.zeros(p.shape, p.dtype) for p in self.params)
+                self.state[slot] = tuple(Value(zero, requires_grad=False) for zero in zeros)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.settings:
@@ -110,41 +110,43 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        lr, changes = self.lr, []
-        groups: dict[Any, list[Any]] = {}
-        for k, (p, slots) in enumerate(zip(self.params, self.state, strict=True)):
-            g = grad_of(p)
-            if g is not None and p.requires_grad:
+        counts, tracing = self.state.get("step"), current_mode().trace
+        grads = list(map(grad_of, self.params))
+        groups: dict[Any, list[int]] = {}
+        for k, g in enumerate(grads):
+            if g is not None and self.params[k].requires_grad:
                 # A NumPy call on a small array is all overhead, so those are updated together.
-                small = type(g) is np.ndarray and g.size < LARGE and not current_mode().trace
-                key = (g.dtype, slots["step"]._data if "step" in slots else 0) if small else k
-                groups.setdefault(key, []).append((g, p, slots))
-        for group in groups.values():
-            changes += self._changes(group, lr)
-        for value, data in changes:  # only now, so that an error above changes nothing
+                small = type(g) is np.ndarray and g.size < LARGE and not tracing
+                key = (g.dtype, counts and counts[k]._data) if small else k
+                groups.setdefault(key, []).append(k)
+        changes = [self._changes(group, [grads[k] for k in group]) for group in groups.values()]
+        for value, data in itertools.chain(*changes):  # only now, so that an error changes nothing
             assign(value, data)
 
-    def _changes(self, group: list[Any], lr: Any) -> list[tuple[Value, Any]]:
+    def _changes(self, group: list[int], grads: list[Any]) -> list[tuple[Value, Any]]:
         """New data for some parameters that have taken as many steps, and for their slots."""
-        grads, params, slots = zip(*group, strict=True)
-        values = {name: [s[name] for s in slots] for name in slots[0]}
-        counts = values.pop("step", [])
-        state = {name: _joined(list(map(data_of, column))) for name, column in values.items()}
-        state |= {"step": counts[0].data} if counts else {}
-        new = self.update(_joined(list(map(data_of, params))), _joined(grads), lr, state)
-        changes = [(count, state["step"]) for count in counts]
-        for column, data in [(params, new), *((values[name], state[name]) for name in values)]:
-            changes += zip(column, _divided(data, grads), strict=True)
+        params = [self.params[k] for k in group]
+        slots = {name: [values[k] for k in group] for name, values in self.state.items()}
+        state = {
+            name: values[0].data if name == "step" else _joined(list(map(data_of, values)))
+            for name, values in slots.items()
+        }
+        new = self.update(_joined(list(map(data_of, params))), _joined(grads), self.lr, state)
+        changes = list(zip(params, _divided(new, grads), strict=True))
+        for name, values in slots.items():
+            parts = [state[name]] * len(group) if name == "step" else _divided(state[name], grads)
+            changes += zip(values, parts, strict=True)
         return changes
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the settings and of all that is remembered, in PyTorch's layout."""
         group = {name: getattr(self, name) for name in ("lr", *self.settings)}
-        state = [{name: np.array(data_of(v)) for name, v in slots.items()} for slots in self.state]
-        return {
-            "state": {i: slots for i, slots in enumerate(state) if slots},
-            "param_groups": [{**group, **self.fixed, "params": list(range(len(self.params)))}],
+        indices = list(range(len(self.params)))
+        state = {
+            k: {name: np.array(data_of(values[k])) for name, values in self.state.items()}
+            for k in (indices if self.state else ())
         }
+        return {"state": state, "param_groups": [{**group, **self.fixed, "params": indices}]}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continue from a `state_dict()`. If it does not fit, raise and change nothing."""
@@ -163,20 +165,20 @@ class Optimizer:
         fresh = object.__new__(type(self))
         settings = {name: group[name] for name in self.settings}
         Optimizer.__init__(fresh, self.params, group["lr"], **settings)
-        for key, slots in zip(group["params"], fresh.state, strict=True):
+        for k, key in enumerate(group["params"]):
             saved = state_dict["state"].get(key)
             # PyTorch has no entry for a parameter that it never updated, and no count in SGD.
-            for name, slot in slots.items() if saved else ():
-                data = saved.get(name, 1.0 if name == "step" else None)
+            for name, values in fresh.state.items() if saved else ():
+                slot, data = values[k], saved.get(name, 1.0 if name == "step" else None)
                 if data is None or shape_of(lift(data)) != slot.shape:
                     got = "is missing" if data is None else f"has shape {np.shape(data)}"
                     raise ValueError(f"{name} of parameter {key} {got}; expected {slot.shape}")
                 slot.data = data
         self.lr = fresh.lr
         self._configure(settings)
-        for slots, loaded in zip(self.state, fresh.state, strict=True):
-            for name, slot in slots.items():
-                slot.data = loaded.get(name, np.zeros(slot.shape))
+        for name, values in self.state.items():
+            for k, slot in enumerate(values):
+                slot.data = fresh.state[name][k] if name in fresh.state else np.zeros(slot.shape)
 
     def __repr__(self) -> str:
         settings = (f"{name}={getattr(self, name)}" for name in ("lr", *self.settings))

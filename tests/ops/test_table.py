@@ -54,10 +54,11 @@ def test_float32_scalars_and_empty_arrays(row):
                 checks.check_forward(f, args)
 
 
-def test_the_paths_for_large_arrays(monkeypatch):
+@pytest.mark.parametrize("limits", [{"LARGE": 2}, {"LARGE": 2, "HUGE": 16, "BLOCK": 4}])
+def test_the_paths_for_large_arrays(limits, monkeypatch):
     for name, module in list(sys.modules.items()):
-        if name.startswith("tinygrad_lite.") and "LARGE" in vars(module):
-            monkeypatch.setattr(module, "LARGE", 2)
+        for limit in limits.keys() & vars(module) if name.startswith("tinygrad_lite.") else ():
+            monkeypatch.setattr(module, limit, limits[limit])
     for row in ROWS:
         gradient, args = checks.gradient(row.f, len(row.shapes)), row.args()
         checks.check_reverse(row.f, args)

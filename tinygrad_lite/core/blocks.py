@@ -58,7 +58,7 @@ def compute(op: Any, args: Sequence[Any], params: dict[str, Any]) -> Any:
     if isinstance(op.forward, np.ufunc):
         _in_blocks(lambda y, *xs: op.forward(*xs, out=y), out, [out, *args], 4 * BLOCK)
     else:
-        _in_blocks(lambda y, *xs: np.copyto(y, op.forward(*xs, **params)), out, [out, *args])
+        _in_blocks(lambda y, *xs: np.copyto(y, op.forward(*xs, **params)), out, [out, *args], BLOCK)
     return out
 
 
@@ -69,9 +69,9 @@ def add_up(f: Callable[..., Any], args: Sequence[Any], shape: tuple[int, ...], l
         return f(*args)
     target = args[like]
     if not _is_cut(target, _outer_axis(guide, BLOCK)):
-        return sum(_in_blocks(f, guide, args))
+        return sum(_in_blocks(f, guide, args, BLOCK))
     out = np.empty_like(guide, target.dtype, shape=target.shape)
-    _in_blocks(lambda y, *xs: np.copyto(y, f(*xs)), guide, [out, *args])
+    _in_blocks(lambda y, *xs: np.copyto(y, f(*xs)), guide, [out, *args], BLOCK)
     return out
 
 
@@ -95,7 +95,7 @@ def _outer_axis(guide: Any, size: int) -> int:
     )
 
 
-def _in_blocks(f: Callable[..., Any], guide: Any, args: Sequence[Any], size: int = BLOCK) -> Any:
+def _in_blocks(f: Callable[..., Any], guide: Any, args: Sequence[Any], size: int) -> Any:
     """Call `f` on the part of `args` that broadcasts to each block of `guide`."""
     axis = _outer_axis(guide, size)
     step = math.ceil(guide.shape[axis] / (2 * math.ceil(guide.nbytes / size / 2)))

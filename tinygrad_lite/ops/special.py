@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.op import Op, elementwise, primitive
 from ..core.operand import TABLE, Operand
+from ..core.value import Value
 from .dispatch import SCIPY, UFUNC_METHODS, array, only
 from .elementwise import LN2, where
 from .idioms import masked
@@ -154,12 +155,12 @@ log_total = primitive(
 
 def sigmoid(x: Any) -> Any:
     """1 / (1 + exp(-x)), of a Value or of plain numbers."""
-    return logistic(x if isinstance(x, Operand) else _floats(x))
+    return x.sigmoid() if type(x) is Value else logistic(_floats(x))
 
 
 def relu(x: Any) -> Any:
     """max(x, 0). Its derivative at 0 is 0."""
-    return rectify(x)
+    return x.relu() if type(x) is Value else rectify(x)
 
 
 def softplus(x: Any) -> Any:
