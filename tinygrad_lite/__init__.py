@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import nn, optim
 from . import ops as ops
 from .checkpoint import load, save
+from .core import hints as _hints
 from .core.modes import no_grad
 from .core.op import Op, elementwise, primitive
 from .core.value import Value
@@ -13,6 +14,8 @@ from .nn.random import get_rng_state, seed, set_rng_state
 from .ops.indexing import at
 from .ops.special import gelu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .transforms import grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
+
+__version__ = "0.1.0"
 
 # These load on first use, which keeps `import tinygrad_lite` quick.
 _LAZY = {
@@ -33,7 +36,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            raise _hints.missing(__name__, name, _hints.PACKAGE)
         globals()[name] = found = getattr(import_module(_LAZY[name], __name__), name)
         return found
 

@@ -1,5 +1,8 @@
 """Layers and losses that a PyTorch user already knows, composed from the engine's ops."""
 
+from typing import TYPE_CHECKING, Any
+
+from ..core import hints as _hints
 from .containers import ModuleList, Sequential
 from .functional import dropout, embedding, layer_norm, linear, scaled_dot_product_attention
 from .images import conv2d, max_pool2d
@@ -19,6 +22,12 @@ from .layers import (
 )
 from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from .module import Module, Parameter, functional_call
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        raise _hints.missing(__name__, name, _hints.NN)
+
 
 __all__ = [
     "GELU",

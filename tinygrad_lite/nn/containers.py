@@ -16,6 +16,10 @@ class ModuleList(Module):
         self.extend(modules)
 
     def _add(self, key: str, module: Module) -> None:
+        if isinstance(module, list | tuple):
+            raise TypeError(
+                f"{type(self).__name__} holds modules, not lists of them; unpack the list with *"
+            )
         if not isinstance(module, Module):
             raise TypeError(
                 f"{type(self).__name__} holds modules, such as nn.ReLU(): got {module!r:.60}"

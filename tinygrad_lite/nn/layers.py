@@ -28,6 +28,16 @@ def _weight_and_bias(shape: tuple[int, ...], bias: bool, dtype: Any) -> tuple[Va
     return weight, Value(rng.uniform(-bound, bound, shape[0]), dtype=dtype) if bias else None
 
 
+def _setting(layer: Module, x: Any) -> Any:
+    """A layer whose arguments are all optional is easily mistaken for a function."""
+    if isinstance(x, Value) or np.ndim(x):
+        kind = type(layer).__name__
+        raise TypeError(
+            f"{kind}() takes settings, not data; make the module, then call it: {kind}()(x)"
+        )
+    return x
+
+
 class Linear(Module):
     """x @ weight.T + bias, along the last axis. `weight` has shape (out_features, in_features)."""
 
@@ -101,7 +111,7 @@ class Flatten(Module):
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
-        self.start_dim, self.end_dim = start_dim, end_dim
+        self.start_dim, self.end_dim = _setting(self, start_dim), _setting(self, end_dim)
 
     def forward(self, x: Any) -> Any:
         x = array(x)
@@ -232,7 +242,7 @@ class Dropout(Module):
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()
-        self.p = F.probability(p)
+        self.p = F.probability(_setting(self, p))
 
     def forward(self, x: Any) -> Any:
         return F.dropout(x, self.p, self.training)
@@ -264,7 +274,7 @@ class GELU(Module):
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
-        self.approximate = approximate
+        self.approximate = _setting(self, approximate)
 
     def forward(self, x: Any) -> Any:
         return gelu(x, self.approximate)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Never, Self
 
 import numpy as np
 
+from ..core.hints import MODULE, with_hints
 from ..core.modes import current_mode
 from ..core.value import Value, numbers_of
 from ..ops.dispatch import array
@@ -85,6 +86,7 @@ def _named_parameters(owner: Any, above: tuple[int, ...] = ()) -> list[tuple[str
     return found
 
 
+@with_hints(MODULE)
 class Module:
     """The base of layers and models. Set attributes in `__init__`, and define `forward`.
 
@@ -95,7 +97,14 @@ class Module:
     _buffers: Mapping[str, bool] = {}  # name -> whether `state_dict` includes it
     forward: Callable[..., Any]
 
-    def __init__(self) -> None:
+    def __init__(self, *args: Never, **kwargs: Never) -> None:
+        if args or kwargs:
+            kind = type(self).__name__
+            raise TypeError(
+                f"{kind}() does not take arguments; make the module, then call it: {kind}()(x)"
+                if args
+                else f"{kind}() does not take {', '.join(kwargs)}; leave that out"
+            )
         self.training = True
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -199,6 +208,11 @@ class Module:
 
         With `strict=False`, missing and unexpected keys are returned instead of being an error.
         """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(
+                f"load_state_dict takes a dict, not a {type(state_dict).__name__}; pass "
+                "tl.load(path) or other.state_dict()"
+            )
         state, problems = self._state(), []
         new: dict[int, tuple[str, np.ndarray]] = {}
         for path in filter(state_dict.__contains__, state):
@@ -221,6 +235,9 @@ class Module:
             if keys and strict:
                 problems.append(f"{field.replace('_', ' ')}: {', '.join(map(str, keys))}")
         if problems:
+            for key in unmatched.unexpected_keys:
+                if isinstance(inner := state_dict[key], Mapping) and inner.keys() & state.keys():
+                    problems.append(f"this looks like a whole checkpoint; pass its entry [{key!r}]")
             heading = f"the state does not fit this {type(self).__name__}, so nothing was loaded:"
             raise StateMismatch("\n  ".join([heading, *problems]))
         for path, data in new.values():
