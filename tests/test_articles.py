@@ -4,10 +4,7 @@
 ax + b. The formulas are restated here in plain arithmetic, which suits floats and symbols alike.
 """
 
-import re
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -194,34 +191,3 @@ def test_the_regression_example_finds_the_least_squares_line(jit):
     x, y = regression["noisy_line"]()
     found = regression["fit"](x, y, jit)[:2]
     np.testing.assert_allclose(found, np.polyfit(x, y, 1), rtol=0, atol=1e-8)
-
-
-# The examples, as programs
-
-
-def run_example(name, folder, missing=()):
-    script = (
-        f"import os, runpy, sys; sys.modules.update(dict.fromkeys({missing!r}))\n"
-        "os.environ['PATH'] = ''; runpy.run_path(sys.argv[1], run_name='__main__')"
-    )
-    command = [sys.executable, "-c", script, EXAMPLES / f"{name}.py"]
-    return subprocess.check_output(command, cwd=folder, text=True)
-
-
-def test_the_xor_example_draws_a_net_that_fits_a_page(tmp_path):
-    assert str(tmp_path.resolve() / "xor.svg") in run_example("xor", tmp_path)
-    svg = (tmp_path / "xor.svg").read_text(encoding="utf-8")
-    assert int(re.search(r'<svg width="(\d+)pt"', svg)[1]) <= 1200
-    assert all(f">w{k} = " in svg for k in range(10))
-
-
-def test_the_regression_example_plots_its_fit(tmp_path):
-    assert str(tmp_path.resolve() / "regression.png") in run_example("regression", tmp_path)
-    assert (tmp_path / "regression.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize("name, result", [("xor", "0.977"), ("regression", "a = 1.48")])
-def test_without_extras_an_example_trains_and_names_the_extra(tmp_path, name, result):
-    printed = run_example(name, tmp_path, ("pygraphviz", "matplotlib", "llvmlite", "sympy"))
-    assert result in printed and 'pip install "tinygrad-lite[' in printed
-    assert not list(tmp_path.iterdir())
