@@ -187,6 +187,13 @@ def test_names_appear_as_typed_and_change_nothing(renderer, name):
     assert len(parts(picture, "edge")) == 1
 
 
+def test_the_caption_has_no_empty_line_which_can_crash_graphviz():
+    _, loss = line()
+    loss.backward()
+    caption = re.search(r'label="(.*is the gradient.*)"', tl.draw(loss).source)[1]
+    assert "" not in caption.split(r"\n")
+
+
 def test_control_characters_are_spelt_out(renderer):
     assert list(cards(tl.draw(tl.Value(1.0, name="a\n\0b")))) == [r"a\n\x00b"]
 

@@ -82,7 +82,8 @@ class _Artist:
         if self.hidden:
             self.bridge(picture)
         if any(grad_of(card.node) is not None for card in self.shown):
-            picture.attr(label="\\n∂ is the gradient. A thicker arrow carries more of it back.")
+            # Keep the space: after an empty first line, Graphviz frees memory that it never set.
+            picture.attr(label=" \\n∂ is the gradient. A thicker arrow carries more of it back.")
         return picture
 
     def place(self, graph: Any, cards: list[tuple[Card, str]], roots: set[Value]) -> None:
