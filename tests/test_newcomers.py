@@ -9,7 +9,6 @@ from scipy import optimize
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn
-from tinygrad_lite.core.hints import VALUE, with_hints
 
 with_and_without_jit = pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "jit"])
 
@@ -106,6 +105,12 @@ def test_a_pytorch_script_that_forgets_super_init_and_zero_grad(wrap):
         ("nn.CrossEntropyLoss()", AttributeError, "nn.cross_entropy(logits, labels)"),
         ("nn.relu(x)", AttributeError, "use tl.relu"),
         ("model.to('cpu')", AttributeError, "leave the call out"),
+        ("x[None].transpose(1, 2)", ValueError, "use swapaxes"),
+        ("nn.functional.relu(x)", AttributeError, "use tl.relu"),
+        ("nn.functional.mse_loss(x, x)", AttributeError, "use tl.nn.mse_loss"),
+        ("tl.optim.SGD(model.parameters)", TypeError, "with the brackets"),
+        ("tl.optim.SGD([x]).param_groups", AttributeError, "assign .lr"),
+        ("tl.jit(lambda x: x.view(-1))(x.data)", AttributeError, "use .reshape"),
         ("nn.Module()(x)", AttributeError, "define the method forward"),
         ("nn.ReLU(x)", TypeError, "ReLU()(x)"),
         ("nn.ReLU(inplace=True)", TypeError, "ReLU() does not take inplace"),
@@ -154,13 +159,8 @@ def test_a_hint_does_not_hide_a_mixins_method():
     assert Net()(3) == 6
 
 
-@with_hints(VALUE)
-class Hinted(tl.Value):
-    __slots__ = ()
-
-
 def test_a_value_names_the_remedy_and_does_not_offer_the_name():
-    x = Hinted(1.0)
+    x = tl.Value(1.0)
     with pytest.raises(AttributeError, match=r"'view': use \.reshape"):
         x.view(-1)
     with pytest.raises(AttributeError, match=r"'label': use \.name"):
@@ -169,10 +169,15 @@ def test_a_value_names_the_remedy_and_does_not_offer_the_name():
 
 
 def test_a_subclass_of_value_may_use_a_hinted_name_itself():
-    class Labelled(Hinted):
+    class Labelled(tl.Value):
         pass
 
     x = Labelled(1.0)
     assert not hasattr(x, "label")
     x.label = "x"
     assert x.label == "x"
+
+
+def test_the_argument_given_to_the_transform_itself():
+    with pytest.raises(TypeError, match=r"tl\.grad\(f\)\(x\)"):
+        tl.grad(np.sin, 2.0)

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .core.data import LARGE, freeze, lift, shape_of
+from .core.hints import with_hints
 from .core.modes import current_mode
 from .core.node import holder_of
 from .core.operand import Operand
@@ -25,6 +26,8 @@ __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm_"]
 
 def _distinct(params: Iterable[Value]) -> list[Value]:
     """The parameters as a checked list, each of them once."""
+    if callable(params):
+        raise TypeError("got a module or a method; pass model.parameters(), with the brackets")
     found = [params] if isinstance(params, Value) else list(params)
     if not found:
         raise ValueError(
@@ -60,6 +63,7 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
+@with_hints({"param_groups": "read or assign .lr; the parameters are in .params"})
 class Optimizer:
     """What the optimisers share. A subclass lists its `settings` and `slots`, and has `update`."""
 

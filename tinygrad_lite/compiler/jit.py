@@ -41,7 +41,7 @@ class Jitted(Transformed, Generic[P, R]):
         self._lock.acquire()
         try:
             self._calls += 1
-            result = self._versions[0](args, kwargs) if self._versions else _FIRST
+            result: Any = self._versions[0](args, kwargs) if self._versions else _FIRST
             if type(result) is not Miss:
                 return result
             result = self._search(result, args, kwargs)

@@ -145,6 +145,8 @@ class Tracer(Operand):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "flags" or not hasattr(np.ndarray, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if name == "view":
+            raise AttributeError("under jit, an array has no .view; use .reshape(...)")
         return getattr(self._plain(f".{name}"), name)
 
     def _require(self) -> None:

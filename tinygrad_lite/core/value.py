@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from . import hints
 from .backward import gradients, route
 from .data import Overwritten, as_data, dtype_of, freeze, lift, shape_of, snapshot, thaw
 from .graph import ancestors_to_pickle
@@ -45,6 +46,7 @@ def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Value]
     return lambda self, other: self._update(compute(self, other), other)
 
 
+@hints.with_hints(hints.VALUE)
 class Value(Node):
     """A scalar or an array that records what is computed from it, to backpropagate later.
 

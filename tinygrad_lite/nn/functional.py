@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core import hints
 from ..core.value import Value
 from ..ops.dispatch import array
 from ..ops.indexing import gather, in_range
 from ..ops.special import softmax
 from .random import coin_flips
+
+if not TYPE_CHECKING:  # PyTorch users import this module as F
+
+    def __getattr__(name: str) -> Any:
+        elsewhere = "cross_entropy mse_loss binary_cross_entropy_with_logits conv2d max_pool2d"
+        raise hints.missing(__name__, name, {**hints.NN, elsewhere: "use tl.nn.{}"})
 
 
 def cast(x: Any, dtype: Any) -> Any:

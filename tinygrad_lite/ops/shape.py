@@ -107,7 +107,10 @@ def _reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = Non
 def _transpose(a: Any, axes: Any = None) -> Any:
     if axes is None:
         return transpose(a, axes=tuple(range(a.ndim))[::-1])
-    return transpose(a, axes=tuple(normalize_axis_index(k, a.ndim) for k in as_shape(axes)))
+    axes = tuple([normalize_axis_index(k, a.ndim) for k in as_shape(axes)])
+    if len(set(axes)) != a.ndim:
+        raise ValueError(f"transpose takes all {a.ndim} axes; to exchange two, use swapaxes")
+    return transpose(a, axes=axes)
 
 
 @implements(np.swapaxes)

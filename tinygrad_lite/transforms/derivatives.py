@@ -32,12 +32,12 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     That argument may be a number, an array, or lists, tuples and dicts of them; the gradient is
     shaped alike. With `has_aux`, `f` returns `(scalar, aux)` and the gradient `(grad, aux)`.
     """
-    return Transformed(_grad, f, argnums, has_aux)
+    return Transformed(_grad, f, _checked(argnums), has_aux)
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but the function returns `(value, grad)`, or `((value, aux), grad)`."""
-    return Transformed(_value_and_grad, f, argnums, has_aux)
+    return Transformed(_value_and_grad, f, _checked(argnums), has_aux)
 
 
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -45,7 +45,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
 
     It takes forward mode if there are fewer inputs than outputs, and reverse mode otherwise.
     """
-    return Transformed(_jacobian, f, argnums, has_aux)
+    return Transformed(_jacobian, f, _checked(argnums), has_aux)
 
 
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -79,6 +79,16 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
     pushed = recording.push(recording.seeds(tangents, forward=True))
     recording.show_observer(pushed)
     return recording.result(), unflatten(recording.out_structure, export(pushed, recording.start))
+
+
+def _checked(argnums: Any) -> Argnums:
+    several = isinstance(argnums, tuple | list | range)
+    if not all(isinstance(k, int | np.integer) for k in (argnums if several else [argnums])):
+        raise TypeError(
+            f"argnums must be one or more positions, not {argnums!r:.40}; a transform returns a "
+            "function, so write tl.grad(f)(x), not tl.grad(f, x)"
+        )
+    return tuple(map(int, argnums)) if several else int(argnums)
 
 
 def _record(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Recording:
