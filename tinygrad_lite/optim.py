@@ -18,7 +18,7 @@ from .core.hints import with_hints
 from .core.modes import current_mode
 from .core.node import holder_of
 from .core.operand import Operand
-from .core.value import Value, assign, data_of, grad_of
+from .core.value import Value, data_of, grad_of
 from .ops.dispatch import array, call
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm_"]
@@ -125,7 +125,7 @@ class Optimizer:
                 groups.setdefault(key, []).append(k)
         changes = [self._changes(group, [grads[k] for k in group]) for group in groups.values()]
         for value, data in itertools.chain(*changes):  # only now, so that an error changes nothing
-            assign(value, data)
+            (tracing.holder(value) if tracing else value)._data = data
 
     def _changes(self, group: list[int], grads: list[Any]) -> list[tuple[Value, Any]]:
         """New data for some parameters that have taken as many steps, and for their slots."""
@@ -138,7 +138,11 @@ class Optimizer:
         new = self.update(_joined(list(map(data_of, params))), _joined(grads), self.lr, state)
         changes = list(zip(params, _divided(new, grads), strict=True))
         for name, values in slots.items():
-            parts = [state[name]] * len(group) if name == "step" else _divided(state[name], grads)
+            parts = (
+                [freeze(state[name])] * len(group)
+                if name == "step"
+                else _divided(state[name], grads)
+            )
             changes += zip(values, parts, strict=True)
         return changes
 
@@ -194,9 +198,9 @@ def _joined(arrays: Sequence[Any]) -> Any:
 
 
 def _divided(joined: Any, like: Sequence[Any]) -> list[Any]:
+    joined, parts, start = freeze(joined), [], 0
     if len(like) == 1:
         return [joined]
-    parts, start = [], 0
     for x in like:
         parts.append(joined[start : (start := start + x.size)].reshape(x.shape))
     return parts
@@ -252,15 +256,14 @@ class SGD(Optimizer):
         return ["momentum_buffer", *["step"] * bool(self.dampening)] if self.momentum else []
 
     def step(self) -> None:
-        if self.momentum or self.weight_decay or current_mode().trace:
+        plain = not (self.momentum or self.weight_decay or current_mode().trace)
+        if not (plain and type(self.params[0]._data) is float):
             return super().step()
-        for p in self.params:
-            if type(p._data) is not float:
-                return super().step()
         lr = self._lr._data
-        for p in self.params:  # the shortcut for Python floats, on which nothing can fail
-            if p._grad is not None and p.requires_grad:
-                p._data -= lr * p._grad
+        for p in self.params:  # the same, less the bookkeeping that would dwarf a float's update
+            g = p._grad
+            if g is not None and p.requires_grad:
+                p._data = p._data - lr * g
 
     def update(self, p: Any, g: Any, lr: Any, state: dict[str, Any]) -> Any:
         if self.weight_decay:

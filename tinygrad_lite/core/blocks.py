@@ -15,7 +15,7 @@ from .data import shape_of
 from .operand import Operand
 from .threads import share_out
 
-HUGE = 2_000_000  # bytes; for less, waking a thread costs more than it saves
+HUGE = 4_000_000  # bytes; for less, waking a thread costs more than it saves
 BLOCK = 500_000  # bytes
 SHORT = 8  # NumPy is slow along a last axis that is shorter than this
 _size = operator.attrgetter("size")

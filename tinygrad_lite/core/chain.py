@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
+from numpy import float64, ndarray
 
 from . import blocks
 from .data import lift, shape_of
@@ -58,7 +58,7 @@ def dense(g: Any) -> Any:
 def call_rule(op: Op, i: int, g: Any, operands: Sequence[Any], params: Any) -> Any:
     """Call the rule for argument `i`. `operands` is the result followed by the arguments."""
     if type(g) is float:
-        g = np.float64(g)  # Python's floats raise where IEEE arithmetic gives inf or NaN
+        g = float64(g)  # Python's floats raise where IEEE arithmetic gives inf or NaN
     if params is None:
         params, operands = {}, [np.float64(x) if type(x) is float else x for x in operands]
     if op.variadic:
@@ -146,15 +146,15 @@ def conform(share: Any, op: Op, y: Any, x: Any) -> Any:
     """Give a rule's result the shape and dtype of the argument `x` that it is for."""
     if type(share) is Pieces:
         return share
-    x = np.float64(x) if type(x) is float else x
-    share = np.float64(share) if type(share) in (float, int) else share
+    x = float64(x) if type(x) is float else x
+    share = float64(share) if type(share) is float else share
     if op.elementwise and share.shape != getattr(y, "shape", ()):
         share = TABLE["broadcast"](share, shape=y.shape)
     if share.shape != x.shape:
         share = unbroadcast(share, x.shape)
     if share.dtype is not x.dtype and share.dtype != x.dtype:
         share = TABLE["astype"](share, dtype=x.dtype)
-    return float(share) if type(share) is np.float64 else share
+    return float(share) if type(share) is float64 else share
 
 
 def pull(node: Any, i: int, g: Any, operands: Sequence[Any], like: int | None = None) -> Any:
@@ -163,13 +163,15 @@ def pull(node: Any, i: int, g: Any, operands: Sequence[Any], like: int | None = 
     It is shaped as that input, or as `operands[like]`.
     """
     op, y, like = node.op, operands[0], i + 1 if like is None else like
-
-    def share(g: Any, *operands: Any) -> Any:
-        return conform(call_rule(op, i, g, operands, node.params), op, operands[0], operands[like])
-
     if op.elementwise and type(g) is ndarray and op.direct and op.rules[i] is not passes:
         if 0 in g.strides:  # after a sum, many entries are one number: compute with it once
             g = g[tuple([slice(None if stride else 1) for stride in g.strides])]
         if type(y) is ndarray and y.nbytes >= blocks.HUGE:
+            share = functools.partial(_share, node, i, like)
             return blocks.add_up(share, (g, *operands), y.shape, like + 1)
-    return share(g, *operands)
+    return _share(node, i, like, g, *operands)
+
+
+def _share(node: Any, i: int, like: int, g: Any, *operands: Any) -> Any:
+    share = call_rule(node.op, i, g, operands, node.params)
+    return conform(share, node.op, operands[0], operands[like])

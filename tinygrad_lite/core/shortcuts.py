@@ -10,10 +10,10 @@ from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import Any
 
-from numpy import errstate, float32, float64, ndarray, ufunc
+from numpy import add, errstate, float32, float64, ndarray, ufunc
 
 from .blocks import HUGE, spread
-from .chain import Pieces, conform, dense, passes, pull
+from .chain import Pieces, conform, dense, passes, pull, unbroadcast
 from .data import LARGE, READY, freeze, snapshot
 from .modes import EAGER, IN_TRANSFORM, current_mode
 from .node import Node, check_not_overwritten, clock, new, record
@@ -90,7 +90,7 @@ def of_one(op: Op, x: Any, params: Any) -> Any:
             return record(op, (x,), params)
         params = None
     else:
-        if (a := _settled(x)) is None:
+        if (a := _data(x)) is None:
             return record(op, (x,), params)
         y = op.compute(a, **params) if params else op.compute(a)
         if y.dtype.kind != "f":
@@ -113,62 +113,74 @@ def of_one(op: Op, x: Any, params: Any) -> Any:
 
 
 def of_two(op: Op, left: Any, right: Any, params: dict[str, Any]) -> Any:
+    a: Any
+    b: Any
     mode, value = current_mode(), Node._kind
-    x = left if type(left) is value else None
-    z = right if type(right) is value else None
-    if (
-        (mode is EAGER or mode is IN_TRANSFORM)
-        and ((x is not None and x.requires_grad) or (z is not None and z.requires_grad))
-        and (a := left if type(left) is float else _settled(left)) is not None
-        and (b := right if type(right) is float else _settled(right)) is not None
-    ):
-        stretches = type(a) is ndarray is type(b) and (1 in a.shape or 1 in b.shape)
-        if stretches and op.elementwise and spread(a.shape, b.shape):
-            return record(op, (left, right), params)
-        y = op.compute(a, b, **params) if params else op.compute(a, b)
-        if y.dtype.kind != "f":
-            return y
-        node = new(value)
-        if y.ndim:
-            y.setflags(False)
-            node._data = y
-        else:
-            node._data, y = freeze(y), y[()]
-        node._grad = node.name = None
-        node.requires_grad = True
-        node.op = op
-        node.inputs = x, z
-        node.saved = y, a, b
-        node.params = params
-        node.order = next(clock)
-        node.uses = 0
-        if x is not None:
-            x.uses += 1
-        if z is not None:
-            z.uses += 1
-        return node
-    return record(op, (left, right), params)
+    if mode is not EAGER and mode is not IN_TRANSFORM:
+        return record(op, (left, right), params)
+    if type(left) is value:
+        x, a, wanted = left, _data(left), left.requires_grad
+    else:
+        x, a, wanted = None, left if type(left) is float else _constant(left), False
+    if type(right) is value:
+        z, b, wanted = right, _data(right), wanted or right.requires_grad
+    else:
+        z, b = None, right if type(right) is float else _constant(right)
+    if not wanted or a is None or b is None:
+        return record(op, (left, right), params)
+    if type(a) is type(b) and op.elementwise and a.shape != b.shape and spread(a.shape, b.shape):
+        return record(op, (left, right), params)
+    y = op.compute(a, b, **params) if params else op.compute(a, b)
+    if y.dtype.kind != "f":
+        return y
+    node = new(value)
+    if y.ndim:
+        y.setflags(False)
+        node._data = y
+    else:
+        node._data, y = freeze(y), y[()]
+    node._grad = node.name = None
+    node.requires_grad = True
+    node.op = op
+    node.inputs = x, z
+    node.saved = y, a, b
+    node.params = params
+    node.order = next(clock)
+    node.uses = 0
+    if x is not None:
+        x.uses += 1
+    if z is not None:
+        z.uses += 1
+    return node
 
 
-def _dense(g: ndarray) -> bool:
-    return g.nbytes < HUGE and 0 not in g.strides
+def _data(x: Any) -> Any:
+    """A node's numbers, if they are few, in a form that nobody can change. Otherwise None."""
+    data = x._data
+    if type(data) is not ndarray:
+        return float64(data) if type(data) is float else data if type(data) is float32 else None
+    if data.size >= LARGE:
+        return None
+    if data.base is not None and x.inputs:
+        check_not_overwritten(x)
+    return snapshot(data) if data.flags.writeable else data
 
 
-def _settled(x: Any) -> Any:
-    """An operand's numbers, if they are few, in a form that nobody can change. Otherwise None."""
-    kind = type(x)
-    if kind is Node._kind:
-        data = x._data
-        if type(data) is not ndarray:
-            return float64(data) if type(data) is float else data if type(data) is float32 else None
-        if data.size >= LARGE:
-            return None
-        if data.base is not None:
-            check_not_overwritten(x)
-        return snapshot(data) if data.flags.writeable else data
-    if kind is ndarray:
+def _constant(x: Any) -> Any:
+    """The same, for an operand that is no node."""
+    if type(x) is ndarray:
         return snapshot(x) if x.size < LARGE and x.dtype.kind in "fiub" else None
-    return x if kind in READY else None
+    return x if type(x) in READY else None
+
+
+def _plain(g: ndarray) -> bool:
+    """Whether `pull` would find no repeats to skip and no blocks to cut."""
+    return g.ndim > 0 and g.nbytes < HUGE and 0 not in g.strides
+
+
+def _sum_of(g: ndarray) -> Any:
+    total = add.reduce(g, None)
+    return float(total) if type(total) is float64 else total
 
 
 @errstate(all="ignore")
@@ -224,7 +236,7 @@ def quick_sweep(node: Any, g: Any, keep: bool, since: int = -1) -> dict[Any, Any
                 if keep:
                     node._grad = freeze(g)
                 op, params, i, only_floats = node.op, node.params, 0, False
-                direct = type(g) is ndarray and op.direct and (g.size < 512 or _dense(g))
+                direct = type(g) is ndarray and op.direct and (1 < g.size < 512 or _plain(g))
                 for x in node.inputs:
                     i += 1  # noqa: SIM113
                     if x is None or not x.requires_grad:
@@ -237,9 +249,10 @@ def quick_sweep(node: Any, g: Any, keep: bool, since: int = -1) -> dict[Any, Any
                             share = g
                         else:
                             share = rule(g, *saved, **params) if params else rule(g, *saved)
-                        fits = type(share) is ndarray is type(a) and share.shape == a.shape
-                        if not (fits and share.dtype is a.dtype):
+                        if type(share) is not ndarray or share.dtype is not a.dtype:
                             share = conform(share, op, saved[0], a)
+                        elif share.shape != a.shape:
+                            share = unbroadcast(share, a.shape) if a.ndim else _sum_of(share)
                     ready.append((x, share)) if x.uses == 1 and x.inputs else deliver(x, share)
             if ready:
                 node, g = ready.pop()

@@ -44,7 +44,7 @@ def add_up(x: Any, axis: Axes, keepdims: bool) -> Any:
             ones = _ones(x.dtype)[:n] if n <= 4096 else np.ones(n, x.dtype)
             sums = matrix.dot(ones) if last else ones.dot(matrix)
             return sums if len(shape) == 1 else sums.reshape(shape)
-    return np.add.reduce(x, axis, None, None, keepdims)
+    return np.add.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
 
 
 def extreme(ufunc: np.ufunc, x: Any, axis: Axes, keepdims: bool) -> Any:
@@ -52,7 +52,7 @@ def extreme(ufunc: np.ufunc, x: Any, axis: Axes, keepdims: bool) -> Any:
     form = type(x) is np.ndarray and x.flags.c_contiguous and _as_matrix(x.shape, axis, keepdims)
     if form and form[2] and form[1] <= min(form[0], SHORT // 2):
         return ufunc.reduce(x.reshape(form[:2]).T.copy()).reshape(form[3])
-    return ufunc.reduce(x, axis, None, None, keepdims)
+    return ufunc.reduce(x, axis, keepdims=keepdims)
 
 
 def masked(x: Any, keep: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core.chain import Pieces
-from ..core.data import dtype_of, lift
+from ..core.data import LARGE, dtype_of, lift
 from ..core.op import primitive
 from ..core.operand import TABLE, Operand
 from .dispatch import Unsupported, array, implements, only
@@ -24,7 +24,7 @@ ALL = slice(None)
 
 def _broadcast(x: Any, shape: Shape) -> Any:
     x = np.asarray(x)
-    if math.prod(shape) >= 512 or x.ndim > len(shape):
+    if math.prod(shape) >= (512 if x.ndim else LARGE) or x.ndim > len(shape):
         return np.broadcast_to(x, shape)
     out = np.empty(shape, x.dtype)  # for a small result, a copy is quicker than a view
     out[...] = x

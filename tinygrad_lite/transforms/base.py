@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from ..core.data import thaw
 from ..core.modes import current_mode
@@ -57,10 +57,8 @@ def findable(f: Any) -> Any:
 
 def reaches_outside(results: Sequence[Any], start: int) -> bool:
     """Whether these depend on a Value older than `start` that someone is still following."""
-    todo = [x for x in results if isinstance(x, Value)]
-    if not todo:
-        return False
     recording = current_mode().recording
+    todo = [x for x in results if isinstance(x, Value)]
     seen = {None, *todo}
     while todo:
         node = todo.pop()
@@ -76,7 +74,10 @@ def reaches_outside(results: Sequence[Any], start: int) -> bool:
 
 def export(results: Sequence[Any], start: int, borrowed: Sequence[Any] = ()) -> list[Any]:
     """A transform's results: Values if they reach outside it, else plain data of their own."""
-    return list(results) if reaches_outside(results, start) else to_plain(results, borrowed)
+    for x in results:
+        if isinstance(x, Value):
+            return list(results) if reaches_outside(results, start) else to_plain(results, borrowed)
+    return to_plain(results, borrowed)
 
 
 def to_plain(results: Sequence[Any], borrowed: Sequence[Any]) -> list[Any]:
@@ -84,7 +85,7 @@ def to_plain(results: Sequence[Any], borrowed: Sequence[Any]) -> list[Any]:
     taken, plain = set(map(id, borrowed)), []
     for x in results:
         x = data_of(x) if isinstance(x, Value) else x
-        if type(x) is np.ndarray:
+        if type(x) is ndarray:
             x = x.copy() if x.base is not None or id(x) in taken else x
             taken.add(id(x))
         plain.append(x if type(x) is float else thaw(x))

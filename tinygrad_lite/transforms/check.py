@@ -174,7 +174,7 @@ def _blame(f: Any, args: list[Any], chosen: list[int], params: Any, order: int) 
 
     recording = Recording(run, [args[i] for i in chosen])
     for node in reversed(recording.plan.steps):
-        if not node.op.builtin:
+        if node.op and not node.op.builtin:
             try:
                 gradcheck(node.op, *node.saved[1:], order=order, **(node.params or {}))
             except AssertionError as fault:

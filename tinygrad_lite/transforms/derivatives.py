@@ -92,24 +92,25 @@ def _checked(argnums: Any) -> Argnums:
 
 
 def _record(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Recording:
-    single = isinstance(argnums, int)
-    chosen: Any = (argnums,) if single else argnums
-    for k in chosen:
-        if not -len(args) <= k < len(args):
-            raise TypeError(
-                f"argnums={argnums} needs more than the {len(args)} positional argument(s) given"
-            )
-    if not single and len({k % len(args) for k in chosen}) < len(chosen):
+    if argnums == 0 and args:
+        rest = args[1:]
+        return Recording(lambda x: f(x, *rest, **kwargs), args[0], has_aux)
+    chosen = [argnums] if isinstance(argnums, int) else argnums
+    if not all(-len(args) <= k < len(args) for k in chosen):
+        raise TypeError(
+            f"argnums={argnums} needs more than the {len(args)} positional argument(s) given"
+        )
+    if len({k % len(args) for k in chosen}) < len(chosen):
         raise ValueError(f"argnums={argnums} names an argument twice")
 
     def of_chosen(values: Any) -> Any:
         full = list(args)
-        for j, k in enumerate(chosen):
-            full[k] = values if single else values[j]
+        for k, x in zip(chosen, values if chosen is argnums else [values], strict=True):
+            full[k] = x
         return f(*full, **kwargs)
 
-    primals = args[argnums] if single else tuple(args[k] for k in chosen)
-    return Recording(of_chosen, primals, has_aux)
+    primals = tuple(args[k] for k in chosen)
+    return Recording(of_chosen, primals if chosen is argnums else primals[0], has_aux)
 
 
 def _pulled(recording: Recording, seeds: list[Any]) -> Any:

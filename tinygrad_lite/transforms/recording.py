@@ -73,11 +73,10 @@ class Recording:
                     raise TypeError("with has_aux=True, the function must return (result, aux)")
                 result, self.aux = result
             outputs, self.out_structure = flatten(result)
-            self.outputs = [y if type(y) is Value else lift(y) for y in outputs]
+            self.outputs = list(map(lift, outputs))
         finally:
             reset_mode(token)
 
-        self.roots = [y for y in self.outputs if isinstance(y, Value)]
         self._plain = mode is EAGER  # so far, nothing speaks against `quick_sweep`
         self._alone = False  # the graph is known to have no leaves but the inputs
         self._plan: Plan | None = None
@@ -90,14 +89,13 @@ class Recording:
 
     def _make_plan(self) -> Plan:
         start, wanted, nested = self.start, set(self.inputs), False
-        steps, ends = route(self.roots, start)
+        roots = [y for y in self.outputs if isinstance(y, Value)]
+        steps, ends = route(roots, start)
         if self._plain and wanted.issuperset(ends) and not any(x.inputs for x in wanted):
             self._alone = True
             return Plan(steps, None, False)
         steps = []
-        for node in history(
-            self.roots, lambda x: x.order > start and (x.requires_grad or x._traced)
-        ):
+        for node in history(roots, lambda x: x.order > start and (x.requires_grad or x._traced)):
             if node.requires_grad and not wanted.isdisjoint(node.inputs):
                 wanted.add(node)
                 steps.append(node)
@@ -137,9 +135,9 @@ class Recording:
 
     def pull(self, cotangents: Sequence[Any], quick: bool = False) -> list[Any]:
         """Reverse mode. With `quick`, the caller looks for NaN itself (see `core.unused`)."""
-        if self._plain and current_mode() is EAGER and len(self.roots) == len(cotangents) == 1:
-            (y,), (g,) = self.roots, cotangents
-            if y.inputs and y.requires_grad and not isinstance(g, Operand):
+        if self._plain and current_mode() is EAGER and len(cotangents) == 1:
+            (y,), (g,) = self.outputs, cotangents
+            if type(y) is Value and y.inputs and y.requires_grad and not isinstance(g, Operand):
                 grads = quick_sweep(y, g, False, self.start)
                 if grads is not None:
                     found = [grads.pop(x) if x in grads else _zeros(x) for x in self.inputs]
@@ -185,12 +183,12 @@ class Recording:
 
     def _push(self, seeds: Sequence[Any], step: Callable[..., Any]) -> list[Any]:
         tangents = dict(zip(self.inputs, seeds, strict=True))
-        nodes = self.plan.steps[::-1]
+        nodes, nested = self.plan.steps[::-1], self.plan.nested
         last_use: dict[Any, Any] = {x: node for node in nodes for x in node.inputs}
-        last_use.update(dict.fromkeys(self.roots))
+        last_use.update({y: None for y in self.outputs if isinstance(y, Value)})
         for node in nodes:
             given = {i: tangents[x] for i, x in enumerate(node.inputs) if x in tangents}
-            operands = operands_of(node) if self.plan.nested else node.saved
+            operands = operands_of(node) if nested else node.saved
             tangents[node] = step(Pusher(node, operands, _transpose), given)
             for x in node.inputs:
                 if last_use[x] is node:

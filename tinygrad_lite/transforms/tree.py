@@ -11,17 +11,23 @@ Structure = Any  # LEAF, None, or (type, a dict's keys, the children's structure
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    if not isinstance(tree, _NODES):
+        return [tree], LEAF
     leaves: list[Any] = []
     return leaves, _collect(tree, leaves)
 
 
 def _collect(tree: Any, leaves: list[Any]) -> Structure:
-    if not isinstance(tree, _NODES):
-        leaves.append(tree)
-        return LEAF
-    if isinstance(tree, dict):
-        return type(tree), tuple(tree), tuple([_collect(x, leaves) for x in tree.values()])
-    return None if tree is None else (type(tree), None, tuple([_collect(x, leaves) for x in tree]))
+    if tree is None:
+        return None
+    keys, children = tuple(tree) if isinstance(tree, dict) else None, []
+    for x in tree if keys is None else tree.values():
+        if isinstance(x, _NODES):
+            children.append(_collect(x, leaves))
+        else:
+            children.append(LEAF)
+            leaves.append(x)
+    return type(tree), keys, tuple(children)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

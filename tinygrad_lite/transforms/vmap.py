@@ -14,7 +14,7 @@ from ..core.node import make, next_order, operands_of
 from ..core.value import Value, data_of
 from ..ops.dispatch import array
 from ..ops.shape import broadcast
-from .base import Transformed, export, reaches_outside
+from .base import Transformed, export, reaches_outside, to_plain
 from .batching import batch
 from .tree import flatten, leaves_like, unflatten
 
@@ -96,7 +96,9 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
         if axis is not None:
             y = batches[y] if varies else broadcast(y, shape=(sizes[0], *shape_of(y)))
         results.append(np.moveaxis(y, 0, axis) if axis else y)
-    return unflatten(out_structure, export(results, start, given))
+    return unflatten(
+        out_structure, export(results, start, given) if nested else to_plain(results, given)
+    )
 
 
 def _axis_first(xs: Any, axis: int) -> Any:
