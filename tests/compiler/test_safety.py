@@ -193,7 +193,7 @@ def test_a_captured_table():
     follows(
         lambda x: x * frame["a"],
         lambda: frame.__setitem__("a", X + 1),
-        lambda: frame.rename(columns={"a": "b", "b": "a"}, inplace=True),
+        lambda: setattr(frame, "columns", frame.columns[::-1]),
     )
 
 

@@ -28,7 +28,7 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("ways", itertools.product(WAYS, repeat=3), ids=" of ".join)
+@pytest.mark.parametrize("ways", list(itertools.product(WAYS, repeat=3)), ids=" of ".join)
 def test_transforms_nest_in_any_order(ways):
     def f(x):
         return np.where(x > 0, x * np.exp(x), np.sin(x))

@@ -6,7 +6,7 @@ lower     turn terms into `statements`: loops over memory
 fuse      group statements into kernels
 schedule  order each kernel's loops, and choose vectors and threads
 emit      write LLVM IR (`instructions`, `vector_math`)
-program   give buffers their places, and run the kernels (`native`)
+program   give buffers their places, and run the kernels (`native`, `bridge`)
 entry     generate the function that checks the inputs, runs the program and stores the results
 """
 

@@ -1,37 +1,34 @@
 """The native code that calls kernels, on one thread or on several.
 
 A job is the words (links, current step, helpers at work, how long they linger), then its steps.
-A link is (a table entry, where an ndarray's id is kept, an offset), and says how to fill in the
+A link is (a table entry, where an array's address is kept, an offset), and says how to fill in the
 address of an input or output. A step is (kernel, table, chunks, chunks taken, chunks done).
 Both lists end in a null.
 """
 
-# An ndarray's data pointer comes right after Python's object header.
-DRIVERS = f"""
-define internal void @link(ptr %links) nounwind {{
+DRIVERS = """
+define internal void @link(ptr %links) nounwind {
 entry:
   br label %next
 next:
   %at = phi ptr [%links, %entry], [%rest, %fill]
-  %link = load {{ptr, ptr, i64}}, ptr %at
-  %target = extractvalue {{ptr, ptr, i64}} %link, 0
+  %link = load {ptr, ptr, i64}, ptr %at
+  %target = extractvalue {ptr, ptr, i64} %link, 0
   %more = icmp ne ptr %target, null
   br i1 %more, label %fill, label %end
 fill:
-  %place = extractvalue {{ptr, ptr, i64}} %link, 1
-  %offset = extractvalue {{ptr, ptr, i64}} %link, 2
-  %array = load ptr, ptr %place
-  %field = getelementptr i8, ptr %array, i64 {object.__basicsize__}
-  %data = load ptr, ptr %field
+  %place = extractvalue {ptr, ptr, i64} %link, 1
+  %offset = extractvalue {ptr, ptr, i64} %link, 2
+  %data = load ptr, ptr %place
   %address = getelementptr i8, ptr %data, i64 %offset
   store ptr %address, ptr %target
   %rest = getelementptr i64, ptr %at, i64 3
   br label %next
 end:
   ret void
-}}
+}
 
-define void @run(ptr %job) nounwind {{
+define void @run(ptr %job) nounwind {
 entry:
   %links = load ptr, ptr %job
   call void @link(ptr %links)
@@ -41,10 +38,10 @@ entry:
 next:
   %step = phi ptr [%first, %entry], [%rest, %alone], [%rest, %wait]
   %rest = getelementptr i64, ptr %step, i64 5
-  %fields = load {{ptr, ptr, i64}}, ptr %step
-  %kernel = extractvalue {{ptr, ptr, i64}} %fields, 0
-  %table = extractvalue {{ptr, ptr, i64}} %fields, 1
-  %chunks = extractvalue {{ptr, ptr, i64}} %fields, 2
+  %fields = load {ptr, ptr, i64}, ptr %step
+  %kernel = extractvalue {ptr, ptr, i64} %fields, 0
+  %table = extractvalue {ptr, ptr, i64} %fields, 1
+  %chunks = extractvalue {ptr, ptr, i64} %fields, 2
   switch i64 %chunks, label %together [i64 0, label %end
                                        i64 1, label %alone]
 alone:
@@ -64,16 +61,16 @@ wait:
   br i1 %all, label %next, label %wait
 end:
   ret void
-}}
+}
 
 ; Do chunks until none is left, and say if there were any. The leader takes them from the front
 ; and helpers from the back, so that a core mostly meets data that is already in its cache.
-define internal i1 @work(ptr %step, i1 %leads) nounwind {{
+define internal i1 @work(ptr %step, i1 %leads) nounwind {
 entry:
-  %fields = load {{ptr, ptr, i64}}, ptr %step
-  %kernel = extractvalue {{ptr, ptr, i64}} %fields, 0
-  %table = extractvalue {{ptr, ptr, i64}} %fields, 1
-  %chunks = extractvalue {{ptr, ptr, i64}} %fields, 2
+  %fields = load {ptr, ptr, i64}, ptr %step
+  %kernel = extractvalue {ptr, ptr, i64} %fields, 0
+  %table = extractvalue {ptr, ptr, i64} %fields, 1
+  %chunks = extractvalue {ptr, ptr, i64} %fields, 2
   %taken = getelementptr i64, ptr %step, i64 3
   %done = getelementptr i64, ptr %step, i64 4
   %one = select i1 %leads, i64 1, i64 4294967296
@@ -89,7 +86,7 @@ look:
 take:
   %after = add i64 %both, %one
   %swap = cmpxchg ptr %taken, i64 %both, i64 %after acq_rel acquire
-  %won = extractvalue {{i64, i1}} %swap, 1
+  %won = extractvalue {i64, i1} %swap, 1
   br i1 %won, label %do, label %look
 do:
   %last = sub i64 %chunks, 1
@@ -100,10 +97,10 @@ do:
   br label %look
 end:
   ret i1 %worked
-}}
+}
 
 ; Waking a thread takes longer than most kernels do, so a helper keeps looking for a while.
-define void @help(ptr %job) nounwind {{
+define void @help(ptr %job) nounwind {
 entry:
   %current = getelementptr i64, ptr %job, i64 1
   %helpers = getelementptr i64, ptr %job, i64 2
@@ -122,5 +119,5 @@ look:
 end:
   atomicrmw sub ptr %helpers, i64 1 monotonic
   ret void
-}}
+}
 """

@@ -19,6 +19,8 @@ from ..core.node import make
 from ..core.value import Value, no_graph
 from ..ops.elementwise import maximum
 from ..transforms.tree import container
+from .bridge import matcher
+from .machine import llvm
 from .outside import ABSENT, PLAIN, Place, Summary, same
 from .program import Report, ShapeChanged, write_program
 from .source import Source
@@ -45,11 +47,14 @@ class Entry:
         self.variables: dict[Value, str] = {}  # for Values that were arguments
         self.mutable: list[tuple[Tracer, Term]] = []  # arrays that the function may change in place
         self.outputs: list[Term] = []
+        self.kinds: list[tuple[str, Any, str]] = []  # a variable, what it was, and what to call it
         code = self.code
 
         self._arguments()
         self._outside()
         self._values()
+        self._kinds()
+        self._pinned()
         errors = code((LookupError, AttributeError, ValueError))
         code.nest(
             0,
@@ -66,15 +71,6 @@ class Entry:
 
     def check(self, failure: str, reason: str) -> None:
         self.code.add(f"if {failure}: return {self.code(Miss(reason))}")
-
-    def same_kind(self, name: str, example: Any, what: str) -> None:
-        code = self.code
-        failure = f"type({name}) is not {code(type(example))}"
-        if type(example) is np.ndarray:
-            dtype = code(example.dtype)
-            failure += f" or {name}.shape != {example.shape}"
-            failure += f" or ({name}.dtype is not {dtype} and {name}.dtype != {dtype})"
-        self.check(failure, f"the type, shape or dtype of {what} changed")
 
     def same_object(self, expression: str, held: Any, what: str) -> None:
         code = self.code
@@ -97,10 +93,8 @@ class Entry:
         ):
             what, term = f"argument {k}", trace.argument_terms[k]
             if term:
-                self.same_kind(name, x, what)
-                self.inputs[term] = (
-                    name if term.shape or type(x) is not np.ndarray else code.let(f"{name}[()]")
-                )
+                self.kinds.append((name, x, what))
+                self.inputs[term] = name
                 self.mutable.append((given, term))
             elif not isinstance(x, Value):
                 self.same_object(name, x, f"{what}, which is not a float, an array or a Value,")
@@ -174,11 +168,8 @@ class Entry:
             self.same_object(self._place(place), place.held, f"`{place.path}`")
         for place, tracer, term in trace.captured:
             name = self.inputs[term] = code.let(self._place(place))
-            self.same_kind(name, place.held, f"`{place.path}`")
+            self.kinds.append((name, place.held, f"`{place.path}`"))
             self.mutable.append((tracer, term))
-            if term in trace.pinned and term.size:
-                reason = f"`{place.path}`, whose numbers the function uses in plain Python, changed"
-                self.check(f"not {code(same_bits)}({name}, {code(place.held.copy())})", reason)
 
     def _value(self, value: Value) -> str:
         return self.variables.get(value) or self.code(value)
@@ -196,11 +187,33 @@ class Entry:
             self.check(f"{negation}{name}.requires_grad", f"requires_grad of {what} changed")
             for field, term in ({"_data": None} | (shadow.first if shadow else {})).items():
                 variable = code.let(f"{name}.{field}")
-                self.same_kind(
-                    variable, getattr(value, field), f"{field.replace('_', '.')} of {what}"
-                )
+                part = f"{field.replace('_', '.')} of {what}"
+                self.kinds.append((variable, getattr(value, field), part))
                 if term:
                     self.inputs[term] = variable
+
+    def _kinds(self) -> None:
+        """Check types, shapes and dtypes. One native call passes the usual case."""
+        code, self.fits = self.code, "False"
+        if self.kinds and llvm():
+            names, examples, _ = zip(*self.kinds, strict=True)
+            self.fits = code.let(f"{code(matcher(examples))}({', '.join(names)})")
+        start = len(code.lines)
+        for name, example, what in self.kinds:
+            failure = f"type({name}) is not {code(type(example))}"
+            if type(example) is np.ndarray:
+                failure += f" or {name}.shape != {example.shape}"
+                failure += f" or {name}.dtype != {code(example.dtype)}"
+            self.check(failure, f"the type, shape or dtype of {what} changed")
+        if self.kinds:
+            code.nest(start, f"if not {self.fits}:")
+
+    def _pinned(self) -> None:
+        for place, _, term in self.trace.captured:
+            if term in self.trace.pinned and term.size:
+                old = self.code(place.held.copy())
+                reason = f"`{place.path}`, whose numbers the function uses in plain Python, changed"
+                self.check(f"not {self.code(same_bits)}({self.inputs[term]}, {old})", reason)
 
     # Running
 
@@ -215,9 +228,8 @@ class Entry:
         for tracer, term in self.mutable:
             if tracer.term is not term:
                 name = self.inputs[term]
-                others = "".join(
-                    f"{x}, " for t, x in self.inputs.items() if t.shape and t is not term
-                )
+                arrays = (x for t, x in self.inputs.items() if type(t.value) is np.ndarray)
+                others = "".join(f"{x}, " for x in arrays if x != name)
                 code.add(
                     f"if {code(_unsafe_to_write)}({name}, ({others})): return {code(PLAIN_CALL)}"
                 )
@@ -234,7 +246,7 @@ class Entry:
         after.append(f"return {self._tree(trace.result_structure, leaves)}")
 
         start = len(code.lines)
-        names, self.report = write_program(code, self.inputs, self.outputs)
+        names, self.report = write_program(code, self.inputs, self.outputs, self.fits)
         if len(code.lines) > start:
             code.nest(
                 start, "try:", f"except {code(ShapeChanged)}:", f"    return {code(PLAIN_CALL)}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.graph import history
 from ..ops.products import matmul
+from .bridge import builtin, words
 from .fuse import fuse
 from .lower import lower
 from .machine import llvm
@@ -34,9 +35,12 @@ class ShapeChanged(Exception):
 
 
 def write_program(
-    code: Source, inputs: dict[Term, str], outputs: list[Term]
+    code: Source, inputs: dict[Term, str], outputs: list[Term], in_order: str
 ) -> tuple[list[str], Report]:
-    """Given the inputs' variables, returns the outputs': new arrays, or Python numbers."""
+    """Given the inputs' variables, returns the outputs': new arrays, or Python numbers.
+
+    The variable `in_order` is true if the inputs are already known to be in C order.
+    """
     outputs = simplify(outputs)
     terms = history(outputs)
     if llvm() is None:
@@ -44,7 +48,7 @@ def write_program(
     elif any(t.dtype.kind == "f" and t.dtype.itemsize not in (4, 8) for t in terms):
         reason = "only float32 and float64 compile"
     else:
-        return _Native(code).write({t: inputs[t] for t in terms if t.is_input}, outputs)
+        return _Native(code, in_order).write({t: inputs[t] for t in terms if t.is_input}, outputs)
     count = sum(term.op is not None for term in terms)
     return _on_numpy(code, inputs, terms, outputs), Report(f"{count} NumPy calls, as {reason}")
 
@@ -98,25 +102,23 @@ def _on_numpy(code: Source, inputs: dict[Term, str], terms: list[Term], outputs:
 class _Native:
     """Scalars go in and out through one struct, the frame, which also holds arrays' addresses."""
 
-    def __init__(self, code: Source) -> None:
-        self.code = code
+    def __init__(self, code: Source, in_order: str) -> None:
+        self.code, self.in_order = code, in_order
 
     def write(self, inputs: dict[Term, str], outputs: list[Term]) -> tuple[list[str], Report]:
         code = self.code
         results = [(term, code.fresh()) for term in outputs]
-        arrays = [name for term, name in [*inputs.items(), *results] if term.shape]
-        views, layouts = {}, []
-        frame, end = np.zeros(len(inputs) + len(results) + 1, np.int64), 8 * len(arrays)
-        for named in (inputs.items(), results):
-            layouts.append((end, "".join(_code(t.dtype) for t, _ in named if not t.shape)))
+        passed = [*inputs.items(), *((term, name) for term, name in results if term.shape)]
+        numbers = [(term, name) for term, name in results if not term.shape]
+        frame, views, places = words([0] * (len(passed) + len(numbers))), {}, {}
+        for start, named in ((0, passed), (len(passed), numbers)):
             scalars = Buffer(frame.nbytes, array=frame)
-            for term, name in named:
+            for k, (term, name) in enumerate(named, start):
                 if term.shape:
                     views[name] = dense(term.shape, term.dtype, variable=name)
+                    places[name] = frame.ctypes.data + 8 * k
                 else:
-                    views[name] = View(scalars, term.dtype, end)
-                    end += 8
-        places = {name: frame.ctypes.data + 8 * k for k, name in enumerate(arrays)}
+                    views[name] = View(scalars, term.dtype, 8 * k)
 
         steps = lower(
             {t: views[name] for t, name in inputs.items()},
@@ -126,18 +128,17 @@ class _Native:
         scratch = _place_scratch(steps)
         library = Library([step for step in steps if isinstance(step, Kernel)], places)
 
-        for term, name in inputs.items():
-            if term.shape:
-                code.add(f"if not {name}.flags.c_contiguous: {name} = {name}.copy()")
+        if arrays := [name for term, name in inputs.items() if term.shape]:
+            ordered = f"map({code(np.ascontiguousarray)}, ({', '.join(arrays)},))"
+            code.add(f"if not {self.in_order}: {', '.join(arrays)}, = {ordered}")
         for term, name in results:
             if term.shape:
                 code.add(f"{name} = {code(np.empty)}({term.shape}, {code(term.dtype)})")
-        memory = code(frame.data.cast("B"))
-        packer = struct.Struct("=" + "Q" * len(arrays) + layouts[0][1])
-        fields = [f"id({name})" for name in arrays] + [
-            name for t, name in inputs.items() if not t.shape
-        ]
-        code.add(f"{code(packer.pack_into)}({memory}, 0, {', '.join(fields)})")
+        if fields := [  # `fill` would take a 0-d array's address for its value
+            name if t.shape or isinstance(t.value, np.generic) else f"{code(t.dtype.type)}({name})"
+            for t, name in passed
+        ]:
+            code.add(f"{code(builtin('fill', frame))}({', '.join(fields)})")
         start = len(code.lines)
         has_calls = any(isinstance(step, Call) for step in steps)
         for kind, run in itertools.groupby(steps, type):
@@ -149,9 +150,10 @@ class _Native:
                     self._call(step)
         if has_calls:
             _quietly(code, start)
-        if numbers := [name for term, name in results if not term.shape]:
-            unpack = code(struct.Struct("=" + layouts[1][1]).unpack_from)
-            code.add(f"{', '.join(numbers)}, = {unpack}({memory}, {layouts[1][0]})")
+        if numbers:
+            unpack = struct.Struct("=" + "".join(_code(term.dtype) for term, _ in numbers)).unpack
+            names = ", ".join(name for _, name in numbers)
+            code.add(f"{names}, = {code(unpack)}({code(frame[len(passed) :].data)})")
         return [name for _, name in results], Report(describe(steps, library, scratch), library.ir)
 
     def _array(self, view: Any, term: Term) -> str:
