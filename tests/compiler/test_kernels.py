@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import array_shapes, basic_indices
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
-from tinygrad_lite.compiler import schedule
+from tinygrad_lite.compiler import bridge, schedule
 from tinygrad_lite.compiler.statements import NeedsCopy, dense
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -213,9 +213,9 @@ def test_the_line_fit_is_one_loop_with_no_temporaries():
 
 
 def test_the_report_names_what_numpy_does(backend):
-    f = tl.jit(lambda a: np.linalg.inv(a + 1))
+    f = tl.jit(lambda a: np.linalg.cholesky(a + 1))
     f(np.eye(2))
-    assert ("NumPy: inv of (2, 2)" if backend == "native" else "[jit]") in f.report()
+    assert ("NumPy: cholesky of (2, 2)" if backend == "native" else "[jit]") in f.report()
 
 
 def test_a_longer_loop_compiles_no_more_kernels():
@@ -232,3 +232,22 @@ def test_a_longer_loop_compiles_no_more_kernels():
     )
     assert many > 5 * few and as_distinct <= distinct + 3
     assert_allclose(tl.jit(tl.grad(pendulum))(x, 400), tl.grad(pendulum)(x, 400), 1e-7)
+
+
+def test_the_native_check_passes_only_what_is_alike():
+    x = np.zeros((2, 3))
+    fits = bridge.matcher([1.0, x, np.float32(1), np.zeros(())])
+    alike = [2.0, np.ones((2, 3)), np.float32(3), np.ones(())]
+    assert fits(*alike)
+    arrays = [np.zeros((3, 2)).T, np.zeros((2, 4)), np.zeros((1, 3)), np.zeros((2, 3, 1)), x[0]]
+    arrays += [x.astype("f4"), x.astype(">f8"), x.view(np.recarray), x.tolist(), None]
+    others = [(0, 1), (2, 1.0), (3, 1.0), (3, np.ones(1)), *((1, array) for array in arrays)]
+    for k, other in others:
+        assert not fits(*alike[:k], other, *alike[k + 1 :])
+
+
+@pytest.mark.parametrize("kind", [float, np.float32, np.int8, np.uint16, np.int64, np.bool_])
+def test_a_scalar_of_each_kind_reaches_the_kernel(kind):
+    double = tl.jit(lambda x: x * 2.0)
+    for x in map(kind, (1, 0, 100)):
+        assert double(x) == double(np.array(x)) == 2.0 * x

@@ -1,7 +1,7 @@
 """`tl.jit`. A function goes through these files in order:
 
 trace     run it on stand-ins (`tracer`), which write down `terms`; note what it read `outside`
-simplify  merge repeats, fold constants, drop dead code
+simplify  merge repeats, fold constants, drop dead code; make `bets` on linear algebra
 lower     turn terms into `statements`: loops over memory
 fuse      group statements into kernels
 schedule  order each kernel's loops, and choose vectors and threads

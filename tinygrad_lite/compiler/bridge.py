@@ -169,7 +169,7 @@ def driver(name: str, job: Words) -> Callable[[], None]:
     """One of the `drivers`, bound to a job. It releases the GIL."""
     function: Any = ctypes.CFUNCTYPE(None)(_code().address(name))
     function.argtypes = None  # converting the argument would double the cost of a call
-    return functools.partial(function, ctypes.byref(ctypes.c_int64.from_buffer(job)))
+    return functools.partial(function, ctypes.byref(ctypes.c_int64.from_buffer(job.data)))
 
 
 def matcher(examples: Sequence[Any]) -> Callable[..., bool]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .instructions import Builder, Register, literal, rounded_up, type_of
+from .instructions import Builder, Register, helper_symbol, literal, rounded_up, type_of
 from .schedule import depth_of, identity_of, varies
 from .statements import BOOL, INDEX, Buffer, Expr, Kernel, Store
 
@@ -28,7 +28,7 @@ class Emitter(Builder):
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
-        self.kernel, self.ndim, self.block = kernel, len(kernel.shape), "entry"
+        self.kernel, self.ndim = kernel, len(kernel.shape)
         self.exprs: list[Expr] = []
         self.axes: dict[Expr, frozenset[int]] = {}  # along which each expression changes
         for store in kernel.stores:
@@ -56,10 +56,7 @@ class Emitter(Builder):
             self.exprs.append(e)
 
     def _entry(self, k: int, kind: str) -> str:
-        return self.line(f"load {kind}, ptr {self._advance('%table', 8 * k)}")
-
-    def _advance(self, pointer: str, by: Any) -> str:
-        return self.line(f"getelementptr i8, ptr {pointer}, i64 {by}") if by else pointer
+        return self.line(f"load {kind}, ptr {self.advance('%table', 8 * k)}")
 
     def _nest(self, depth: int, scope: Scope, lanes: int, totals: Totals) -> Totals:
         """The code inside `depth` loops. Each expression is computed as far out as it can be."""
@@ -105,29 +102,27 @@ class Emitter(Builder):
     ) -> Totals:
         if isinstance(last, int) and last - first == step:
             return body(first, totals)
-        name, before = f"loop{len(self.lines)}", self.block
-        self.lines += [f"  br label %{name}", f"{name}:"]
-        head = len(self.lines)
-        i = self.line("")
-        inside = {store: total._replace(name=self.line("")) for store, total in totals.items()}
-        more = self.line(f"icmp slt i64 {i}, {last}")
-        self.lines += [f"  br i1 {more}, label %{name}.body, label %{name}.end", f"{name}.body:"]
-        self.block = f"{name}.body"
-        after = body(i, dict(inside))
-        flows = [("i64", first, self.line(f"add nsw i64 {i}, {step}"))]
-        flows += [(totals[s].type, totals[s].name, after[s].name) for s in totals]
-        for k, (kind, start, again) in enumerate(flows, head):
-            self.lines[k] += f"phi {kind} [{start}, %{before}], [{again}, %{self.block}]"
-        self.lines += [f"  br label %{name}", f"{name}.end:"]
-        self.block = f"{name}.end"
-        return inside
+        loop = self.open_loop(first, last, totals)
+        return self.close_loop(loop, step, body(loop.counter, dict(loop.inside)))
 
     def _expression(self, e: Expr, scope: Scope, lanes: int) -> Register:
         if e.kind == "load":
             return self._load(e, scope, lanes if self.kernel.vector_axis in self.axes[e] else 1)
         if e.kind == "chunk":
             return Register("%chunk", INDEX)
+        if e.kind == "routine":
+            self._routine(e, scope)
+            return self._load(e.inputs[0], scope, 1)
         return self.compute(e, [scope[x] for x in e.inputs])
+
+    def _routine(self, e: Expr, scope: Scope) -> None:
+        name, lanes, *numbers = e.detail
+        self.helpers.add((name, e.dtype, lanes))
+        arguments = [f"ptr {self._addresses(x, scope, 1)[0]}" for x in e.inputs]
+        arguments += [f"i64 {n}" for n in numbers]
+        function = f"void @{helper_symbol(name, e.dtype, lanes)}"
+        self.declarations.add(f"declare {function}({', '.join(x[:3] for x in arguments)}) nounwind")
+        self.lines.append(f"  call {function}({', '.join(arguments)})")
 
     # Reductions
 
@@ -182,18 +177,18 @@ class Emitter(Builder):
             scope[key] = self.pointers[view.buffer]
             for k, stride in enumerate(strides):
                 if stride and scope.get(k):
-                    scope[key] = self._advance(
+                    scope[key] = self.advance(
                         scope[key], self.line(f"mul i64 {scope[k]}, {stride}")
                     )
-        pointer = self._advance(scope[key], view.offset - self.operands[view.buffer])
+        pointer = self.advance(scope[key], view.offset - self.operands[view.buffer])
         offset = scope[e.inputs[0]] if e.inputs else None
         if offset and offset.lanes == 1:
-            pointer, offset = self._advance(pointer, offset.name), None
+            pointer, offset = self.advance(pointer, offset.name), None
         if axis is None or lanes == 1 or (not offset and strides[axis] == view.dtype.itemsize):
             return [pointer]
-        pointers = [self._advance(pointer, k * strides[axis]) for k in range(lanes)]
+        pointers = [self.advance(pointer, k * strides[axis]) for k in range(lanes)]
         if offset:
-            return [self._advance(p, self.lane(offset, k).name) for k, p in enumerate(pointers)]
+            return [self.advance(p, self.lane(offset, k).name) for k, p in enumerate(pointers)]
         return pointers
 
     def _load(self, e: Expr, scope: Scope, lanes: int) -> Register:

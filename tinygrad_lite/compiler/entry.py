@@ -5,7 +5,6 @@ It takes `(args, kwargs)`. If a check fails it returns a `Miss`, having changed 
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections import defaultdict
@@ -17,14 +16,13 @@ from ..core.data import same_bits
 from ..core.modes import current_mode
 from ..core.node import make
 from ..core.value import Value, no_graph
-from ..ops.elementwise import maximum
 from ..transforms.tree import container
 from .bridge import matcher
 from .machine import llvm
 from .outside import ABSENT, PLAIN, Place, Summary, same
 from .program import Report, ShapeChanged, write_program
 from .source import Source
-from .terms import Term, apply, constant
+from .terms import Term, constant, either
 from .trace import Trace
 from .tracer import Tracer
 
@@ -36,7 +34,7 @@ class Miss(NamedTuple):
     run_plain: bool = False  # the version is the right one, but this call needs the plain function
 
 
-NAN = Miss("a gradient met NaN", True)
+LOST_BET = Miss("a gradient met NaN, or a matrix was singular or not finite", True)
 PLAIN_CALL = Miss("a check failed", True)
 
 
@@ -221,10 +219,8 @@ class Entry:
         """Lines that use outputs are made first, since that finds the outputs; they go in last."""
         trace, code = self.trace, self.code
         after = []
-        for terms, miss in ((trace.failures, PLAIN_CALL), (trace.nans, NAN)):
-            if terms:
-                either = functools.reduce(lambda a, b: apply(maximum, [a, b], {}), terms)
-                after.append(f"if {self._output(either)}: return {code(miss)}")
+        for terms, miss in ((trace.failures, PLAIN_CALL), (trace.nans, LOST_BET)):
+            after += [f"if {self._output(term)}: return {code(miss)}" for term in either(terms)]
         for tracer, term in self.mutable:
             if tracer.term is not term:
                 name = self.inputs[term]
@@ -246,7 +242,8 @@ class Entry:
         after.append(f"return {self._tree(trace.result_structure, leaves)}")
 
         start = len(code.lines)
-        names, self.report = write_program(code, self.inputs, self.outputs, self.fits)
+        lost = "" if trace.careful else code(LOST_BET)
+        names, self.report = write_program(code, self.inputs, self.outputs, self.fits, lost)
         if len(code.lines) > start:
             code.nest(
                 start, "try:", f"except {code(ShapeChanged)}:", f"    return {code(PLAIN_CALL)}"

@@ -32,7 +32,7 @@ def fuse(steps: list[Kernel | Call]) -> list[Kernel | Call]:
     filled: dict[Buffer, tuple[int, int]] = {}
 
     for step in steps:
-        if isinstance(step, Call) or step.is_product:
+        if isinstance(step, Call) or step.is_product or step.is_routine:
             group = _Group(step, (len(groups) + 1, 0))
             groups.append(group)
             writer[(step.result if isinstance(step, Call) else step.stores[0].view).buffer] = group

@@ -54,18 +54,52 @@ def helper_symbol(name: str, dtype: np.dtype[Any], lanes: int) -> str:
     return f"tl.{name}.{dtype}.{lanes}"
 
 
+class Loop(NamedTuple):
+    name: str
+    head: int  # the line of its first phi
+    came_from: str
+    first: Any
+    counter: str
+    before: dict[Any, Register]  # what it carries from one round to the next: at the start,
+    inside: dict[Any, Register]  # and in the current round
+
+
 class Builder:
     """The lines of one function, and what it needs from the rest of the module."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.block = "entry"
         self.declarations: set[str] = set()
-        self.helpers: set[tuple[str, np.dtype[Any], int]] = set()  # calls into `vector_math`
+        self.helpers: set[tuple[str, np.dtype[Any], int]] = set()  # shared functions it calls
 
     def line(self, text: str) -> str:
         name = f"%v{len(self.lines)}"
         self.lines.append(f"  {name} = {text}")
         return name
+
+    def advance(self, pointer: str, by: Any) -> str:
+        return self.line(f"getelementptr i8, ptr {pointer}, i64 {by}") if by else pointer
+
+    def open_loop(self, first: Any, last: Any, carried: dict[Any, Register]) -> Loop:
+        name, came_from = f"loop{len(self.lines)}", self.block
+        self.lines += [f"  br label %{name}", f"{name}:"]
+        head, i = len(self.lines), self.line("")
+        inside = {key: x._replace(name=self.line("")) for key, x in carried.items()}
+        more = self.line(f"icmp slt i64 {i}, {last}")
+        self.lines += [f"  br i1 {more}, label %{name}.body, label %{name}.end", f"{name}.body:"]
+        self.block = f"{name}.body"
+        return Loop(name, head, came_from, first, i, carried, inside)
+
+    def close_loop(self, loop: Loop, step: int, after: dict[Any, Register]) -> dict[Any, Register]:
+        """Given what one round makes of the carried values, returns what they end as."""
+        flows = [("i64", loop.first, self.line(f"add nsw i64 {loop.counter}, {step}"))]
+        flows += [(x.type, x.name, after[key].name) for key, x in loop.before.items()]
+        for k, (kind, start, again) in enumerate(flows, loop.head):
+            self.lines[k] += f"phi {kind} [{start}, %{loop.came_from}], [{again}, %{self.block}]"
+        self.lines += [f"  br label %{loop.name}", f"{loop.name}.end:"]
+        self.block = f"{loop.name}.end"
+        return loop.inside
 
     def widen(self, x: Register, lanes: int) -> Register:
         """A single number, in each lane of a vector."""

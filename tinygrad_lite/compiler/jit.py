@@ -14,7 +14,7 @@ from ..core.modes import EAGER, NO_GRAD, current_mode
 from ..core.value import Value
 from ..transforms.base import Transformed, findable
 from ..transforms.tree import flatten
-from .entry import NAN, Entry, Miss
+from .entry import LOST_BET, Entry, Miss
 from .program import Report
 from .trace import Trace
 
@@ -62,7 +62,7 @@ class Jitted(Transformed, Generic[P, R]):
                 return result
             versions[:] = [self._compile(first, args, kwargs), *versions[: MAX_VERSIONS - 1]]
             result = versions[0](args, kwargs)
-        if result is NAN:
+        if result is LOST_BET:
             self._careful = True
             del versions[0]
         return result

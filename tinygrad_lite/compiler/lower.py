@@ -20,6 +20,8 @@ from ..ops.indexing import gather, scatter
 from ..ops.products import matmul
 from ..ops.reductions import largest, smallest, total
 from ..ops.shape import ALL, assemble, broadcast, reshape, select, transpose
+from .bets import eliminate
+from .elimination import in_place
 from .formulas import formula
 from .matrices import BLAS_FROM, TINY, product
 from .statements import (
@@ -110,7 +112,7 @@ class _Lowering:
                 return number(term.value, term.dtype)
             return load(dense(term.shape, term.dtype, array=np.ascontiguousarray(term.value)))
         expr = None
-        if op.builtin and term.size and all(x.size for x in term.inputs):
+        if (op.builtin or op is eliminate) and term.size and all(x.size for x in term.inputs):
             if op.elementwise:
                 expr = formula(term, [self.operand(x, term.size) for x in term.inputs])
             elif op in self.RULES:
@@ -225,6 +227,12 @@ class _Lowering:
         self.steps += product(result := self.new(term), left, right, batch, m, n, k)
         return load(result)
 
+    def _eliminate(self, term: Term, x: Term, t: Term | None = None, *, routine: str) -> Expr:
+        triangle = self.view(t) if t else None
+        result, steps = in_place(routine, term.shape, self.exprs[x], x.shape, triangle)
+        self.steps += steps
+        return load(result)
+
     RULES: dict[Any, Any] = {
         broadcast: _broadcast,
         transpose: _transpose,
@@ -234,6 +242,7 @@ class _Lowering:
         gather: _gather,
         scatter: _scatter,
         matmul: _matmul,
+        eliminate: _eliminate,
         **dict.fromkeys(_COMBINE, _reduction),
     }
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.threads import cores, helpers
-from . import vector_math
+from . import elimination, vector_math
 from .bridge import builtin, driver, words
 from .emit import Emitter
 from .machine import NativeCode
@@ -39,7 +39,7 @@ class Library:
             self.names[kernel] = name
             declarations |= emitter.declarations
             for helper in emitter.helpers:
-                vector_math.provide(*helper)
+                (elimination if helper[0] in elimination.ROUTINES else vector_math).provide(*helper)
             self._make_table(kernel, emitter, places)
         definitions = [
             f"define void @{name}(ptr %table, i64 %chunk) nounwind {{\n{body}\n}}"

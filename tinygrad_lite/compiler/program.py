@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.graph import history
 from ..ops.products import matmul
+from .bets import Bets
 from .bridge import builtin, words
 from .fuse import fuse
 from .lower import lower
@@ -20,7 +21,7 @@ from .schedule import schedule
 from .simplify import simplify
 from .source import Source
 from .statements import Buffer, Call, Kernel, View, dense
-from .terms import Term
+from .terms import Term, either
 
 ALIGN = 64
 
@@ -35,20 +36,29 @@ class ShapeChanged(Exception):
 
 
 def write_program(
-    code: Source, inputs: dict[Term, str], outputs: list[Term], in_order: str
+    code: Source, inputs: dict[Term, str], outputs: list[Term], in_order: str, lost: str
 ) -> tuple[list[str], Report]:
     """Given the inputs' variables, returns the outputs': new arrays, or Python numbers.
 
-    The variable `in_order` is true if the inputs are already known to be in C order.
+    The variable `in_order` is true if the inputs are already known to be in C order. `lost` is
+    what to return when a bet is lost; without it, none is made.
     """
-    outputs = simplify(outputs)
-    terms = history(outputs)
+    bets = Bets()
+    native = llvm() and not any(
+        t.dtype.kind == "f" and t.dtype.itemsize not in (4, 8) for t in history(outputs)
+    )
+    outputs = simplify(outputs, bets.rewrite if native and lost else None)
+    terms = history(outputs + bets.doubts)
+    if native:
+        used = {t: inputs[t] for t in terms if t.is_input}
+        names, report = _Native(code, in_order).write(used, outputs + either(bets.doubts))
+        if bets.doubts:
+            code.add(f"if {names.pop()}: return {lost}")
+        return names, report
     if llvm() is None:
         reason = "llvmlite is not installed (pip install 'tinygrad-lite[jit]')"
-    elif any(t.dtype.kind == "f" and t.dtype.itemsize not in (4, 8) for t in terms):
-        reason = "only float32 and float64 compile"
     else:
-        return _Native(code, in_order).write({t: inputs[t] for t in terms if t.is_input}, outputs)
+        reason = "only float32 and float64 compile"
     count = sum(term.op is not None for term in terms)
     return _on_numpy(code, inputs, terms, outputs), Report(f"{count} NumPy calls, as {reason}")
 
@@ -242,6 +252,7 @@ def describe(steps: list[Kernel | Call], library: Library, scratch: int) -> str:
             loops = " x ".join(map(str, step.shape))
             how = f"loops {loops}, {step.lanes} lanes" if step.shape else "straight-line"
             work = "matrix product" if step.is_product else work
+            work = step.stores[0].value.detail[0] if step.is_routine else work
             line += f": {how}{', threads' * bool(step.chunk)}: {work}"
         lines.append("  " + line)
     return "\n".join(lines)

@@ -70,7 +70,7 @@ def _lay_out(kernel: Kernel) -> Kernel:
         skip = next((k for k, n in enumerate(kernel.shape[:-2]) if n > 1), 0)
         kernel.change_views(lambda view: view.transposed(range(skip, ndim), ndim))
         kernel.shape, kernel.vector_axis = kernel.shape[skip:], ndim - skip - 1
-    elif kernel.shape:
+    elif kernel.shape and not kernel.is_routine:
         _order_loops(kernel)
         _choose_vectors(kernel, _exprs(kernel))
     return kernel
@@ -148,6 +148,10 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
         # Two registers at a time hide the latency of sums and of long formulas.
         wide = (reduced or any(e.kind == "call" for e in exprs)) and not apart(axis)
         kernel.vector_axis, kernel.lanes = axis, min(kernel.shape[axis], width * (2 if wide else 1))
+        # A short row of sums down the columns can stay in registers, if it is a single vector.
+        columns = any(axis - 1 in axes and axis not in axes for axes in reduced)
+        if wide and columns and kernel.shape[axis] <= 4 * width:
+            kernel.lanes = kernel.shape[axis]
 
 
 def _share_out(kernel: Kernel, chunks: int) -> list[Kernel]:

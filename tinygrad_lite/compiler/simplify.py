@@ -5,6 +5,7 @@ Every rewrite is exact, for NaN and inf too. So there is no `0 * x = 0` or `log(
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _MOVES_NOTHING = {identity, positive, astype, reshape, broadcast}  # if shape an
 _SWAP = {"axes": (1, 0)}
 
 
-def simplify(outputs: list[Term]) -> list[Term]:
+def simplify(outputs: list[Term], bet: Callable[[Term], Term] | None) -> list[Term]:
     """Terms that compute the same outputs. What they do not depend on is never visited."""
     simpler: dict[Term, Term] = {}
     known: dict[Any, Term] = {}
@@ -29,7 +30,7 @@ def simplify(outputs: list[Term]) -> list[Term]:
         key = _key(term, inputs)
         if key not in known:
             new = Term(term.op, inputs, term.params, term.shape, term.dtype) if term.op else term
-            known[key] = _rewrite(new)
+            known[key] = bet(_rewrite(new)) if bet else _rewrite(new)
         simpler[term] = known[key]
     return [simpler[term] for term in outputs]
 

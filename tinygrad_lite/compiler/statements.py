@@ -231,6 +231,11 @@ class Kernel:
         return [e.detail for e in loads_in(e for s in self.stores for e in (s.target, s.value))]
 
     @property
+    def is_routine(self) -> bool:
+        """Whether each round of the loops calls a routine, which rewrites a whole matrix."""
+        return self.stores[0].value.kind == "routine"
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

@@ -14,6 +14,7 @@ from ..core.graph import history
 from ..core.modes import switch
 from ..core.node import next_order
 from ..core.op import Op
+from ..ops.elementwise import maximum
 from ..ops.indexing import gather, scatter
 from ..ops.products import as_matrices, matmul
 from ..ops.reductions import largest, smallest, total
@@ -74,6 +75,11 @@ def apply(op: Op, inputs: Iterable[Term], params: dict[str, Any]) -> Term:
     term = Term(op, inputs, params, shape_of(value), dtype_of(value))
     term.value = value
     return term
+
+
+def either(booleans: list[Term]) -> list[Term]:
+    """One term that is true if any of these is; or none, of none."""
+    return booleans and [functools.reduce(lambda a, b: apply(maximum, [a, b], {}), booleans)]
 
 
 def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dtype[Any]] | None:

@@ -157,6 +157,12 @@ def _solve(a: Any, b: Any) -> Any:
     return solve(a, b[:, None])[..., 0] if b.ndim == 1 else solve(a, b)
 
 
+@implements(np.linalg.slogdet)
+def _slogdet(a: Any) -> SlogdetResult:
+    size = log_abs_det(a)
+    return SlogdetResult(det_sign(a).astype(size.dtype), size)
+
+
 @implements(np.linalg.eigh)
 def _unpack_eigh(a: Any, UPLO: str = "L") -> EighResult:
     only(UPLO=(UPLO, ["L", "U"]))
@@ -231,7 +237,6 @@ def _matrix_power(a: Any, n: int) -> Any:
 
 
 TABLE[np.linalg.inv], TABLE[np.linalg.det] = lambda a: inv(a), lambda a: det(a)  # `a=` works too
-TABLE[np.linalg.slogdet] = lambda a: SlogdetResult(det_sign(a).astype(a.dtype), log_abs_det(a))
 TABLE[np.linalg.cholesky] = lambda a, *, upper=False: cholesky(a.mT).mT if upper else cholesky(a)
 TABLE[np.linalg.eigvalsh] = lambda a, UPLO="L": _unpack_eigh(a, UPLO).eigenvalues
 TABLE[np.linalg.svdvals] = lambda x: _unpack_svd(x, compute_uv=False)

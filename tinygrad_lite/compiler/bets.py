@@ -1,0 +1,140 @@
+"""Quicker linear algebra, which is right unless a matrix is singular or holds NaN or inf.
+
+Each rewrite leaves a doubt: a term that is true if that has happened. Such a call runs the plain
+function, and the next one compiles without bets.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core.modes import switch
+from ..core.op import Op
+from ..ops.elementwise import multiply, negative
+from ..ops.linalg import det_sign, inv, log_abs_det, solve
+from ..ops.products import matmul
+from ..ops.shape import transpose
+from .elimination import DOUBLE
+from .terms import Term, constant
+from .tracer import Tracer
+
+MAX_ROWS = 160  # beyond this, LAPACK's blocking for the caches wins
+DIAGONAL_FROM = 8  # rows; a smaller product costs no more than the check
+SINGULAR = 1e-14  # a pivot this small beside the largest, for each row, might be 0 in LAPACK
+
+# A copy of the first argument, changed in place by a routine of `elimination`.
+eliminate = Op(NotImplemented, (None, None), "eliminate", module="")
+
+
+class Bets:
+    """Call `rewrite` on each term, inputs first. It stands in for a trace, so NumPy code works."""
+
+    def __init__(self) -> None:
+        self.doubts: list[Term] = []
+        self.failures: list[Term] = []  # index checks, which hold by construction here
+        self.diagonals: dict[Term, Any] = {}  # for a matrix that is 0 elsewhere
+        self.factors: dict[Term, Any] = {}
+
+    def rewrite(self, term: Term) -> Term:
+        if len(term.shape) == 2 and term.dtype.kind == "f":
+            self._note_diagonal(term)
+        rule = self.RULES.get(term.op)
+        if rule is None or not all(x.size for x in term.inputs):
+            return term
+        with switch(trace=self):
+            result = rule(self, *(Tracer(self, x) for x in term.inputs))
+            return term if result is None else result.astype(term.dtype).term
+
+    # A Jacobian starts from an identity matrix, and elementwise rules keep that diagonal.
+
+    def _note_diagonal(self, term: Term) -> None:
+        n, known = term.shape[0], self.diagonals
+        if term.shape[1] != n or n < DIAGONAL_FROM:
+            return
+        if term.is_constant:
+            diagonal = term.value.diagonal()
+            if np.count_nonzero(term.value) == np.count_nonzero(diagonal):
+                known[term] = Tracer(self, constant(diagonal))
+        elif term.op in (multiply, negative, transpose):
+            others = [x for x in term.inputs if x not in known]
+            if len(others) < len(term.inputs) and all(x.size in (1, n) for x in others):
+                with switch(trace=self):
+                    parts = [
+                        known[x] if x in known else Tracer(self, x).ravel() for x in term.inputs
+                    ]
+                    result = parts[0] if term.op is transpose else term.op(*parts)
+                    if result.dtype == term.dtype:
+                        known[term] = result
+
+    def _matmul(self, a: Any, b: Any) -> Any:
+        if a.term in self.diagonals and b.ndim > 1:
+            result = self.diagonals[a.term][:, None] * b
+        elif b.term in self.diagonals:
+            result = a * self.diagonals[b.term]
+        else:
+            return None
+        self.doubts.append(np.max(~np.isfinite(result)).term)  # the zeros would spread NaN
+        return result + 0.0  # a sum is not -0.0
+
+    # One LU factorisation serves a matrix and its transpose. As in NumPy, it is in float64.
+
+    def _factors(self, a: Any) -> Any:
+        """The output of `elimination`'s routine, or None for a matrix that LAPACK should take."""
+        term, n = a.term.inputs[0] if _is_flipped(a.term) else a.term, a.shape[-1]
+        if n <= MAX_ROWS and term not in self.factors:
+            self.factors[term] = self._eliminate("factorise", (*a.shape[:-2], n + 3, n), term)
+            sizes = abs(_pivots(self.factors[term]))
+            self.doubts.append(np.max(~(sizes.min(-1) > SINGULAR * n * sizes.max(-1))).term)
+        return self.factors.get(term)
+
+    def _eliminate(self, routine: str, shape: tuple[int, ...], *inputs: Term) -> Any:
+        return Tracer(self, Term(eliminate, inputs, {"routine": routine}, shape, DOUBLE))
+
+    def _solve(self, a: Any, b: Any) -> Any:
+        if (factors := self._factors(a)) is None:
+            return None
+        (n, m), flipped = b.shape[-2:], _is_flipped(a.term)
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        lu, b = factors[..., :n, :], np.broadcast_to(b, (*batch, n, m))
+        order = np.broadcast_to(factors[..., n + flipped, :, None], (*batch, n, 1)).astype(int)
+        routines = ["substitute_unit", "substitute"]
+        if flipped:
+            lu, routines = lu.mT, routines[::-1]
+        x: Any = b if flipped else np.take_along_axis(b, order, -2)
+        for routine in routines:  # an upper triangle is a lower one, read from its end
+            x = self._eliminate(routine, x.shape, x.term, lu.term)[..., ::-1, :]
+            lu = lu[..., ::-1, ::-1]
+        return np.take_along_axis(x, order, -2) if flipped else x
+
+    def _inv(self, a: Any) -> Any:
+        n = a.shape[-1]
+        return self._solve(a, Tracer(self, constant(np.eye(n)))) if n <= MAX_ROWS else None
+
+    def _log_abs_det(self, a: Any) -> Any:
+        factors = self._factors(a)
+        return None if factors is None else np.log(abs(_pivots(factors))).sum(-1)
+
+    def _det_sign(self, a: Any) -> Any:
+        if (factors := self._factors(a)) is None:
+            return None
+        return 1 - 2 * ((_pivots(factors) * factors[..., -1, :] < 0).sum(-1) & 1)
+
+    RULES: dict[Any, Any] = {
+        matmul: _matmul,
+        solve: _solve,
+        inv: _inv,
+        log_abs_det: _log_abs_det,
+        det_sign: _det_sign,
+    }
+
+
+def _is_flipped(term: Term) -> bool:
+    n = len(term.shape)
+    return term.op is transpose and term.params["axes"] == (*range(n - 2), n - 1, n - 2)
+
+
+def _pivots(factors: Any) -> Any:
+    diagonal = np.arange(factors.shape[-1])
+    return factors[..., diagonal, diagonal]
