@@ -131,6 +131,40 @@ def recurrent_torch(xp: Any, p: tuple, h: Array, xs: Array) -> Array:
     return xp.mean(h**2)
 
 
+def kalman(xp: Any, p: tuple, h: Array, eye: Array, ys: Array, loop: Callable = python_loop) -> Any:
+    a, q, r = p
+
+    def advance(state: tuple, y: Array) -> tuple:
+        mean, cov, cost = state
+        mean, cov = a @ mean, a @ cov @ a.T + xp.exp(q) * eye
+        error, s = y - h @ mean, h @ cov @ h.T + xp.exp(r) * eye[:2, :2]
+        gain = xp.linalg.solve(s, h @ cov).T
+        cost = cost + error @ xp.linalg.solve(s, error) + xp.linalg.slogdet(s)[1]
+        return mean + gain @ error, cov - gain @ h @ cov, cost
+
+    return loop(advance, (0 * eye[0], eye, 0 * q), ys)[2]
+
+
+def hidden_markov(xp: Any, p: tuple, ys: Array, loop: Callable = python_loop) -> Array:
+    logits, means = p
+    moves = xp.exp(logits) / xp.sum(xp.exp(logits), axis=1)[:, None]
+
+    def advance(state: tuple, density: Array) -> tuple:
+        belief = (state[0] @ moves) * density
+        total = xp.sum(belief, axis=1)
+        return belief / total[:, None], state[1] - xp.log(total)
+
+    densities = xp.exp(-0.5 * (ys[:, :, None] - means) ** 2)
+    return xp.mean(loop(advance, (densities[0], 0 * ys[0]), densities[1:])[1])
+
+
+def diffusion(xp: Any, u: Array, sources: Array, loop: Callable = python_loop) -> Array:
+    def advance(u: Array, source: Array) -> Array:
+        return u + 0.1 * (xp.roll(u, 1) - 2 * u + xp.roll(u, -1) + u - u**3 + source)
+
+    return xp.mean(loop(advance, u, sources) ** 2)
+
+
 def fixed_point(xp: Any, b: Array, a: Array) -> Array:
     old, new = b, xp.tanh(b)
     while xp.max(xp.abs(new - old)) > 1e-8:
@@ -244,6 +278,14 @@ ROWS = [
     Row("recurrent net, 20 steps", "grad", recurrent,
         normal([(8, 32), (32, 32), 32], (16, 32), (20, 16, 8), scale=0.2),
         native={"jax.jit": partial(recurrent, loop=jax_scan), "torch": recurrent_torch}),
+    Row("Kalman filter, 10 steps", "value_and_grad", kalman,
+        lambda rng: (*normal([(4, 4), None, None], (2, 4), scale=0.4)(rng), np.eye(4),
+                     rng.normal(size=(10, 2))),
+        native={"jax.jit": partial(kalman, loop=jax_scan)}),
+    Row("hidden Markov model, 20 steps", "value_and_grad", hidden_markov,
+        normal([(8, 8), 8], (20, 32)), native={"jax.jit": partial(hidden_markov, loop=jax_scan)}),
+    Row("diffusion, 20 steps", "grad", diffusion, normal(2000, 20, scale=0.5),
+        native={"jax.jit": partial(diffusion, loop=jax_scan)}),
     Row("loop until converged", "grad", fixed_point, normal(20, (20, 20), scale=0.1),
         compiles=False),
     *transform("grad", energy, lambda n: [n], 10, 10**6),
