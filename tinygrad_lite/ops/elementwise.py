@@ -16,7 +16,7 @@ from ..core.data import dtype_of, lift
 from ..core.op import Op, elementwise
 from ..core.operand import TABLE, Operand
 from .dispatch import Unsupported, array, implements
-from .idioms import masked
+from .idioms import masked, raised
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -33,12 +33,12 @@ cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y))
 
 
 def _power(a: Any, b: Any) -> Any:
-    return a**b if type(a) is np.ndarray else np.power(a, b)  # `**` knows that 2 means a square
+    return raised(a, b) if type(a) is np.ndarray else np.power(a, b)
 
 
 def _power_base(g: Any, y: Any, a: Any, b: Any) -> Any:
     if type(b) in (float, int, np.float64):
-        return g * b * a if b == 2 else g * b * a ** (b - 1 if b else 0)
+        return g * b * a if b == 2 else g * b * raised(a, b - 1 if b else 0)
     # x**0 is flat at 0, where b * x**(b - 1) would be 0 * inf.
     return g * b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1.0)
 

@@ -260,9 +260,9 @@ def _flip(m: Any, axis: Any = None) -> Any:
 
 @implements(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
-    if axis is None:
-        return _roll(a.ravel(), np.sum(shift), 0).reshape(a.shape)
-    for steps, k in np.broadcast(shift, axis):
+    if axis is None and a.ndim != 1:
+        return _roll(a.ravel(), shift).reshape(a.shape)
+    for steps, k in np.broadcast(shift, 0 if axis is None else axis):
         k = normalize_axis_index(k, a.ndim)
         cut = int(-steps % max(a.shape[k], 1))
         a = concatenate([a[along(k, slice(cut, None))], a[along(k, slice(cut))]], k)
