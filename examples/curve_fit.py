@@ -3,6 +3,8 @@
 The data are dry weights of onion bulbs and tops, from D. A. Ratkowsky, Nonlinear Regression
 Modeling (Marcel Dekker, 1983), as given in NIST's Statistical Reference Datasets (Rat43). NIST
 certifies the best parameters and their standard deviations, which are printed beside ours.
+
+It needs: pip install "tinygrad-lite[all]"
 """
 
 from pathlib import Path

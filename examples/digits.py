@@ -2,6 +2,8 @@
 
 The 1,797 images of 8 by 8 pixels are from E. Alpaydin and C. Kaynak's "Optical Recognition of
 Handwritten Digits" (UCI Machine Learning Repository), and come with scikit-learn.
+
+It needs: pip install "tinygrad-lite[all]"
 """
 
 import argparse

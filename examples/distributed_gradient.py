@@ -3,6 +3,8 @@
 The gradient of a sum is the sum of the gradients, and models and transformed functions pickle,
 so Dask needs no help from us. The data are scikit-learn's handwritten digits (E. Alpaydin and
 C. Kaynak, UCI Machine Learning Repository).
+
+It needs: pip install "tinygrad-lite[all]"
 """
 
 import argparse

@@ -2,6 +2,8 @@
 
 It trains on the first nine tenths of the text. On the last tenth it is compared with a bigram
 model, which sees only the previous character.
+
+It needs: pip install "tinygrad-lite[all]"
 """
 
 import argparse

@@ -99,6 +99,12 @@ def test_a_pytorch_script_that_forgets_super_init_and_zero_grad(wrap):
     "mistake, kind, remedy",
     [
         ("tl.tensor([1.0])", AttributeError, "tl.Value(data)"),
+        ("tl.Value(2.0, label='a')", TypeError, "takes name="),
+        ("np.mean([x.sum(), x.sum()])", TypeError, "np.mean(np.stack([a, b]))"),
+        ("x.sum(dim=1)", TypeError, "write axis="),
+        ("nn.cross_entropy(np.array([0, 1]), x)", ValueError, "the logits go first"),
+        ("tl.optim.lr_scheduler", AttributeError, "assign optimizer.lr"),
+        ("tl.jit(model).parameters()", AttributeError, "keep the model itself"),
         ("tl.exp(x)", AttributeError, "use np.exp"),
         ("tl.manual_seed(0)", AttributeError, "tl.seed"),
         ("tl.draw_dot(x)", AttributeError, "tl.draw(v)"),
@@ -127,6 +133,12 @@ def test_a_mistake_gets_its_remedy(mistake, kind, remedy):
     with pytest.raises(kind) as caught:
         eval(mistake, names)
     assert remedy in str(caught.value)
+
+
+@pytest.mark.parametrize("decorator", [tl.no_grad, tl.no_grad()])
+def test_no_grad_decorates_with_or_without_brackets(decorator):
+    x = tl.Value(1.0)
+    assert not decorator(lambda: 2 * x)().requires_grad and (2 * x).requires_grad
 
 
 def test_a_name_with_no_remedy_gets_the_usual_error():

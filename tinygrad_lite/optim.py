@@ -9,12 +9,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from .core import hints
 from .core.data import LARGE, freeze, lift, shape_of
-from .core.hints import with_hints
 from .core.modes import current_mode
 from .core.node import holder_of
 from .core.operand import Operand
@@ -63,7 +63,7 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
-@with_hints({"param_groups": "read or assign .lr; the parameters are in .params"})
+@hints.with_hints({"param_groups": "read or assign .lr; the parameters are in .params"})
 class Optimizer:
     """What the optimisers share. A subclass lists its `settings` and `slots`, and has `update`."""
 
@@ -399,3 +399,9 @@ def clip_grad_norm_(parameters: Iterable[Value], max_norm: float, norm_type: flo
     for p, g in grads.items():
         holder_of(p)._grad = freeze(g * scale.astype(g.dtype))
     return freeze(norm)
+
+
+if not TYPE_CHECKING:  # a type checker should still flag a name that is not here
+
+    def __getattr__(name: str) -> Any:
+        raise hints.missing(__name__, name, hints.OPTIM)

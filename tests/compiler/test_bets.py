@@ -44,7 +44,7 @@ def test_float32_and_integers_are_solved_in_float64():
 
 
 def test_the_residual_is_tiny_for_an_ill_conditioned_matrix():
-    hilbert = 1 / (1.0 + np.add.outer(np.arange(9), np.arange(9)))
+    hilbert = 1 / (1.0 + np.add.outer(np.arange(6), np.arange(6)))
     compiled = tl.jit(lambda a, b: np.linalg.solve(a, b))
     x = compiled(hilbert, hilbert.sum(1))
     assert "factorise" in compiled.report()
@@ -77,6 +77,29 @@ def test_a_singular_matrix_raises_and_changes_nothing(singular):
     assert w.data.tolist() == [0.5] * 3
     step(2 * np.eye(3))
     assert w.data.tolist() == [0.25] * 3
+
+
+def test_rounding_does_not_hide_a_singular_matrix():
+    compiled = tl.jit(lambda a: np.linalg.slogdet(a))
+    assert compiled(np.eye(2)) == (1, 0)
+    assert compiled(np.array([[10.0, 10000], [8, 8000]])) == (0, -np.inf)
+    assert "nearly singular" in compiled.report()
+
+
+@pytest.mark.parametrize(
+    "a, b",
+    [
+        ([[1.1, 1e12], [1, 0.3]], [0.7, 0.9]),
+        ([[3.0, 4], [1, 1]], [np.inf, 1]),
+        ([[3e-310, 4e-310], [1e-310, 1e-310]], [1e-310, 0]),
+    ],
+)
+def test_extreme_scales_give_what_numpy_gives(a, b):
+    a, b, compiled = np.array(a), np.array(b), tl.jit(everything)
+    compiled(np.eye(2), np.ones(2))
+    with np.errstate(all="ignore"):
+        for got, want in zip(compiled(a, b), everything(a, b), strict=True):
+            assert_allclose(got, want, 1e-14)
 
 
 @pytest.mark.parametrize("entry", [np.nan, np.inf, 1e300])

@@ -613,3 +613,15 @@ def test_compiled_functions_pickle():
     decorated(1.0)
     assert pickle.loads(pickle.dumps(decorated))(3.0) == 6
     assert pickle.loads(pickle.dumps(tl.jit(tl.grad(scaled))))(3.0) == SCALE
+
+
+def test_an_array_with_no_axes_changes_in_place(backend):
+    @tl.jit
+    def triple(x, y):
+        alias = x
+        alias *= 3
+        return x + y
+
+    x = np.array(1.0)
+    assert triple(x, np.array(10.0)) == 13 and x == 3
+    assert triple(x, x) == 18 and x == 9

@@ -1,4 +1,4 @@
-"""Quicker linear algebra, which is right unless a matrix is singular or holds NaN or inf.
+"""Quicker linear algebra, which is right unless a matrix is nearly singular or not finite.
 
 Each rewrite leaves a doubt: a term that is true if that has happened. Such a call runs the plain
 function, and the next one compiles without bets.
@@ -22,7 +22,9 @@ from .tracer import Tracer
 
 MAX_ROWS = 160  # beyond this, LAPACK's blocking for the caches wins
 DIAGONAL_FROM = 8  # rows; a smaller product costs no more than the check
-SINGULAR = 1e-14  # a pivot this small beside the largest, for each row, might be 0 in LAPACK
+# A pivot this small beside the largest entry might be 0 in LAPACK. Or the rows are badly scaled,
+# and the transpose needs other pivots.
+SMALL_PIVOT = 1e-8
 
 # A copy of the first argument, changed in place by a routine of `elimination`.
 eliminate = Op(NotImplemented, (None, None), "eliminate", module="")
@@ -46,6 +48,9 @@ class Bets:
         with switch(trace=self):
             result = rule(self, *(Tracer(self, x) for x in term.inputs))
             return term if result is None else result.astype(term.dtype).term
+
+    def _hope(self, condition: Any) -> None:
+        self.doubts.append(np.max(~condition).term)
 
     # A Jacobian starts from an identity matrix, and elementwise rules keep that diagonal.
 
@@ -75,7 +80,7 @@ class Bets:
             result = a * self.diagonals[b.term]
         else:
             return None
-        self.doubts.append(np.max(~np.isfinite(result)).term)  # the zeros would spread NaN
+        self._hope(np.isfinite(result))  # or the zeros would spread NaN
         return result + 0.0  # a sum is not -0.0
 
     # One LU factorisation serves a matrix and its transpose. As in NumPy, it is in float64.
@@ -85,8 +90,8 @@ class Bets:
         term, n = a.term.inputs[0] if _is_flipped(a.term) else a.term, a.shape[-1]
         if n <= MAX_ROWS and term not in self.factors:
             self.factors[term] = self._eliminate("factorise", (*a.shape[:-2], n + 3, n), term)
-            sizes = abs(_pivots(self.factors[term]))
-            self.doubts.append(np.max(~(sizes.min(-1) > SINGULAR * n * sizes.max(-1))).term)
+            least = SMALL_PIVOT * abs(Tracer(self, term).astype(DOUBLE)).max((-2, -1))
+            self._hope(abs(_pivots(self.factors[term])).min(-1) > least + np.finfo(DOUBLE).tiny)
         return self.factors.get(term)
 
     def _eliminate(self, routine: str, shape: tuple[int, ...], *inputs: Term) -> Any:
@@ -106,6 +111,7 @@ class Bets:
         for routine in routines:  # an upper triangle is a lower one, read from its end
             x = self._eliminate(routine, x.shape, x.term, lu.term)[..., ::-1, :]
             lu = lu[..., ::-1, ::-1]
+        self._hope(np.isfinite(x))
         return np.take_along_axis(x, order, -2) if flipped else x
 
     def _inv(self, a: Any) -> Any:

@@ -34,7 +34,7 @@ class Miss(NamedTuple):
     run_plain: bool = False  # the version is the right one, but this call needs the plain function
 
 
-LOST_BET = Miss("a gradient met NaN, or a matrix was singular or not finite", True)
+LOST_BET = Miss("a gradient met NaN, or a matrix was nearly singular or not finite", True)
 PLAIN_CALL = Miss("a check failed", True)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
+from ..core import hints
 from ..core.graph import history
 from ..core.modes import EAGER, NO_GRAD, current_mode
 from ..core.value import Value
@@ -26,6 +27,7 @@ WARN_AFTER = 8  # calls in a row that each had to compile
 _tracing = threading.RLock()  # a trace puts stand-ins where captured arrays are
 
 
+@hints.with_hints(hints.COMPILED)
 class Jitted(Transformed, Generic[P, R]):
     """What `tl.jit` returns. Call it as you would the function."""
 
@@ -63,7 +65,7 @@ class Jitted(Transformed, Generic[P, R]):
             versions[:] = [self._compile(first, args, kwargs), *versions[: MAX_VERSIONS - 1]]
             result = versions[0](args, kwargs)
         if result is LOST_BET:
-            self._careful = True
+            self._careful, self._why_plain = True, result.reason
             del versions[0]
         return result
 

@@ -162,7 +162,9 @@ class Trace:
     def input(self, value: Any, weak: bool = False) -> Tracer:
         term = leaf(np.float64(value) if type(value) is float else value, is_input=True)
         self.inputs.append(term)
-        return Tracer(self, term, weak)
+        tracer = Tracer(self, term, weak)
+        tracer.zero_d = type(value) is np.ndarray and not value.ndim
+        return tracer
 
     def owns(self, value: Any) -> bool:
         return value.order > self.start

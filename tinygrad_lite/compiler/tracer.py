@@ -26,7 +26,7 @@ _NOTHING: frozenset[Term] = frozenset()
 
 
 def _in_place(compute: Callable[[Any, Any], Any]) -> Any:
-    return lambda self, other: (self._write if self.shape else lift)(compute(self, other))
+    return lambda self, other: (self._write if self._is_array else lift)(compute(self, other))
 
 
 class Tracer(Operand):
@@ -36,13 +36,14 @@ class Tracer(Operand):
     its numbers after all, at the price of comparing those arrays on each call.
     """
 
-    __slots__ = ("owner", "_term", "weak", "captured", "exposed", "source")
+    __slots__ = ("owner", "_term", "weak", "captured", "exposed", "source", "zero_d")
 
     def __init__(
         self, trace: Any, term: Term, weak: bool = False, captured: frozenset[Term] | None = None
     ) -> None:
         self.owner, self._term, self.weak, self.captured = trace, term, weak, captured
         self.exposed = False  # the user got it from `.data` or `.grad`, and may change it
+        self.zero_d = False  # an array with no axes, which unlike a scalar can change in place
         self.source: Any = None  # for a view: (base, op, params, the base's term at the time)
 
     @property
@@ -53,10 +54,14 @@ class Tracer(Operand):
     def dtype(self) -> np.dtype[Any]:
         return self._term.dtype
 
+    @property
+    def _is_array(self) -> bool:
+        return self.zero_d or bool(self.shape)
+
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """So that `isinstance(x, np.ndarray)` takes the branch that it takes without `jit`."""
-        return float if self.weak else np.ndarray if self.shape else self.dtype.type
+        return float if self.weak else np.ndarray if self._is_array else self.dtype.type
 
     def __repr__(self) -> str:
         return f"<{self.dtype}{list(self.shape)}, traced by jit>"

@@ -69,6 +69,12 @@ PACKAGE = {
     "numpy": "import numpy itself, whose functions take Values",
     "draw_dot": "use tl.draw(v)",
 }
+OPTIM = {"lr_scheduler": "assign optimizer.lr between steps"}
+COMPILED = {
+    "parameters state_dict load_state_dict train eval": (
+        "keep the model itself for that, and put tl.jit on the whole training step"
+    )
+}
 NN = {
     "CrossEntropyLoss NLLLoss nll_loss": "call nn.cross_entropy(logits, labels)",
     "MSELoss": "call nn.mse_loss(output, target)",

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ContextDecorator
 from contextvars import ContextVar, Token
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, overload
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Mode(NamedTuple):
@@ -17,9 +20,7 @@ class Mode(NamedTuple):
 
 
 EAGER, IN_TRANSFORM, NO_GRAD = Mode(), Mode(lean=True), Mode(recording=False)
-_COMMON = {
-    mode: mode for mode in (EAGER, IN_TRANSFORM, NO_GRAD)
-}  # shortcuts test for these by `is`
+_COMMON = {m: m for m in (EAGER, IN_TRANSFORM, NO_GRAD)}  # shortcuts test for these by `is`
 _mode = ContextVar("mode", default=EAGER)
 current_mode, set_mode, reset_mode = _mode.get, _mode.set, _mode.reset
 
@@ -47,6 +48,10 @@ class switch(ContextDecorator):
         return switch(**self.changes)  # each call of a decorated function gets its own tokens
 
 
-def no_grad() -> switch:
-    """Stop recording the graph: `with tl.no_grad():`, or `@tl.no_grad()` on a function."""
-    return switch(recording=False)
+@overload
+def no_grad() -> switch: ...
+@overload
+def no_grad(f: F, /) -> F: ...
+def no_grad(f: Any = None, /) -> Any:
+    """Stop recording the graph: `with tl.no_grad():`, or `@tl.no_grad` on a function."""
+    return switch(recording=False) if f is None else switch(recording=False)(f)

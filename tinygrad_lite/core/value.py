@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import numpy as np
 
@@ -59,8 +59,16 @@ class Value(Node):
     __slots__ = ()
 
     def __init__(
-        self, data: Any, *, name: str | None = None, requires_grad: bool = True, dtype: Any = None
+        self,
+        data: Any,
+        *,
+        name: str | None = None,
+        requires_grad: bool = True,
+        dtype: Any = None,
+        **unknown: Never,
     ) -> None:
+        if unknown:
+            raise TypeError(f"Value() takes name=, requires_grad= and dtype=, not {min(unknown)}=")
         if type(data) is not float or dtype is not None:
             data = lift(data)
             if isinstance(data, Value):
@@ -204,8 +212,8 @@ class Value(Node):
         if self._carries_gradient():
             raise TypeError(
                 f"{purpose} would lose this Value's gradient. To keep it, use operators and np.* "
-                "(np.exp, not math.exp; np.stack or tl.at to fill an array). To leave the graph, "
-                "use .item(), .data or .detach()."
+                "(np.exp, not math.exp; np.mean(np.stack([a, b])), not np.mean([a, b]); tl.at to "
+                "fill an array). To leave the graph, use .item(), .data or .detach()."
             )
         self._look(purpose)
         return self.data

@@ -87,6 +87,8 @@ def cross_entropy(
             f"for logits of shape {x.shape}, read as (batch, classes, ...), cross_entropy expects "
             f"integer labels of shape {shape} or float probabilities of shape {x.shape}: got "
             f"{target.dtype} of shape {target.shape}"
+            + "; the logits go first"
+            * (target.ndim > x.ndim)
         )
     log_p = log_softmax(_classes_last(x))
     classes = log_p.shape[-1]

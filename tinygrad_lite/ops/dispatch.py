@@ -85,6 +85,7 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     takes = inspect.signature(implementation).parameters
     extra = ", ".join(name for name in needed[1] if name not in takes) or "these arguments"
     reason = f"{_name(function)} on a Value does not take {extra}, only ({', '.join(takes)})"
+    reason += "; write axis= for dim=" * ("dim" in kwargs)
     return _without_rule(function, args, kwargs, reason)
 
 
