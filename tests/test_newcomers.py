@@ -129,7 +129,7 @@ def test_a_pytorch_script_that_forgets_super_init_and_zero_grad(wrap):
     ],
 )
 def test_a_mistake_gets_its_remedy(mistake, kind, remedy):
-    names = {"tl": tl, "nn": nn, "x": tl.Value(np.ones((2, 2))), "model": nn.Linear(2, 2)}
+    names = {"np": np, "tl": tl, "nn": nn, "x": tl.Value(np.ones((2, 2))), "model": nn.Linear(2, 2)}
     with pytest.raises(kind) as caught:
         eval(mistake, names)
     assert remedy in str(caught.value)
