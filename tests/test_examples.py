@@ -138,3 +138,21 @@ def test_the_transformer_reads_another_encoding_once_it_is_named(run, tmp_path):
 
 def test_distributed_gradient(run):
     assert numbers(run("distributed_gradient"), "4 shards against one process")[0] < 1e-9
+
+
+def benchmark(*arguments):
+    command = [sys.executable, *arguments]
+    return subprocess.check_output(command, cwd=EXAMPLES / "benchmarks", encoding="utf-8")
+
+
+def test_the_benchmark_runs_without_its_peers(tmp_path):
+    rows, chart = "XOR|line fit, 100$|Gaussian", tmp_path / "chart.svg"
+    options = "--libraries", "ours", "ours.jit", "--seconds", "0.01", "--chart", chart
+    printed = benchmark("run.py", "--rows", rows, *options)  # it fails if the two disagree
+    assert printed.count("| XOR step |") == 3 and "Unchecked" not in printed
+    assert "XOR step" in chart.read_text(encoding="utf-8")
+
+
+def test_each_scaling_job_runs():
+    code = "import scaling as s; print(min(s.peak(build(10)) for _, build in s.JOBS.values()))"
+    assert int(benchmark("-c", code)) > 0
