@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import array_shapes, basic_indices
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
-from tinygrad_lite.compiler import bridge, schedule
+from tinygrad_lite.compiler import bridge, lower, schedule
 from tinygrad_lite.compiler.statements import NeedsCopy, dense
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -251,3 +251,15 @@ def test_a_scalar_of_each_kind_reaches_the_kernel(kind):
     double = tl.jit(lambda x: x * 2.0)
     for x in map(kind, (1, 0, 100)):
         assert double(x) == double(np.array(x)) == 2.0 * x
+
+
+def test_a_large_product_goes_to_blas(monkeypatch):
+    monkeypatch.setattr(lower, "BLAS_FROM", 1000)
+    a, b = normal((20, 30), (60, 10))
+
+    def f(a, b):
+        return np.tanh((a + 1) @ b[::-2])  # BLAS cannot step backwards, so this is copied
+
+    compiled = tl.jit(f)
+    assert_allclose(compiled(a, b), f(a, b), 1e-12, 1e-14)
+    assert "NumPy: matmul of (20, 30), (30, 10)" in compiled.report()

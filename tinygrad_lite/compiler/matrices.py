@@ -12,7 +12,7 @@ from .machine import register_bytes
 from .statements import Expr, Kernel, Shape, Store, View, dense, load, loads_in, move
 
 TINY = 256  # multiplications; up to here, tiles gain nothing
-BLAS_FROM = 2**24  # multiplications; from here on, BLAS's blocking for the caches wins
+BLAS_FROM = 2**26  # multiplications; from here on, tiles gain little, and BLAS knows the caches
 L1_BYTES = 16_384  # what surely stays in the first cache
 
 Part = tuple[int, int, int]  # where it starts, how many tiles, and their length
