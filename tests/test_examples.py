@@ -147,7 +147,7 @@ def benchmark(*arguments):
 
 def test_the_benchmark_runs_without_its_peers(tmp_path):
     rows, chart = "XOR|line fit, 100$|Gaussian", tmp_path / "chart.svg"
-    options = "--libraries", "ours", "ours.jit", "--seconds", "0.01", "--chart", chart
+    options = "--libraries", "ours", "ours.jit", "--rounds", "1", "--chart", chart
     printed = benchmark("run.py", "--rows", rows, *options)  # it fails if the two disagree
     assert printed.count("| XOR step |") == 3 and "Unchecked" not in printed
     assert "XOR step" in chart.read_text(encoding="utf-8")

@@ -294,8 +294,9 @@ class TorchCompile(Torch):
     name, compiled = "torch.compile", True
 
     def forms(self, row: Row) -> Forms:
+        self.torch.compiler.reset()
+
         def compiled(f: Callable) -> Callable:
-            self.torch.compiler.reset()
             return self.torch.compile(f, fullgraph=True, dynamic=False)
 
         def with_fused_adam() -> Callable:

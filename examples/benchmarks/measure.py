@@ -16,8 +16,9 @@ import numpy as np
 from libraries import LIBRARIES, Library
 from workloads import ROWS, Row, normal
 
-REPEATS = 7
+REPEATS = 3
 PATIENCE = 600  # seconds for one row, after which the process ends and the row has failed
+ready: dict[str, tuple[Callable, list[tuple]]] = {}
 
 
 @cache
@@ -34,21 +35,27 @@ def start(name: str) -> Library:
     return library
 
 
-def measure(name: str, row_name: str, seconds: float) -> dict[str, dict]:
-    """The figures, or the error, of each form in which a library runs a row."""
+def prepare(name: str, row_name: str) -> dict[str, dict]:
+    """For each form in which a library runs a row: the error, or all figures but the time."""
+    ready.clear()
     row = next(row for row in ROWS if row.name == row_name)
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
     try:
         library = start(name)
         forms = library.forms(row).items()
-        return {form: measure_form(library, row, build, seconds) for form, build in forms}
+        return {form: prepare_form(library, row, form, build) for form, build in forms}
     except Exception as error:
         return {"start": failure(error)}
     finally:
         faulthandler.cancel_dump_traceback_later()
 
 
-def measure_form(library: Library, row: Row, build: Callable, seconds: float) -> dict[str, Any]:
+def times(seconds: float) -> dict[str, float]:
+    """One round of timing, of each form of the row that was prepared last."""
+    return {form: time_per_call(step, calls, seconds) for form, (step, calls) in ready.items()}
+
+
+def prepare_form(library: Library, row: Row, form: str, build: Callable) -> dict[str, Any]:
     try:
         calls = [library.inputs(row, arguments) for arguments in row.calls()]
         step = build()
@@ -58,11 +65,11 @@ def measure_form(library: Library, row: Row, build: Callable, seconds: float) ->
         figures: dict[str, Any] = {"first": perf_counter() - began}
         figures["results"] = digest(first) + [d for c in calls[1:] for d in digest(step(*c))]
         del first
-        figures["time"] = time_per_call(step, calls, seconds)
         if library.name == "torch":
             figures["memory"] = torch_peak(build, calls[0])
         elif library.name in ("ours", "ours.jit", "micrograd", "autograd"):
             figures["memory"] = traced_peak(build, calls[0])
+        ready[form] = step, calls
         return figures
     except Exception as error:
         return failure(error)

@@ -1,6 +1,6 @@
 """Time tinygrad-lite beside micrograd, HIPS autograd, PyTorch and JAX, and print Markdown tables.
 
-The peers come with the `bench` extra. Each library runs in its own process, one after another,
+The peers come with the `bench` extra. Each library runs in its own process, one at a time,
 and all must give the same results. The exit status is 1 if any fails or disagrees.
 """
 
@@ -10,42 +10,42 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from importlib.metadata import distributions
-from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
+from time import sleep
+from typing import Any
 
 from libraries import LIBRARIES
-from measure import measure
+from measure import prepare, times
 from report import Report
 from tqdm import tqdm
 from workloads import ROWS, Row
 
-TIMES = {"time", "first"}
+PAUSE = 0.1  # seconds, in which the last library's idle threads stop spinning
 
 
-def run_library(name: str, rows: list[Row], seconds: float) -> Iterator[tuple[str, dict]]:
-    """Each row's figures. If the process dies, that row has failed and a new process goes on."""
-    rows = [row for row in rows if row.compiles or not LIBRARIES[name].compiled]
-    pool = ProcessPoolExecutor(1, get_context("spawn"))
-    for row in tqdm(rows, desc=name, unit="row", disable=None):
-        try:
-            yield row.name, pool.submit(measure, name, row.name, seconds).result()
-        except BrokenProcessPool:
-            yield row.name, {"process": {"error": "the process crashed or ran out of time"}}
-            pool = ProcessPoolExecutor(1, get_context("spawn"))
-    pool.shutdown()
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"))
 
 
-def fastest(old: dict[str, dict], new: dict[str, dict]) -> dict[str, dict]:
-    """Two rounds of a row as one: each form's lower times, and any error of either round."""
-    merged = old | new
-    for form in old.keys() & new.keys():
-        a, b = old[form], new[form]
-        merged[form] = a | b | {key: min(a[key], b[key]) for key in TIMES & a.keys() & b.keys()}
-    return merged
+def run_row(row: Row, processes: dict[str, Any], seconds: float, rounds: int) -> dict[str, dict]:
+    """Each library's figures. They take turns, so that a busy spell of the machine slows all."""
+    figures, timed = {}, []
+    for name in processes:
+        if row.compiles or not LIBRARIES[name].compiled:
+            try:
+                figures[name] = processes[name].submit(prepare, name, row.name).result()
+                timed += [name] * bool(figures[name])
+            except BrokenProcessPool:
+                figures[name] = {"process": {"error": "the process crashed or ran out of time"}}
+                processes[name] = new_process()
+    for name in timed * rounds:
+        sleep(PAUSE)
+        for form, time in processes[name].submit(times, seconds).result().items():
+            figures[name][form]["time"] = min(time, figures[name][form].get("time", time))
+    return figures
 
 
 def hardware() -> str:
@@ -67,8 +67,8 @@ def main() -> int:
     add("--peers", type=Path, metavar="FILE.json", help="saved figures for whatever is not run")
     add("--save", type=Path, metavar="FILE.json", help="save the figures")
     add("--chart", type=Path, metavar="FILE", help="draw the ratios, as SVG, PNG or PDF")
-    add("--seconds", type=float, default=0.3, help="time spent on each figure (default: 0.3)")
-    add("--rounds", type=int, default=1, help="keep the best of several runs, on a noisy machine")
+    add("--seconds", type=float, default=0.1, help="time for each turn (default: 0.1)")
+    add("--rounds", type=int, default=5, help="turns, of which the best counts (default: 5)")
     args = parser.parse_args()
 
     rows = [row for row in ROWS if args.rows.search(row.name) or args.rows.fullmatch(row.group)]
@@ -84,10 +84,10 @@ def main() -> int:
     figures, machine = saved["figures"], hardware() if args.libraries else saved.get("hardware", "")
     if saved.get("hardware", machine) != machine:
         machine += f" Saved figures: {saved['hardware']}"
-    for round_number, name in product(range(args.rounds), args.libraries):
-        kept = figures.setdefault(name, {})
-        for row, forms in run_library(name, rows, args.seconds):
-            kept[row] = fastest(kept[row], forms) if round_number else forms
+    processes = {name: new_process() for name in args.libraries}
+    for row in tqdm(rows, unit="row", disable=None):
+        for name, forms in run_row(row, processes, args.seconds, args.rounds).items():
+            figures.setdefault(name, {})[row.name] = forms
         if args.save:
             args.save.write_text(json.dumps({"hardware": machine, "figures": figures}), "utf-8")
 
