@@ -10,7 +10,7 @@ import os
 import platform
 import re
 import sys
-from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import distributions
 from multiprocessing import get_context
 from pathlib import Path
@@ -32,19 +32,19 @@ def new_process() -> ProcessPoolExecutor:
 
 def run_row(row: Row, processes: dict[str, Any], seconds: float, rounds: int) -> dict[str, dict]:
     """Each library's figures. They take turns, so that a busy spell of the machine slows all."""
-    figures, timed = {}, []
-    for name in processes:
-        if row.compiles or not LIBRARIES[name].compiled:
-            try:
+    names = [name for name in processes if row.compiles or not LIBRARIES[name].compiled]
+    figures: dict[str, dict] = {}
+    for name in names * (1 + rounds):  # a library's first turn prepares the row
+        try:
+            if name not in figures:
                 figures[name] = processes[name].submit(prepare, name, row.name).result()
-                timed += [name] * bool(figures[name])
-            except BrokenProcessPool:
-                figures[name] = {"process": {"error": "the process crashed or ran out of time"}}
-                processes[name] = new_process()
-    for name in timed * rounds:
-        sleep(PAUSE)
-        for form, time in processes[name].submit(times, seconds).result().items():
-            figures[name][form]["time"] = min(time, figures[name][form].get("time", time))
+            elif any("error" not in form for form in figures[name].values()):
+                sleep(PAUSE)
+                for form, time in processes[name].submit(times, seconds).result().items():
+                    figures[name][form]["time"] = min(time, figures[name][form].get("time", time))
+        except Exception as error:  # the process may have crashed, or run out of time
+            figures[name] = {"process": {"error": f"{type(error).__name__}: {error}"}}
+            processes[name] = new_process()
     return figures
 
 
