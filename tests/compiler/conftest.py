@@ -1,13 +1,14 @@
 import pytest
 
-from tinygrad_lite.compiler import program
+from tinygrad_lite.compiler import entry, program
 
 
 @pytest.fixture(params=["native", "numpy"])
 def backend(request, monkeypatch):
     """Runs a test twice: with llvmlite, and as if it were not installed."""
     if request.param == "numpy":
-        monkeypatch.setattr(program, "llvm", lambda: None)
+        for module in (entry, program):
+            monkeypatch.setattr(module, "llvm", lambda: None)
     return request.param
 
 
