@@ -16,7 +16,7 @@ from ..ops.elementwise import multiply, negative
 from ..ops.linalg import det_sign, inv, log_abs_det, solve
 from ..ops.products import matmul
 from ..ops.shape import transpose
-from .elimination import DOUBLE
+from .statements import DOUBLE
 from .terms import Term, constant
 from .tracer import Tracer
 
@@ -44,6 +44,8 @@ class Bets:
             self._note_diagonal(term)
         rule = self.RULES.get(term.op)
         if rule is None or not all(x.size for x in term.inputs):
+            return term
+        if term.op is not matmul and term.inputs[0].shape[-1] > MAX_ROWS:
             return term
         with switch(trace=self):
             result = rule(self, *(Tracer(self, x) for x in term.inputs))
@@ -86,21 +88,19 @@ class Bets:
     # One LU factorisation serves a matrix and its transpose. As in NumPy, it is in float64.
 
     def _factors(self, a: Any) -> Any:
-        """The output of `elimination`'s routine, or None for a matrix that LAPACK should take."""
+        """The output of `elimination`'s routine, for `a` or for what it is the transpose of."""
         term, n = a.term.inputs[0] if _is_flipped(a.term) else a.term, a.shape[-1]
-        if n <= MAX_ROWS and term not in self.factors:
+        if term not in self.factors:
             self.factors[term] = self._eliminate("factorise", (*a.shape[:-2], n + 3, n), term)
             least = SMALL_PIVOT * abs(Tracer(self, term).astype(DOUBLE)).max((-2, -1))
             self._hope(abs(_pivots(self.factors[term])).min(-1) > least + np.finfo(DOUBLE).tiny)
-        return self.factors.get(term)
+        return self.factors[term]
 
     def _eliminate(self, routine: str, shape: tuple[int, ...], *inputs: Term) -> Any:
         return Tracer(self, Term(eliminate, inputs, {"routine": routine}, shape, DOUBLE))
 
     def _solve(self, a: Any, b: Any) -> Any:
-        if (factors := self._factors(a)) is None:
-            return None
-        (n, m), flipped = b.shape[-2:], _is_flipped(a.term)
+        factors, (n, m), flipped = self._factors(a), b.shape[-2:], _is_flipped(a.term)
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         lu, b = factors[..., :n, :], np.broadcast_to(b, (*batch, n, m))
         order = np.broadcast_to(factors[..., n + flipped, :, None], (*batch, n, 1)).astype(int)
@@ -115,16 +115,13 @@ class Bets:
         return np.take_along_axis(x, order, -2) if flipped else x
 
     def _inv(self, a: Any) -> Any:
-        n = a.shape[-1]
-        return self._solve(a, Tracer(self, constant(np.eye(n)))) if n <= MAX_ROWS else None
+        return self._solve(a, Tracer(self, constant(np.eye(a.shape[-1]))))
 
     def _log_abs_det(self, a: Any) -> Any:
-        factors = self._factors(a)
-        return None if factors is None else np.log(abs(_pivots(factors))).sum(-1)
+        return np.log(abs(_pivots(self._factors(a)))).sum(-1)
 
     def _det_sign(self, a: Any) -> Any:
-        if (factors := self._factors(a)) is None:
-            return None
+        factors = self._factors(a)
         return 1 - 2 * ((_pivots(factors) * factors[..., -1, :] < 0).sum(-1) & 1)
 
     RULES: dict[Any, Any] = {

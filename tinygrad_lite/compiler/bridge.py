@@ -1,4 +1,4 @@
-"""Native functions that Python calls as it does `len`, at a tenth of the cost of a ctypes call.
+"""Native functions that Python calls as it does `len`, which costs less than a ctypes call.
 
 They read objects as C extensions do. Every object starts with a header that ends in its type. The
 next word is the value of a float or a NumPy scalar, and the address of an ndarray's data.
@@ -17,12 +17,13 @@ from .drivers import DRIVERS
 from .machine import NativeCode, llvm
 
 HEADER = object.__basicsize__
+LONG = f"i{8 * ctypes.sizeof(ctypes.c_long)}"
 FASTCALL = 0x80  # Python passes (self, the arguments, their count)
 
 # `self` is an array of words. The struct is NumPy's PyArrayObject, from its data pointer on.
 BUILTINS = f"""
 %ndarray = type {{ptr, i32, ptr, ptr, ptr, ptr, i32}}
-declare ptr @PyBool_FromLong(i{8 * ctypes.sizeof(ctypes.c_long)})
+declare ptr @PyBool_FromLong({LONG})
 
 define internal ptr @first_word(ptr %object) nounwind {{
   %at = getelementptr i8, ptr %object, i64 {HEADER}
@@ -31,8 +32,8 @@ define internal ptr @first_word(ptr %object) nounwind {{
 }}
 
 define internal ptr @answer(i1 %bit) nounwind {{
-  %long = zext i1 %bit to i{8 * ctypes.sizeof(ctypes.c_long)}
-  %object = tail call ptr @PyBool_FromLong(i{8 * ctypes.sizeof(ctypes.c_long)} %long)
+  %long = zext i1 %bit to {LONG}
+  %object = tail call ptr @PyBool_FromLong({LONG} %long)
   ret ptr %object
 }}
 

@@ -14,10 +14,8 @@ from typing import Any
 import numpy as np
 
 from .instructions import Builder, Register, helper_symbol, literal, rounded_up, type_of
-from .machine import llvm, register_bytes, shared
-from .statements import BOOL, INDEX, Expr, Kernel, Shape, Store, View, dense, load, number
-
-DOUBLE = np.dtype(np.float64)
+from .machine import register_bytes, share
+from .statements import BOOL, DOUBLE, INDEX, Expr, Kernel, Shape, Store, View, dense, load, number
 
 
 def in_place(
@@ -138,4 +136,4 @@ def provide(name: str, dtype: np.dtype[Any], lanes: int) -> None:
     ROUTINES[name](r, lanes)
     head = f"define void @{symbol}({r.PARAMETERS}) nounwind {{\nentry:"
     ir = "\n".join([head, *r.lines, "  ret void", "}", *r.declarations])
-    llvm().add_symbol(symbol, shared(ir).address(symbol))
+    share(symbol, ir)

@@ -14,9 +14,9 @@ import numpy as np
 
 from .instructions import Builder, Register, helper_symbol, literal, rounded_up, type_of
 from .schedule import depth_of, identity_of, varies
-from .statements import BOOL, INDEX, Buffer, Expr, Kernel, Store
+from .statements import BOOL, DOUBLE, INDEX, Buffer, Expr, Kernel, Store
 
-BYTE, DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
+BYTE = np.dtype(np.uint8)
 Scope = dict[
     Any, Any
 ]  # what has been computed so far: an expression, or a loop's number -> register

@@ -56,9 +56,11 @@ class NativeCode:
 
 
 @functools.cache
-def shared(ir: str) -> NativeCode:
-    """Code that all compiled functions use. It is compiled once, and stays."""
-    return NativeCode(ir)
+def share(function: str, ir: str) -> NativeCode:
+    """Compile a function that all later code can call by name. The cache keeps it alive."""
+    code = NativeCode(ir)
+    llvm().add_symbol(function, code.address(function))
+    return code
 
 
 def _close(engine: Any, context: Any) -> None:

@@ -14,7 +14,7 @@ from ..core.graph import history
 from ..core.node import next_order
 
 Shape = tuple[int, ...]
-BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+BOOL, INDEX, DOUBLE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 
 
 @dataclass(eq=False)

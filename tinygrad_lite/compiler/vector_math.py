@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.graph import history
 from .instructions import Builder, Register, helper_symbol
-from .machine import llvm, shared
+from .machine import share
 from .statements import Expr, number
 
 # The constants to 50 digits, as exact ratios.
@@ -154,4 +154,4 @@ def provide(name: str, dtype: np.dtype[Any], lanes: int) -> None:
     symbol = helper_symbol(name, dtype, lanes)
     head = f"define fastcc {x.type} @{symbol}({x}) nounwind {{\nentry:"
     ir = "\n".join([head, *b.lines, f"  ret {registers[result]}", "}", *b.declarations])
-    llvm().add_symbol(symbol, shared(ir).address(symbol))
+    share(symbol, ir)

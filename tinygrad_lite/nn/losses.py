@@ -83,12 +83,11 @@ def cross_entropy(
     soft = target.shape == x.shape and target.dtype.kind == "f"
     shape = x.shape[:1] + x.shape[2:] if x.ndim > 1 else ()
     if not x.ndim or not (soft or target.shape == shape):
+        swapped = "; the logits go first" if target.ndim > x.ndim else ""
         raise ValueError(
             f"for logits of shape {x.shape}, read as (batch, classes, ...), cross_entropy expects "
             f"integer labels of shape {shape} or float probabilities of shape {x.shape}: got "
-            f"{target.dtype} of shape {target.shape}"
-            + "; the logits go first"
-            * (target.ndim > x.ndim)
+            f"{target.dtype} of shape {target.shape}{swapped}"
         )
     log_p = log_softmax(_classes_last(x))
     classes = log_p.shape[-1]
