@@ -1,6 +1,6 @@
 import pytest
 
-from tinygrad_lite.compiler import entry, program
+from tinygrad_lite.compiler.running import entry, program
 
 
 @pytest.fixture(params=["native", "numpy"])

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
-from tinygrad_lite.compiler import bets
+from tinygrad_lite.compiler.rewriting import bets
 
 
 def normal(*shapes, seed=0):

@@ -9,7 +9,7 @@ import tinygrad_lite as tl
 from tests.ops import checks
 from tests.ops.programs import programs
 from tests.ops.table import ROWS
-from tinygrad_lite.compiler import program
+from tinygrad_lite.compiler.running import program
 from tinygrad_lite.transforms.tree import flatten
 
 

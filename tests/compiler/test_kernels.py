@@ -11,8 +11,9 @@ from hypothesis.extra.numpy import array_shapes, basic_indices
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
-from tinygrad_lite.compiler import bridge, lower, schedule
-from tinygrad_lite.compiler.statements import NeedsCopy, dense
+from tinygrad_lite.compiler.lowering import lower, schedule
+from tinygrad_lite.compiler.lowering.statements import NeedsCopy, dense
+from tinygrad_lite.compiler.running import bridge
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 FLOATS = [np.float32, np.float64]

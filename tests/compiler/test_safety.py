@@ -586,7 +586,7 @@ def test_the_cache_is_bounded_and_recompiling_is_explained():
 
 
 def test_native_code_and_arguments_are_freed(monkeypatch):
-    native, codes = sys.modules["tinygrad_lite.compiler.native"], []
+    native, codes = sys.modules["tinygrad_lite.compiler.running.native"], []
     make = native.NativeCode
 
     def watched(ir):

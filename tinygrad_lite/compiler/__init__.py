@@ -1,13 +1,10 @@
-"""`tl.jit`. A function goes through these files in order:
+"""`tl.jit`. A function goes through these folders in order:
 
-trace     run it on stand-ins (`tracer`), which write down `terms`; note what it read `outside`
-simplify  merge repeats, fold constants, drop dead code; make `bets` on linear algebra
-lower     turn terms into `statements`: loops over memory
-fuse      group statements into kernels
-schedule  order each kernel's loops, and choose vectors and threads
-emit      write LLVM IR (`instructions`, `vector_math`)
-program   give buffers their places, and run the kernels (`native`, `bridge`)
-entry     generate the function that checks the inputs, runs the program and stores the results
+tracing    run it on stand-ins, which write down terms; note what it read from outside
+rewriting  merge repeats, fold constants and drop dead code
+lowering   turn terms into loops over memory, and group those into kernels
+codegen    write each kernel in LLVM IR
+running    give buffers their places, check each call's inputs, and run the kernels
 """
 
 from .jit import Jitted, jit

@@ -15,9 +15,9 @@ from ..core.modes import EAGER, NO_GRAD, current_mode
 from ..core.value import Value
 from ..transforms.base import Transformed, findable
 from ..transforms.tree import flatten
-from .entry import LOST_BET, Entry, Miss
-from .program import Report
-from .trace import Trace
+from .running.entry import LOST_BET, Entry, Miss
+from .running.program import Report
+from .tracing.trace import Trace
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -66,3 +66,8 @@ def share(function: str, ir: str) -> NativeCode:
 def _close(engine: Any, context: Any) -> None:
     engine.close()
     context.close()
+
+
+def rounded_up(lanes: int) -> int:
+    """LLVM is good only at vectors whose length is a power of two, so others get spare lanes."""
+    return 1 << (lanes - 1).bit_length()

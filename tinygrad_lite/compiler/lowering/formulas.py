@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..tracing.terms import Term, kind_of
 from .statements import BOOL, Expr, number
-from .terms import Term, kind_of
 
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _ANY_NUMBER = {"add", "subtract", "multiply", "negative", "maximum", "minimum"}

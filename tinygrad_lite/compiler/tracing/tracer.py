@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import dtype_of, lift, shape_of
-from ..core.modes import current_mode
-from ..core.op import Op
-from ..core.operand import TABLE, Operand
-from ..core.value import Value
-from ..ops import elementwise as ew
-from ..ops.indexing import at, gather, scatter
-from ..ops.shape import reshape, select
+from ...core.data import dtype_of, lift, shape_of
+from ...core.modes import current_mode
+from ...core.op import Op
+from ...core.operand import TABLE, Operand
+from ...core.value import Value
+from ...ops import elementwise as ew
+from ...ops.indexing import at, gather, scatter
+from ...ops.shape import reshape, select
 from .errors import JitError
 from .terms import Term, apply, constant, evaluate, kind_of
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.threads import cores, helpers
-from . import elimination, vector_math
+from ...core.threads import cores, helpers
+from ..codegen import elimination, vector_math
+from ..codegen.emit import Emitter
+from ..lowering.statements import Kernel
+from ..machine import NativeCode
 from .bridge import builtin, driver, words
-from .emit import Emitter
-from .machine import NativeCode
-from .statements import Kernel
 
 LINGER = 100_000  # looks for more work before a helper goes to sleep: about 0.1 ms
 BRIEF = 200_000  # entries, up to which a run is too short to be worth releasing the GIL

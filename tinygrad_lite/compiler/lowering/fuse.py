@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from ..core.graph import history
+from ...core.graph import history
 from .statements import Buffer, Call, Expr, Kernel, load, loads_in, rebuild
 
 # A kernel stops growing here, which keeps compile time linear and lets a long loop reuse kernels.

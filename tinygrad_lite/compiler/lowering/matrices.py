@@ -8,8 +8,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from .machine import register_bytes
-from .statements import Expr, Kernel, Shape, Store, View, dense, load, loads_in, move
+from ..machine import register_bytes, rounded_up
+from .statements import (
+    DOUBLE,
+    Expr,
+    Kernel,
+    Shape,
+    Store,
+    View,
+    dense,
+    load,
+    loads_in,
+    move,
+    number,
+)
 
 TINY = 256  # multiplications; up to here, tiles gain nothing
 BLAS_FROM = 2**26  # multiplications; from here on, tiles gain little, and BLAS knows the caches
@@ -94,3 +106,25 @@ def _panels(
             x = _looped(a, batch, (i, 0), (0, 0), (height, 0), (0, 1), (0, 0))
             stores.append(Store(target, x * y, "add", reduces=True))
         yield Kernel((*batch, panels, tiles, k, width), stores, ndim - 1, width, is_product=True)
+
+
+def in_place(
+    routine: str, shape: Shape, x: Expr, x_shape: Shape, t: View | None
+) -> tuple[View, list[Kernel]]:
+    """A new array of `shape`, and the kernels that put `x` in it and run a routine on that."""
+    registers = 4 if t else 1  # four hide the latency of substitution's sums
+    lanes = min(rounded_up(shape[-1]), registers * register_bytes() // 8)
+    width = -(-shape[-1] // lanes) * lanes
+    gap = 8 * (width % 16 == 0)  # or a column's entries would crowd into a few sets of the cache
+    view = dense((*shape[:-1], width + gap), DOUBLE)
+    (*x_batch, x_down, _), (*t_batch, t_down, t_across) = (
+        v.full(len(shape)) for v in (view, t or view)
+    )
+    corners = load(view.moved(x_batch)), load((t or view).moved(t_batch))
+    detail = routine, lanes, x_shape[-2], width, x_down, t_down, t_across
+    padding = [Kernel((*shape[:-1], width), [Store(load(view), number(0, DOUBLE))])]
+    return view, [
+        *padding * (width > shape[-1]),
+        Kernel(x_shape, [Store(load(view), x.cast(DOUBLE))]),
+        Kernel(shape[:-2], [Store(corners[0], Expr("routine", DOUBLE, *corners, detail=detail))]),
+    ]

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.modes import switch
-from ..core.op import Op
-from ..ops.elementwise import multiply, negative
-from ..ops.linalg import det_sign, inv, log_abs_det, solve
-from ..ops.products import matmul
-from ..ops.shape import transpose
-from .statements import DOUBLE
-from .terms import Term, constant
-from .tracer import Tracer
+from ...core.modes import switch
+from ...core.op import Op
+from ...ops.elementwise import multiply, negative
+from ...ops.linalg import det_sign, inv, log_abs_det, solve
+from ...ops.products import matmul
+from ...ops.shape import transpose
+from ..tracing.terms import Term, constant
+from ..tracing.tracer import Tracer
 
+DOUBLE = np.dtype(np.float64)
 MAX_ROWS = 160  # beyond this, LAPACK's blocking for the caches wins
 DIAGONAL_FROM = 8  # rows; a smaller product costs no more than the check
 # A pivot this small beside the largest entry might be 0 in LAPACK. Or the rows are badly scaled,

@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.data import same_bits
-from ..core.modes import current_mode
-from ..core.node import make
-from ..core.value import Value, no_graph
-from ..transforms.tree import container
+from ...core.data import same_bits
+from ...core.modes import current_mode
+from ...core.node import make
+from ...core.value import Value, no_graph
+from ...transforms.tree import container
+from ..machine import llvm
+from ..tracing.outside import ABSENT, PLAIN, Place, Summary, same
+from ..tracing.terms import Term, constant, either
+from ..tracing.trace import Trace
+from ..tracing.tracer import Tracer
 from .bridge import matcher
-from .machine import llvm
-from .outside import ABSENT, PLAIN, Place, Summary, same
 from .program import Report, ShapeChanged, write_program
 from .source import Source
-from .terms import Term, constant, either
-from .trace import Trace
-from .tracer import Tracer
 
 _LOST = Value(0.0)  # what the result of a whole step hangs from, so that a sweep meets `no_graph`
 

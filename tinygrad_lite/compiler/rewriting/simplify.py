@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import history
-from ..core.node import identity
-from ..ops.elementwise import add, astype, divide, multiply, negative, positive, power
-from ..ops.products import matmul
-from ..ops.shape import assemble, broadcast, reshape, select, transpose
-from .terms import Term, apply, constant, evaluate
+from ...core.graph import history
+from ...core.node import identity
+from ...ops.elementwise import add, astype, divide, multiply, negative, positive, power
+from ...ops.products import matmul
+from ...ops.shape import assemble, broadcast, reshape, select, transpose
+from ..tracing.terms import Term, apply, constant, evaluate
 
 _MOVES_NOTHING = {identity, positive, astype, reshape, broadcast}  # if shape and dtype stay
 _SWAP = {"axes": (1, 0)}

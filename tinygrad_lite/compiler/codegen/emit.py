@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .instructions import Builder, Register, helper_symbol, literal, rounded_up, type_of
-from .schedule import depth_of, identity_of, varies
-from .statements import BOOL, DOUBLE, INDEX, Buffer, Expr, Kernel, Store
+from ..lowering.schedule import depth_of, identity_of, varies
+from ..lowering.statements import BOOL, DOUBLE, INDEX, Buffer, Expr, Kernel, Store
+from ..machine import rounded_up
+from .instructions import Builder, Register, helper_symbol, literal, type_of
 
 BYTE = np.dtype(np.uint8)
 Scope = dict[

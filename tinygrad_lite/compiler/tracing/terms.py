@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import dtype_of, hollow, shape_of, snapshot
-from ..core.graph import history
-from ..core.modes import switch
-from ..core.node import next_order
-from ..core.op import Op
-from ..ops.elementwise import maximum
-from ..ops.indexing import gather, scatter
-from ..ops.products import as_matrices, matmul
-from ..ops.reductions import largest, smallest, total
-from ..ops.shape import Shape, assemble, broadcast
+from ...core.data import dtype_of, hollow, shape_of, snapshot
+from ...core.graph import history
+from ...core.modes import switch
+from ...core.node import next_order
+from ...core.op import Op
+from ...ops.elementwise import maximum
+from ...ops.indexing import gather, scatter
+from ...ops.products import as_matrices, matmul
+from ...ops.reductions import largest, smallest, total
+from ...ops.shape import Shape, assemble, broadcast
 
 REDUCTIONS = (total, largest, smallest)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import history
-from ..core.threads import cores
-from .machine import register_bytes
+from ...core.graph import history
+from ...core.threads import cores
+from ..machine import register_bytes
 from .statements import INDEX, Buffer, Call, Expr, Kernel, Store, View, load, number
 
 # In cycles, roughly: the least work for which threads are woken, and the least in one chunk.

@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import hollow
-from ..core.graph import history
-from ..ops.indexing import gather, scatter
-from ..ops.products import matmul
-from ..ops.reductions import largest, smallest, total
-from ..ops.shape import ALL, assemble, broadcast, reshape, select, transpose
-from .bets import eliminate
-from .elimination import in_place
+from ...core.data import hollow
+from ...core.graph import history
+from ...ops.indexing import gather, scatter
+from ...ops.products import matmul
+from ...ops.reductions import largest, smallest, total
+from ...ops.shape import ALL, assemble, broadcast, reshape, select, transpose
+from ..rewriting.bets import eliminate
+from ..tracing.terms import Term
 from .formulas import formula
-from .matrices import BLAS_FROM, TINY, product
+from .matrices import BLAS_FROM, TINY, in_place, product
 from .statements import (
     INDEX,
     Call,
@@ -39,7 +39,6 @@ from .statements import (
     move,
     number,
 )
-from .terms import Term
 
 CHEAP = 6  # an expression that costs no more is recomputed at each use
 LONG = 48  # one that costs more goes into memory, which bounds the size of kernels

@@ -13,31 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from .instructions import Builder, Register, helper_symbol, literal, rounded_up, type_of
-from .machine import register_bytes, share
-from .statements import BOOL, DOUBLE, INDEX, Expr, Kernel, Shape, Store, View, dense, load, number
-
-
-def in_place(
-    routine: str, shape: Shape, x: Expr, x_shape: Shape, t: View | None
-) -> tuple[View, list[Kernel]]:
-    """A new array of `shape`, and the kernels that put `x` in it and run a routine on that."""
-    registers = 4 if t else 1  # four hide the latency of substitution's sums
-    lanes = min(rounded_up(shape[-1]), registers * register_bytes() // 8)
-    width = -(-shape[-1] // lanes) * lanes
-    gap = 8 * (width % 16 == 0)  # or a column's entries would crowd into a few sets of the cache
-    view = dense((*shape[:-1], width + gap), DOUBLE)
-    (*x_batch, x_down, _), (*t_batch, t_down, t_across) = (
-        v.full(len(shape)) for v in (view, t or view)
-    )
-    corners = load(view.moved(x_batch)), load((t or view).moved(t_batch))
-    detail = routine, lanes, x_shape[-2], width, x_down, t_down, t_across
-    padding = [Kernel((*shape[:-1], width), [Store(load(view), number(0, DOUBLE))])]
-    return view, [
-        *padding * (width > shape[-1]),
-        Kernel(x_shape, [Store(load(view), x.cast(DOUBLE))]),
-        Kernel(shape[:-2], [Store(corners[0], Expr("routine", DOUBLE, *corners, detail=detail))]),
-    ]
+from ..lowering.statements import (
+    BOOL,
+    DOUBLE,
+    INDEX,
+)
+from ..machine import share
+from .instructions import Builder, Register, helper_symbol, literal, type_of
 
 
 class _Routine(Builder):

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.graph import history
-from ..ops.products import matmul
-from .bets import Bets
+from ...core.graph import history
+from ...ops.products import matmul
+from ..lowering.fuse import fuse
+from ..lowering.lower import lower
+from ..lowering.schedule import schedule
+from ..lowering.statements import Buffer, Call, Kernel, View, dense
+from ..machine import llvm
+from ..rewriting.bets import Bets
+from ..rewriting.simplify import simplify
+from ..tracing.terms import Term, either
 from .bridge import builtin, words
-from .fuse import fuse
-from .lower import lower
-from .machine import llvm
 from .native import Library
-from .schedule import schedule
-from .simplify import simplify
 from .source import Source
-from .statements import Buffer, Call, Kernel, View, dense
-from .terms import Term, either
 
 ALIGN = 64
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import history
+from ...core.graph import history
+from ..lowering.statements import Expr, number
+from ..machine import share
 from .instructions import Builder, Register, helper_symbol
-from .machine import share
-from .statements import Expr, number
 
 # The constants to 50 digits, as exact ratios.
 _PI = 314159265358979323846264338327950288419716939937511, 10**50

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .statements import BOOL, Expr
+from ..lowering.statements import BOOL, Expr
 
 _INTEGER = {"add": "add", "subtract": "sub", "multiply": "mul", "and": "and", "or": "or"}
 _INTEGER |= {"xor": "xor", "shift_left": "shl", "shift_right": "lshr"}
@@ -43,11 +43,6 @@ def literal(value: Any, dtype: np.dtype[Any]) -> Register:
     if dtype.kind == "f":
         return Register("0x" + struct.pack(">d", value).hex(), dtype)
     return Register(str(int(value)), dtype)
-
-
-def rounded_up(lanes: int) -> int:
-    """LLVM is good only at vectors whose length is a power of two, so others get spare lanes."""
-    return 1 << (lanes - 1).bit_length()
 
 
 def helper_symbol(name: str, dtype: np.dtype[Any], lanes: int) -> str:

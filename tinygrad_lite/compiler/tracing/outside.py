@@ -19,10 +19,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.op import Op
-from ..core.operand import TABLE
-from ..core.value import Value
-from ..transforms.base import Transformed
+from ...core.op import Op
+from ...core.operand import TABLE
+from ...core.value import Value
+from ...transforms.base import Transformed
 from .errors import PACKAGE, JitError, is_library
 
 MAX_PLACES = 200_000

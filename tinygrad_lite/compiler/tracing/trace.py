@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import Overwritten, lift, shape_of
-from ..core.graph import history
-from ..core.modes import current_mode, switch
-from ..core.node import next_order
-from ..core.op import Op
-from ..core.value import Value, data_of
-from ..transforms.tree import flatten, unflatten
+from ...core.data import Overwritten, lift, shape_of
+from ...core.graph import history
+from ...core.modes import current_mode, switch
+from ...core.node import next_order
+from ...core.op import Op
+from ...core.value import Value, data_of
+from ...transforms.tree import flatten, unflatten
 from .errors import JitError
 from .outside import PLAIN, Outside, Place, is_input_array
 from .terms import Term, evaluate, leaf

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from .drivers import DRIVERS
-from .machine import NativeCode, llvm
+from ..codegen.drivers import DRIVERS
+from ..machine import NativeCode, llvm
 
 HEADER = object.__basicsize__
 LONG = f"i{8 * ctypes.sizeof(ctypes.c_long)}"

@@ -1,0 +1,1 @@
+"""Pass 4: write the kernels in LLVM IR."""

@@ -1,0 +1,1 @@
+"""Pass 5: compile the kernels, give them memory, and call them."""
