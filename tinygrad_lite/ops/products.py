@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-import string
 from typing import Any
 
 import numpy as np
@@ -16,10 +14,10 @@ from ..core.chain import unbroadcast
 from ..core.data import LARGE
 from ..core.op import Op, primitive
 from ..core.operand import TABLE
-from .dispatch import Unsupported, array, implements, only
+from .dispatch import array, implements, only
 from .elementwise import where
-from .indexing import gather
-from .shape import atleast_1d, atleast_2d, concatenate, diagonal, stack
+from .patterns import diagonal
+from .shape import atleast_1d, stack
 
 
 def as_matrices(a: Any, b: Any, y: Any = None) -> tuple[Any, Any, Any]:
@@ -151,77 +149,6 @@ def _cross(
     return stack(parts, axisc)
 
 
-def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
-    """The letters of each operand and of the result, with `...` spelt out in unused letters."""
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    terms = inputs.split(",")
-    spare = "".join(sorted(set(string.ascii_letters) - set(subscripts)))
-    hidden = [
-        n - len(term) + 3 if "..." in term else 0 for term, n in zip(terms, ranks, strict=True)
-    ]
-    dots = spare[: max(hidden)]
-    if not arrow:
-        output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
-    terms = [
-        term.replace("...", dots[len(dots) - n :]) for term, n in zip(terms, hidden, strict=True)
-    ]
-    return terms, output.replace("...", dots)
-
-
-def _keep(x: Any, have: str, want: str) -> Any:
-    """Take diagonals and sums of `x` until its axes are `want`, in that order."""
-    for c in sorted(set(have)):
-        while have.count(c) > 1:
-            x = diagonal(x, 0, have.index(c), have.index(c, have.index(c) + 1))
-            have = have.replace(c, "", 2) + c
-    if set(have) - set(want):
-        x = x.sum(tuple(k for k, c in enumerate(have) if c not in want))
-        have = "".join(c for c in have if c in want)
-    return x if have == want else x.transpose([have.index(c) for c in want])
-
-
-@implements(np.einsum)
-def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
-    if not isinstance(subscripts, str):
-        raise Unsupported("give the subscripts as a string, such as 'ij,jk->ik'")
-    arrays = [array(x) for x in operands]
-    # NumPy checks the subscripts, on one entry of each operand.
-    np.einsum(subscripts, *(np.ones((1,) * x.ndim) for x in arrays))
-    terms, output = _labels(subscripts, [x.ndim for x in arrays])
-    sizes: dict[str, int] = {}
-    for term, x in zip(terms, arrays, strict=True):
-        for c, n in zip(term, x.shape, strict=True):
-            sizes[c] = np.broadcast_shapes((sizes.get(c, 1),), (n,))[0]
-    shapes = [tuple(sizes[c] for c in term) for term in terms]
-    todo = [
-        (x if x.shape == shape else np.broadcast_to(x, shape), term)
-        for x, shape, term in zip(arrays, shapes, terms, strict=True)
-    ]
-
-    def size(letters: Any) -> int:
-        return math.prod(sizes[c] for c in letters)
-
-    def needed(*pair: int) -> set[str]:
-        return set(output).union(*(term for k, (_, term) in enumerate(todo) if k not in pair))
-
-    while len(todo) > 1:  # contract the pair with the smallest result, as one batched matmul
-        pairs = itertools.combinations(range(len(todo)), 2)
-        i, j = min(pairs, key=lambda p: size(set(todo[p[0]][1] + todo[p[1]][1]) & needed(*p)))
-        later = needed(i, j)
-        (b, right), (a, left) = todo.pop(j), todo.pop(i)
-        both = set(left) & set(right)
-        groups = both & later, (set(left) - both) & later, both - later, (set(right) - both) & later
-        batch, rows, inner, columns = ("".join(sorted(g, key=(left + right).index)) for g in groups)
-        a = _keep(a, left, batch + rows + inner).reshape(size(batch), size(rows), size(inner))
-        b = _keep(b, right, batch + inner + columns).reshape(
-            size(batch), size(inner), size(columns)
-        )
-        letters = batch + rows + columns
-        product = matmul(a, b) if inner else a * b
-        todo.append((product.reshape([sizes[c] for c in letters]), letters))
-    return _keep(*todo[0], output)
-
-
 def _slide(x: Any, kernel: Any) -> Any:
     """The dot product of `kernel` with each window of `x`, along the last axis."""
     if x.ndim == kernel.ndim == 1:
@@ -268,54 +195,6 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = array(a), array(v)
     return _convolve(a, v[::-1], mode) if len(a) >= len(v) else _convolve(v, a[::-1], mode)[::-1]
-
-
-def _rank_among(edges: Any, x: Any) -> Any:
-    """How many of the sorted `edges` each entry of `x` has reached. Leading axes are batches."""
-    if edges.ndim == 1:
-        return np.searchsorted(edges, x, "right")
-    return (edges[..., None, :] <= x[..., None]).sum(-1)
-
-
-rank_among = primitive(_rank_among, None, None)
-
-
-@implements(np.interp)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = (array(v).astype(float) for v in (x, xp, fp))
-    if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
-        raise ValueError(f"xp and fp must be vectors of one length: got {xp.shape}, {fp.shape}")
-    i = np.clip(rank_among(xp, x.ravel()).reshape(x.shape) - 1, 0, max(len(xp) - 2, 0))
-    j = np.minimum(i + 1, len(xp) - 1)
-    x0, f0, run = gather(xp, i), gather(fp, i), gather(xp, j) - gather(xp, i)
-    inside = f0 + (gather(fp, j) - f0) / where(run == 0, 1, run) * (x - x0)
-    inside = where(x > xp[-1], fp[-1] if right is None else right, inside)
-    return where(x < xp[0], fp[0] if left is None else left, inside)
-
-
-@implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
-    p, x = array(p), array(x)
-    y = np.zeros(x.shape, x.dtype)
-    for coefficient in p:
-        y = y * x + coefficient
-    return y
-
-
-@implements(np.cov)
-def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
-    parts = [array(v) for v in (m, y) if v is not None]
-    x = concatenate([atleast_2d(v if rowvar or v.ndim < 2 else v.T) for v in parts]).astype(float)
-    x = x - x.mean(1, keepdims=True)
-    freedom = x.shape[1] - (int(not bias) if ddof is None else ddof)
-    return (x @ x.T / max(freedom, 0)).squeeze()
-
-
-@implements(np.corrcoef)
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
-    c = atleast_2d(_cov(x, y, rowvar))
-    spread = np.sqrt(diagonal(c))
-    return (c / spread[:, None] / spread).squeeze()
 
 
 TABLE.update(

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.chain import Pieces
-from ..core.data import LARGE, dtype_of, lift
+from ..core.data import LARGE, dtype_of
 from ..core.op import primitive
 from ..core.operand import TABLE, Operand
-from .dispatch import Unsupported, array, implements, only
+from .dispatch import array, implements, only
 
 Shape = tuple[int, ...]
 ALL = slice(None)
@@ -252,91 +252,6 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     return _array_split(ary, indices_or_sections, axis)
 
 
-@implements(np.flip)
-def _flip(m: Any, axis: Any = None) -> Any:
-    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
-    return m[tuple(slice(None, None, -1) if k in axes else ALL for k in range(m.ndim))]
-
-
-@implements(np.roll)
-def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
-    if axis is None and a.ndim != 1:
-        return _roll(a.ravel(), shift).reshape(a.shape)
-    for steps, k in np.broadcast(shift, 0 if axis is None else axis):
-        k = normalize_axis_index(k, a.ndim)
-        cut = int(-steps % max(a.shape[k], 1))
-        a = concatenate([a[along(k, slice(cut, None))], a[along(k, slice(cut))]], k)
-    return a
-
-
-@implements(np.tile)
-def _tile(A: Any, reps: Any) -> Any:
-    reps = as_shape(reps)
-    shape, reps = (1,) * (len(reps) - A.ndim) + A.shape, (1,) * (A.ndim - len(reps)) + reps
-    pairs = list(zip(reps, shape, strict=True))
-    spread = A.reshape([n for _, size in pairs for n in (1, size)])
-    return broadcast(spread, shape=sum(pairs, ())).reshape([r * size for r, size in pairs])
-
-
-@implements(np.repeat)
-def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
-    axis = normalize_axis_index(axis, a.ndim)
-    if np.ndim(repeats):
-        return a[along(axis, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)))]
-    before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    copies = broadcast(a[along(axis + 1, None)], shape=(*before, n, int(repeats), *after))
-    return copies.reshape(*before, n * int(repeats), *after)
-
-
-@implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    only(mode=(mode, ["constant", "edge", "reflect", "symmetric", "wrap"]))
-    if mode != "constant":
-        only(constant_values=(constant_values, [0]))
-    a, widths = array, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    if min(map(min, widths), default=0) < 0:
-        raise ValueError(f"pad_width cannot be negative: got {pad_width}")
-    if mode == "constant" and type(constant_values) in (int, float) and constant_values == 0:
-        key = tuple(slice(lo, lo + n) for (lo, _), n in zip(widths, a.shape, strict=True))
-        shape = tuple(n + lo + hi for (lo, hi), n in zip(widths, a.shape, strict=True))
-        return assemble(a, shape=shape, keys=(key,), tiles=False)
-    fills = broadcast(constant_values, shape=(a.ndim, 2)).astype(a.dtype)
-    for axis, width in enumerate(widths):
-        if mode == "constant":
-            shapes = [(*a.shape[:axis], n, *a.shape[axis + 1 :]) for n in width]
-            before, after = (broadcast(fills[axis, k], shape=shapes[k]) for k in (0, 1))
-            a = concatenate([before, a, after], axis)
-        else:
-            a = a[along(axis, np.pad(np.arange(a.shape[axis]), width, mode))]  # type: ignore
-    return a
-
-
-@implements(np.diagonal)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    a = np.moveaxis(a, (axis1, axis2), (-2, -1))
-    *batch, rows, columns = a.shape
-    return a.reshape(*batch, rows * columns)[..., _diagonal_slice(rows, columns, offset)]
-
-
-def _diagonal_slice(rows: int, columns: int, offset: int) -> slice:
-    """Where a diagonal lies in a flattened matrix."""
-    length = max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
-    start = offset if offset >= 0 else -offset * columns
-    return slice(start, start + length * (columns + 1), columns + 1)
-
-
-@implements(np.diag)
-def _diag(v: Any, k: int = 0) -> Any:
-    if v.ndim == 2:
-        return diagonal(v, k)
-    if v.ndim != 1:
-        raise ValueError(f"np.diag takes a vector or a matrix: got shape {v.shape}")
-    n = len(v) + abs(k)
-    keys = ((_diagonal_slice(n, n, k),),)
-    return assemble(v, shape=(n * n,), keys=keys, tiles=False).reshape(n, n)
-
-
 @implements(np.full_like)
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     shape, dtype = a.shape if shape is None else as_shape(shape), dtype or a.dtype
@@ -344,20 +259,6 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     if isinstance(filled, Operand) or not hasattr(a, "_like"):
         return filled if isinstance(filled, Operand) else np.array(filled)
     return a._like(filled)
-
-
-@implements(np.linspace)
-def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
-    start, stop = lift(start), lift(stop)
-    if isinstance(num, Operand):
-        raise Unsupported("`num` must be a plain integer")
-    span = stop - start
-    t = np.linspace(0, 1, num, endpoint, dtype=np.result_type(span.dtype, 1.0))
-    return start + t.reshape((num,) + (1,) * span.ndim) * span
-
-
-def _triangle(keep: Any, m: Any, k: int) -> Any:
-    return np.where(keep(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
 def _columns(tup: Any) -> Any:
@@ -390,10 +291,6 @@ TABLE.update(
         ),
         np.vsplit: lambda ary, indices_or_sections: _split(ary, indices_or_sections, 0),
         np.dsplit: lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2),
-        np.fliplr: lambda m: _flip(m, 1),
-        np.flipud: lambda m: _flip(m, 0),
-        np.triu: lambda m, k=0: _triangle(np.triu, m, k),
-        np.tril: lambda m, k=0: _triangle(np.tril, m, k),
         np.zeros_like: _filler(0),
         np.empty_like: _filler(0),
         np.ones_like: _filler(1),

@@ -1,0 +1,85 @@
+"""`np.einsum`, as a series of matrix products."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import string
+from typing import Any
+
+import numpy as np
+
+from .dispatch import Unsupported, array, implements
+from .patterns import diagonal
+from .products import matmul
+
+
+def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
+    """The letters of each operand and of the result, with `...` spelt out in unused letters."""
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    terms = inputs.split(",")
+    spare = "".join(sorted(set(string.ascii_letters) - set(subscripts)))
+    hidden = [
+        n - len(term) + 3 if "..." in term else 0 for term, n in zip(terms, ranks, strict=True)
+    ]
+    dots = spare[: max(hidden)]
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    terms = [
+        term.replace("...", dots[len(dots) - n :]) for term, n in zip(terms, hidden, strict=True)
+    ]
+    return terms, output.replace("...", dots)
+
+
+def _keep(x: Any, have: str, want: str) -> Any:
+    """Take diagonals and sums of `x` until its axes are `want`, in that order."""
+    for c in sorted(set(have)):
+        while have.count(c) > 1:
+            x = diagonal(x, 0, have.index(c), have.index(c, have.index(c) + 1))
+            have = have.replace(c, "", 2) + c
+    if set(have) - set(want):
+        x = x.sum(tuple(k for k, c in enumerate(have) if c not in want))
+        have = "".join(c for c in have if c in want)
+    return x if have == want else x.transpose([have.index(c) for c in want])
+
+
+@implements(np.einsum)
+def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
+    if not isinstance(subscripts, str):
+        raise Unsupported("give the subscripts as a string, such as 'ij,jk->ik'")
+    arrays = [array(x) for x in operands]
+    # NumPy checks the subscripts, on one entry of each operand.
+    np.einsum(subscripts, *(np.ones((1,) * x.ndim) for x in arrays))
+    terms, output = _labels(subscripts, [x.ndim for x in arrays])
+    sizes: dict[str, int] = {}
+    for term, x in zip(terms, arrays, strict=True):
+        for c, n in zip(term, x.shape, strict=True):
+            sizes[c] = np.broadcast_shapes((sizes.get(c, 1),), (n,))[0]
+    shapes = [tuple(sizes[c] for c in term) for term in terms]
+    todo = [
+        (x if x.shape == shape else np.broadcast_to(x, shape), term)
+        for x, shape, term in zip(arrays, shapes, terms, strict=True)
+    ]
+
+    def size(letters: Any) -> int:
+        return math.prod(sizes[c] for c in letters)
+
+    def needed(*pair: int) -> set[str]:
+        return set(output).union(*(term for k, (_, term) in enumerate(todo) if k not in pair))
+
+    while len(todo) > 1:  # contract the pair with the smallest result, as one batched matmul
+        pairs = itertools.combinations(range(len(todo)), 2)
+        i, j = min(pairs, key=lambda p: size(set(todo[p[0]][1] + todo[p[1]][1]) & needed(*p)))
+        later = needed(i, j)
+        (b, right), (a, left) = todo.pop(j), todo.pop(i)
+        both = set(left) & set(right)
+        groups = both & later, (set(left) - both) & later, both - later, (set(right) - both) & later
+        batch, rows, inner, columns = ("".join(sorted(g, key=(left + right).index)) for g in groups)
+        a = _keep(a, left, batch + rows + inner).reshape(size(batch), size(rows), size(inner))
+        b = _keep(b, right, batch + inner + columns).reshape(
+            size(batch), size(inner), size(columns)
+        )
+        letters = batch + rows + columns
+        product = matmul(a, b) if inner else a * b
+        todo.append((product.reshape([sizes[c] for c in letters]), letters))
+    return _keep(*todo[0], output)
