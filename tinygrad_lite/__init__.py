@@ -11,8 +11,8 @@ from .core.modes import no_grad
 from .core.op import Op, elementwise, primitive
 from .core.value import Value
 from .nn.random import get_rng_state, seed, set_rng_state
-from .ops.indexing import at
 from .ops.special import gelu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
+from .ops.writes import at
 from .transforms import grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
 
 __version__ = "0.1.0"

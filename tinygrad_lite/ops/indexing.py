@@ -1,4 +1,4 @@
-"""`x[key]` for every kind of key, and `tl.at`, which stands in for `x[key] = v`."""
+"""`x[key]` for every kind of key."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.chain import Pieces
-from ..core.data import LARGE, dtype_of, lift, shape_of
+from ..core.data import LARGE, dtype_of, shape_of
 from ..core.op import Op, elementwise, primitive
 from ..core.operand import Operand
-from .dispatch import array, call, implements, only
-from .shape import ALL, Shape, along, assemble, broadcast, concatenate, select
+from .dispatch import array, implements, only
+from .shape import ALL, Shape, along, broadcast, concatenate, select
 
 _BASIC = {int, type(None)}
 FEW = 64  # to pick one entry in this many is to pick few
@@ -26,19 +26,22 @@ def _gather(x: Any, *indices: Any) -> Any:
     return x.take(indices[0], 0) if rows else x[indices]
 
 
-def _scatter(values: Any, *indices: Any, shape: Shape, combine: np.ufunc = np.add) -> Any:
-    """Zeros, with `values` added at `[indices]`. Repeated indices add up."""
-    out = np.zeros(shape, dtype_of(values))
-    if len(indices) == 1 and len(shape) > 1 and out.size:  # `at` is far quicker in one dimension
-        width = math.prod(shape[1:])
+def _scatter(values: Any, *indices: Any, shape: Shape) -> Any:
+    return add_into(np.zeros(shape, dtype_of(values)), values, indices)
+
+
+def add_into(out: np.ndarray, values: Any, indices: tuple[Any, ...]) -> np.ndarray:
+    """`out[indices] += values`, for `out` in C order. Repeated indices add up."""
+    if len(indices) == 1 and out.ndim > 1 and out.size:  # `at` is far quicker in one dimension
+        width = math.prod(out.shape[1:])
         rows = np.asarray(indices[0], np.intp)
         if rows.size >= len(out):
             flat = np.arange(out.size).reshape(-1, width).take(rows, 0)
         else:
             flat = rows[..., None] * width + np.arange(width)
-        combine.at(out.reshape(-1), flat.reshape(-1), values.reshape(-1))
+        np.add.at(out.reshape(-1), flat.reshape(-1), values.reshape(-1))
     else:
-        combine.at(out, indices, values)
+        np.add.at(out, indices, values)
     return out
 
 
@@ -224,7 +227,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     arr, values = array(arr), array(values)
     old, new = (np.arange(x.size).reshape(x.shape) for x in (arr, values))
     sources = np.insert(old, obj, arr.size + new, axis)  # NumPy works out what goes where
-    return gather(concatenate([arr, at(arr)._cast(values)], None), sources)
+    return gather(concatenate([arr, cast_for(arr, values)], None), sources)
 
 
 @implements(np.nonzero)
@@ -232,67 +235,8 @@ def _nonzero(a: Any) -> Any:
     return np.nonzero(_plain_mask(a != 0))
 
 
-class at:
-    """Item assignment that returns a changed copy, for Values and plain arrays alike.
-
-    y = tl.at(x)[1:3].set(v)  # like y = x.copy(); y[1:3] = v
-    y = tl.at(x)[[0, 0]].add(v)  # like np.add.at: repeated indices add up
-    """
-
-    def __init__(self, x: Any, key: Any = ...) -> None:
-        self.x, self.key = array(x), key
-
-    def __getitem__(self, key: Any) -> at:
-        return at(self.x, key)
-
-    def set(self, values: Any) -> Any:
-        """A copy with these entries replaced. Of repeated indices, the last one wins."""
-        x, values, mask = self.x, self._cast(values), self._whole_mask(values)
-        if mask is not None:
-            return call(np.where, mask, values, x)
-        spread, key = self._spread(values)
-        if type(key) is tuple:
-            changed = assemble(np.True_, shape=x.shape, keys=(key,), tiles=False)
-            return np.where(changed, assemble(spread, shape=x.shape, keys=(key,), tiles=False), x)
-        if not key.size:
-            return x.copy()
-        turns = np.arange(1, key.size + 1)
-        last = scatter(turns, key.ravel(), shape=(x.size,), combine=np.maximum).reshape(x.shape)
-        return np.where(last > 0, gather(spread.ravel(), last - 1), x)
-
-    def add(self, values: Any) -> Any:
-        """A copy with `values` added to these entries."""
-        x, values, mask = self.x, self._cast(values), self._whole_mask(values)
-        if mask is not None:
-            return call(np.where, mask, x + values, x)
-        spread, key = self._spread(values)
-        if type(key) is tuple:
-            return x + assemble(spread, shape=x.shape, keys=(key,), tiles=False)
-        return x + scatter(spread.ravel(), key.ravel(), shape=(x.size,)).reshape(x.shape)
-
-    def _cast(self, values: Any) -> Any:
-        values = array(values)
-        # Floats would lose their gradient in an integer array, so the result is float instead.
-        keep = self.x.dtype.kind != "f" and values.dtype.kind == "f"
-        return values if keep or values.dtype == self.x.dtype else values.astype(self.x.dtype)
-
-    def _whole_mask(self, values: Any) -> Any:
-        """A mask that is given one number needs no shape that depends on the data."""
-        key = self.key
-        if not (_is_array(key) and key.dtype == bool and not shape_of(lift(values))):
-            return None
-        if key.shape != self.x.shape[: key.ndim]:
-            raise IndexError(f"a mask of shape {key.shape} does not fit shape {self.x.shape}")
-        return array(key).reshape(key.shape + (1,) * (self.x.ndim - key.ndim))
-
-    def _spread(self, values: Any) -> tuple[Any, Any]:
-        """One value for each chosen entry; and a basic key, or else the entries' flat positions."""
-        key: Any = tuple(_spell_out(self.key, self.x.ndim))
-        if any(map(_is_array, key)):
-            key = getitem(np.arange(self.x.size).reshape(self.x.shape), self.key)
-            shape = key.shape
-        else:
-            shape = np.broadcast_to(0, self.x.shape)[key].shape
-        while values.ndim > len(shape) and len(values) == 1:
-            values = values[0]
-        return values if values.shape == shape else broadcast(values, shape=shape), key
+def cast_for(x: Any, values: Any) -> Any:
+    """`values` in the dtype of `x`. Floats stay floats, or they would lose their gradient."""
+    values = array(values)
+    keep = x.dtype.kind != "f" and values.dtype.kind == "f"
+    return values if keep or values.dtype == x.dtype else values.astype(x.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..core.operand import Operand
 from ..ops.indexing import gather, getitem, scatter
 from ..ops.products import matmul
 from ..ops.shape import ALL, assemble, broadcast, reshape, select, stack, transpose
+from ..ops.writes import add_at, put, put_at
 
 
 def batch(op: Op, args: list[Any], batched: list[bool], params: dict[str, Any], size: int) -> Any:
@@ -84,19 +86,24 @@ def _gather(size: int, batched: list[bool], x: Any, *indices: Any) -> Any:
     return gather(x, own, *indices) if batched[0] else gather(x, *indices)
 
 
-def _scatter(size: int, batched: list[bool], values: Any, *indices: Any, **params: Any) -> Any:
-    if not batched[0]:
-        values = broadcast(values, shape=(size, *shape_of(values)))
-    params["shape"] = (size, *params["shape"])
-    return scatter(values, *_own_example(size, batched[1:], indices), **params)
+def _each(size: int, batched: list[bool], *args: Any) -> list[Any]:
+    """The arguments with a batch axis each: one that the examples share is repeated."""
+    pairs = zip(args, batched, strict=False)
+    return [x if b else broadcast(x, shape=(size, *shape_of(x))) for x, b in pairs]
+
+
+def _scatter(size: int, batched: list[bool], values: Any, *indices: Any, shape: Any) -> Any:
+    own = _own_example(size, batched[1:], indices)
+    return scatter(*_each(size, batched, values), *own, shape=(size, *shape))
+
+
+def _write_at(op: Op, size: int, batched: list[bool], x: Any, values: Any, *indices: Any) -> Any:
+    return op(*_each(size, batched, x, values), *_own_example(size, batched[2:], indices))
 
 
 def _assemble(size: int, batched: Any, *pieces: Any, shape: Any, keys: Any, tiles: bool) -> Any:
-    pieces = tuple(
-        x if b else broadcast(x, shape=(size, *shape_of(x)))
-        for x, b in zip(pieces, batched, strict=True)
-    )
-    return assemble(*pieces, shape=(size, *shape), keys=[(ALL, *k) for k in keys], tiles=tiles)
+    keys = [(ALL, *key) for key in keys]
+    return assemble(*_each(size, batched, *pieces), shape=(size, *shape), keys=keys, tiles=tiles)
 
 
 def _reshape(size: int, _: Any, x: Any, shape: Any) -> Any:
@@ -107,6 +114,9 @@ _RULES: dict[Op, Any] = {
     matmul: _matmul,
     gather: _gather,
     scatter: _scatter,
+    put: lambda size, batched, *args, key: put(*_each(size, batched, *args), key=(ALL, *key)),
+    put_at: functools.partial(_write_at, put_at),
+    add_at: functools.partial(_write_at, add_at),
     assemble: _assemble,
     reshape: _reshape,
     select: lambda size, _, x, key: select(x, key=(ALL, *key)),

@@ -196,13 +196,11 @@ class _Lowering:
     def _gather(self, term: Term, x: Term, *indices: Term) -> Expr:
         return self.pick(self.view(x), x.shape, indices, term.size)
 
-    def _scatter(
-        self, term: Term, x: Term, *indices: Term, shape: Shape, combine: Any = np.add
-    ) -> Expr:
+    def _scatter(self, term: Term, x: Term, *indices: Term, shape: Shape) -> Expr:
         view = self.new(term)
         loops = np.broadcast_shapes(*(index.shape for index in indices)) + shape[len(indices) :]
         self.store(shape, load(view), number(0, term.dtype))
-        self.store(loops, self.pick(view, shape, indices, x.size), self.exprs[x], combine.__name__)
+        self.store(loops, self.pick(view, shape, indices, x.size), self.exprs[x], "add")
         return load(view)
 
     def _matmul(self, term: Term, a: Term, b: Term) -> Expr | None:

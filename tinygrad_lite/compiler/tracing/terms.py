@@ -19,8 +19,10 @@ from ...ops.indexing import gather, scatter
 from ...ops.products import as_matrices, matmul
 from ...ops.reductions import largest, smallest, total
 from ...ops.shape import Shape, assemble, broadcast
+from ...ops.writes import add_at, put, put_at
 
 REDUCTIONS = (total, largest, smallest)
+WRITES = (put, put_at, add_at)
 
 
 class Term:
@@ -96,6 +98,8 @@ def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dty
         return params["shape"], np.result_type(*{x.dtype for x in inputs})
     if op is scatter:
         return params["shape"], x.dtype
+    if op in WRITES:
+        return x.shape, x.dtype
     if op is gather:
         picked = np.broadcast_shapes(*(index.shape for index in inputs[1:]))
         return picked + x.shape[len(inputs) - 1 :], x.dtype

@@ -14,8 +14,9 @@ from ...core.op import Op
 from ...core.operand import TABLE, Operand
 from ...core.value import Value
 from ...ops import elementwise as ew
-from ...ops.indexing import at, gather, scatter
+from ...ops.indexing import gather, scatter
 from ...ops.shape import reshape, select
+from ...ops.writes import at
 from .errors import JitError
 from .terms import Term, apply, constant, evaluate, kind_of
 
