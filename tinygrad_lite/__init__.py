@@ -10,6 +10,7 @@ from .core import hints as _hints
 from .core.modes import no_grad
 from .core.op import Op, elementwise, primitive
 from .core.value import Value
+from .loops import cond, scan, while_loop
 from .nn.random import get_rng_state, seed, set_rng_state
 from .ops.special import gelu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .ops.writes import at
@@ -48,6 +49,7 @@ __all__ = [
     "Op",
     "Value",
     "at",
+    "cond",
     "debug",
     "draw",
     "elementwise",
@@ -71,6 +73,7 @@ __all__ = [
     "primitive",
     "relu",
     "save",
+    "scan",
     "seed",
     "set_rng_state",
     "sigmoid",
@@ -79,4 +82,5 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]
