@@ -34,8 +34,12 @@ class Library:
 
     def versions(self, row: Row, xp: Any) -> dict[str, Callable]:
         """The row's function, and this library's own way to write it if there is one."""
-        native = {"native ": partial(row.native[self.name], xp)} if self.name in row.native else {}
-        return {"": partial(row.function, xp)} | native
+        native = row.native.get(self.name)
+        if isinstance(native, dict):
+            return {f"{name} ": partial(f, xp) for name, f in native.items()}
+        return {"": partial(row.function, xp)} | (
+            {"native ": partial(native, xp)} if native else {}
+        )
 
 
 def scalar_layers(row: Row, value: Callable) -> tuple[list, list]:

@@ -13,8 +13,9 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from groups import ROWS
 from libraries import LIBRARIES, Library
-from workloads import ROWS, Row, normal
+from workloads import Row, normal
 
 REPEATS = 3
 PATIENCE = 600  # seconds for one row, after which the process ends and the row has failed
@@ -65,11 +66,13 @@ def prepare_form(library: Library, row: Row, form: str, build: Callable) -> dict
         figures: dict[str, Any] = {"first": perf_counter() - began}
         figures["results"] = digest(first) + [d for c in calls[1:] for d in digest(step(*c))]
         del first
+        ready[form] = step, calls
+        if row.group == "in-place":  # tracing the allocations of so many small steps takes long
+            return figures
         if library.name == "torch":
             figures["memory"] = torch_peak(build, calls[0])
         elif library.name in ("ours", "ours.jit", "micrograd", "autograd"):
             figures["memory"] = traced_peak(build, calls[0])
-        ready[form] = step, calls
         return figures
     except Exception as error:
         return failure(error)
@@ -105,6 +108,8 @@ def time_per_call(step: Callable, calls: list[tuple], seconds: float) -> float:
     count = 1
     while (rough := run(count)) * count < seconds / REPEATS / 4:
         count *= 4
+    if rough > seconds:  # one slow call uses up the turn
+        return rough
     return min(run(max(1, round(seconds / REPEATS / rough))) for _ in range(REPEATS))
 
 

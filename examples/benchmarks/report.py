@@ -31,7 +31,7 @@ def table(title: str, rows: list[Row], columns: dict[str, list[str]]) -> str:
     lines = [["", *columns], [":--"] + ["--:"] * len(columns)]
     lines += zip([row.name for row in rows], *columns.values(), strict=True)
     text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"### {title}\n\n{text}" if columns else ""
+    return f"## {title}\n\n{text}" if columns else ""
 
 
 class Report:
@@ -102,50 +102,62 @@ class Report:
             f"{len(rows)} rows; worst {ratios[worst]:.2f}× ({worst})."
         )
 
+    def group(self, name: str) -> list[Row]:
+        return [row for row in self.rows if row.group == name]
+
     def groups(self) -> tuple[list[Row], list[Row], list[Row]]:
         """The eager workloads, those that also compile, and the transforms."""
-        eager = [row for row in self.rows if row.group == "workloads"]
-        transforms = [row for row in self.rows if row.group == "transforms"]
-        return eager, [row for row in eager if row.compiles], transforms
+        eager = self.group("workloads")
+        return eager, [row for row in eager if row.compiles], self.group("transforms")
+
+    def compiled(self, title: str, rows: list[Row], eager: bool = False) -> list[str]:
+        """A table of `tl.jit` against the compiling peers, and the lines that sum it up."""
+        speed, first_call = ("ours.jit", JIT_PEERS), ("ours.jit", ["jax.jit"], "first")
+        names = ["ours"] * eager + ["ours.jit", *JIT_PEERS]
+        columns = {name: self.cells(rows, name) for name in names} | {
+            "speed-up": self.ratio_cells(rows, *speed),
+            "matrix products alone": self.cells(rows, "numpy"),
+            "first call, ours (ms)": self.cells(rows, "ours.jit", "first"),
+            "first call, JAX (ms)": self.cells(rows, "jax.jit", "first"),
+            "first-call speed-up": self.ratio_cells(rows, *first_call),
+        }
+        products = [row for row in rows if row.floor]
+        return [
+            table(title, rows, columns),
+            self.summary("Speed-up", rows, *speed),
+            self.summary("Matrix products alone / ours", products, "ours.jit", ["numpy"]),
+            self.summary("First-call speed-up", rows, *first_call),
+        ]
 
     def markdown(self) -> str:
         eager, jit, transforms = self.groups()
         cells, ratios, summary = self.cells, self.ratio_cells, self.summary
         scalar = [row for row in eager if row.kind == "scalar"]
-        products = [row for row in jit if row.floor]
-        first_call = "ours.jit", ["jax.jit"], "first"
         eager_columns = {name: cells(eager, name) for name in ["ours", *EAGER_PEERS]}
         eager_columns["speed-up"] = ratios(eager, "ours", EAGER_PEERS)
-        jit_columns = {name: cells(jit, name) for name in ["ours.jit", *JIT_PEERS]} | {
-            "speed-up": ratios(jit, "ours.jit", JIT_PEERS),
-            "matrix products alone": cells(jit, "numpy"),
-            "first call, ours (ms)": cells(jit, "ours.jit", "first"),
-            "first call, JAX (ms)": cells(jit, "jax.jit", "first"),
-            "first-call speed-up": ratios(jit, *first_call),
-        }
         transform_columns = {name: cells(transforms, name) for name in ("ours", "autograd")} | {
             "torch.func": cells(transforms, "torch", prefix="func"),
             "torch.autograd": cells(transforms, "torch", prefix="autograd"),
             "speed-up": ratios(transforms, "ours", EAGER_PEERS),
             "function alone": cells(transforms, "numpy"),
         }
-        memory = {n: cells(self.rows, n, "memory") for n in ["ours", "ours.jit", *EAGER_PEERS]}
-        memory["torch / ours"] = ratios(self.rows, "ours", ["torch"], "memory")
-        memory["ours / ours.jit"] = ratios(self.rows, "ours.jit", ["ours"], "memory")
+        weighed = [row for row in self.rows if row.group != "in-place"]
+        memory = {n: cells(weighed, n, "memory") for n in ["ours", "ours.jit", *EAGER_PEERS]}
+        memory["torch / ours"] = ratios(weighed, "ours", ["torch"], "memory")
+        memory["ours / ours.jit"] = ratios(weighed, "ours.jit", ["ours"], "memory")
         failures = [f"- {a}, {b} ({c}): {error}" for (a, b, c), error in self.failures.items()]
         parts = [
             METHOD,
             table("Eager", eager, eager_columns),
             summary("Speed-up", eager, "ours", EAGER_PEERS),
             summary("Against micrograd", scalar, "ours", ["micrograd"]),
-            table("Compiled", jit, jit_columns),
-            summary("Speed-up", jit, "ours.jit", JIT_PEERS),
-            summary("Matrix products alone / ours", products, "ours.jit", ["numpy"]),
-            summary("First-call speed-up", jit, *first_call),
+            *self.compiled("Compiled", jit),
+            *self.compiled("Compiled loops", self.group("loops")),
+            *self.compiled("Code that writes in place", self.group("in-place"), eager=True),
             table("Transforms", transforms, transform_columns),
             summary("Speed-up", transforms, "ours", EAGER_PEERS),
-            table("Peak memory (kB)", self.rows, memory),
-            failures and "\n".join(["### Failures", "", *failures]),
+            table("Peak memory (kB)", weighed, memory),
+            failures and "\n".join(["## Failures", "", *failures]),
             self.unchecked and f"Unchecked, as one library ran them: {'; '.join(self.unchecked)}.",
         ]
         return "\n\n".join(filter(None, parts))
@@ -155,9 +167,11 @@ class Report:
         from matplotlib.figure import Figure
 
         eager, jit, transforms = self.groups()
+        loops = self.group("loops") + self.group("in-place")
         panels = [
             ("Eager, against micrograd,\nautograd and PyTorch", eager, "ours", EAGER_PEERS),
             ("jit, against jax.jit\nand torch.compile", jit, "ours.jit", JIT_PEERS),
+            ("jit on loops and writes,\nagainst jax.jit", loops, "ours.jit", JIT_PEERS),
             ("Transforms, against\nautograd and PyTorch", transforms, "ours", EAGER_PEERS),
         ]
         panels = [(title, rows, self.ratios(rows, *c)) for title, rows, *c in panels if rows]

@@ -17,13 +17,20 @@ from pathlib import Path
 from time import sleep
 from typing import Any
 
+from groups import GROUPS, ROWS
 from libraries import LIBRARIES
 from measure import prepare, times
 from report import Report
+from threadpoolctl import threadpool_info
 from tqdm import tqdm
-from workloads import ROWS, Row
+from workloads import Row
 
 PAUSE = 0.1  # seconds, in which the last library's idle threads stop spinning
+PAGE_TOP = """\
+# Benchmarks
+
+`python examples/benchmarks/run.py --page docs/benchmarks.md` wrote this page.
+[Performance](performance.md) gives the method, and says what the figures mean."""
 
 
 def new_process() -> ProcessPoolExecutor:
@@ -32,7 +39,8 @@ def new_process() -> ProcessPoolExecutor:
 
 def run_row(row: Row, processes: dict[str, Any], seconds: float, rounds: int) -> dict[str, dict]:
     """Each library's figures. They take turns, so that a busy spell of the machine slows all."""
-    names = [name for name in processes if row.compiles or not LIBRARIES[name].compiled]
+    names = [name for name in processes if name in GROUPS[row.group]]
+    names = [name for name in names if row.compiles or not LIBRARIES[name].compiled]
     figures: dict[str, dict] = {}
     for name in names * (1 + rounds):  # a library's first turn prepares the row
         try:
@@ -53,28 +61,37 @@ def hardware() -> str:
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
     packages = {library.package for library in LIBRARIES.values()} | {"llvmlite"}
     versions = sorted({f"{d.name} {d.version}" for d in distributions() if d.name in packages})
+    blas = [
+        f"{pool['internal_api']} {pool['version']} with its {pool.get('architecture', 'default')} "
+        f"kernel on {pool['num_threads']} thread(s)"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    ]
     return (
         f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores, "
-        f"{platform.system()}, Python {platform.python_version()}; {', '.join(versions)}."
+        f"{platform.system()}, Python {platform.python_version()}; {', '.join(versions)}. "
+        f"NumPy's BLAS: {', '.join(blas) or 'unknown'}."
     )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--rows", type=re.compile, default="", metavar="REGEX", help="by name, or by group")
+    add("--rows", type=re.compile, default="", metavar="REGEX", help="those whose names match")
+    add("--groups", nargs="+", choices=GROUPS, default=GROUPS, help="default: all")
     add("--libraries", nargs="*", choices=LIBRARIES, help="default: all, or with --peers only ours")
     add("--peers", type=Path, metavar="FILE.json", help="saved figures for whatever is not run")
     add("--save", type=Path, metavar="FILE.json", help="save the figures")
     add("--chart", type=Path, metavar="FILE", help="draw the ratios, as SVG, PNG or PDF")
-    add("--seconds", type=float, default=0.1, help="time for each turn (default: 0.1)")
-    add("--rounds", type=int, default=5, help="turns, of which the best counts (default: 5)")
+    add("--page", type=Path, metavar="FILE.md", help="write the tables to a page of their own")
+    add("--seconds", type=float, default=0.06, help="time for each turn (default: 0.06)")
+    add("--rounds", type=int, default=4, help="turns, of which the best counts (default: 4)")
     args = parser.parse_args()
 
-    rows = [row for row in ROWS if args.rows.search(row.name) or args.rows.fullmatch(row.group)]
+    rows = [row for row in ROWS if args.rows.search(row.name) and row.group in args.groups]
     if not rows:
         parser.error("no row matches; the rows are: " + "; ".join(row.name for row in ROWS))
-    for path in filter(None, [args.save, args.chart]):
+    for path in filter(None, [args.save, args.chart, args.page]):
         if not path.parent.is_dir():
             parser.error(f"there is no folder {path.parent} to write {path.name} in")
     if args.libraries is None:
@@ -94,6 +111,8 @@ def main() -> int:
     report = Report(rows, figures)
     sys.stdout.reconfigure(encoding="utf-8")
     print(report.markdown(), machine, sep="\n\n")
+    if args.page:
+        args.page.write_text(f"{PAGE_TOP}\n\n{machine}\n\n{report.markdown()}\n", "utf-8")
     if args.chart:
         report.chart(args.chart)
     return 1 if report.failures else 0

@@ -23,7 +23,8 @@ class Row:
     arguments: Callable[[Random], tuple]  # of one call; successive calls get different ones
     group: str = "workloads"
     compiles: bool = True
-    native: dict[str, Callable] = field(default_factory=dict)  # a peer's own way to write it
+    # A peer's own way to write it. Several, by name, if `function` is not among its ways.
+    native: dict[str, Callable | dict[str, Callable]] = field(default_factory=dict)
     floor: Callable[[Random], Callable] | None = None  # its matrix products alone
     # For training steps:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
