@@ -1,14 +1,16 @@
+import contextlib
 import errno
 import json
 import os
 import pickle
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal, assert_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn
@@ -104,6 +106,75 @@ def test_damaged_files_are_named(tmp_path):
             tl.load(path)
 
 
+def test_no_flipped_bit_goes_unnoticed(tmp_path):
+    path, state = tmp_path / "a.npz", [np.arange(9000.0)]  # longer than zipfile's read-ahead
+    tl.save(path, state)
+    whole = path.read_bytes()
+    for k in [*range(200), *range(len(whole) - 400, len(whole), 3)]:
+        path.write_bytes(whole[:k] + bytes([whole[k] ^ (1 << k % 4)]) + whole[k + 1 :])
+        with contextlib.suppress(ValueError):
+            assert_same(tl.load(path), state)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a FIFO")
+def test_only_a_regular_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OSError, match="regular file.*pipe"):
+        tl.save(tmp_path / "pipe", 1)
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_a_save_clears_the_drafts_of_killed_saves_only(tmp_path, monkeypatch):
+    def save_another_meanwhile(descriptor):
+        monkeypatch.undo()
+        tl.save(tmp_path / "b.npz", 2)
+
+    (tmp_path / ".checkpoint-0123456789abcdef.tmp").write_bytes(b"PK")
+    (tmp_path / ".checkpoint-mine.tmp").write_bytes(b"PK")
+    monkeypatch.setattr(os, "fsync", save_another_meanwhile)
+    tl.save(tmp_path / "a.npz", 1)
+    assert sorted(os.listdir(tmp_path)) == [".checkpoint-mine.tmp", "a.npz", "b.npz"]
+    assert tl.load(tmp_path / "a.npz") == 1
+
+
+def test_bfloat16_is_refused_and_not_garbled(tmp_path):
+    weights = np.array([[1.5, -2]], pytest.importorskip("ml_dtypes").bfloat16)
+    with pytest.raises(TypeError, match=r"bfloat16.*astype"):
+        tl.save(tmp_path / "a.npz", weights)
+    layer = nn.Linear(2, 1, bias=False)
+    layer.load_state_dict({"weight": weights})
+    assert layer.weight.tolist() == [[1.5, -2]]
+
+
+def test_states_are_in_c_order(tmp_path):
+    layer, w = nn.Linear(2, 3, bias=False), np.arange(6, dtype="f").reshape(2, 3)
+    layer.weight.data = layer.weight.grad = w.T
+    pytest.importorskip("safetensors.numpy").save_file(
+        layer.state_dict(), tmp_path / "a.safetensors"
+    )
+    assert_array_equal(tl.load(tmp_path / "a.safetensors")["weight"], w.T)
+    optimizer = tl.optim.Adam(layer.parameters())
+    optimizer.step()
+    assert optimizer.state_dict()["state"][0]["exp_avg"].flags.c_contiguous
+
+
+@pytest.mark.parametrize(
+    ("name", "compiled"),
+    [("SGD", False), ("Adam", False), ("AdamW", False), ("RMSprop", False), ("AdamW", True)],
+)
+def test_a_checkpoint_of_the_first_release_resumes(name, compiled):
+    folder = Path(__file__).with_name("released")
+    saved = tl.load(folder / f"{name}.npz")
+    resume = runpy.run_path(folder / "run.py")["run"]
+    got, expected = resume(name, saved, *[tl.jit] * compiled), saved["later"]
+    assert_equal(got["dropout"], expected["dropout"])
+    for key, x in expected["model"].items():
+        assert_allclose(got["model"][key], x, rtol=1e-5, atol=1e-6, err_msg=key)
+    for k, slots in expected["optimizer"]["state"].items():
+        for key, x in slots.items():
+            assert_allclose(got["optimizer"]["state"][k][key], x, rtol=1e-4, atol=1e-6)
+
+
 def test_foreign_and_newer_files_are_named(tmp_path):
     def manifest(format, tree):
         text = json.dumps({"format": format, "tree": tree})
@@ -127,7 +198,7 @@ def test_safetensors(tmp_path, monkeypatch):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(ValueError, match="a.safetensors"):
         tl.load(path)
-    monkeypatch.setitem(sys.modules, "safetensors.numpy", None)
+    monkeypatch.setitem(sys.modules, "safetensors", None)
     with pytest.raises(ImportError, match=r"tinygrad-lite\[all\]"):
         tl.load(path)
 

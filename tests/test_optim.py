@@ -86,7 +86,10 @@ def test_bad_arguments():
         (lambda: clip_grad_norm_([p], -1), "got -1"),
         (lambda: SGD([2 * p]), "leaf"),
         (lambda: SGD([np.ones(2)]), "not a ndarray"),
-        (lambda: SGD([{"params": [p]}]), "each group"),
+        (lambda: SGD([{"params": [p]}, {"params": p}]), "two groups"),
+        (lambda: SGD([{"params": [p]}, p]), "a dict such as"),
+        (lambda: SGD([{"params": [p], "lr": -1}]), "got -1"),
+        (lambda: SGD([{"params": [p], "maximize": True}]), "maximize"),
         (lambda: SGD([p], lr=-1), "got -1"),
         (lambda: SGD([p], nesterov=True), "momentum"),
         (lambda: Adam([p], betas=(0.9, 1)), "less than 1"),
@@ -134,3 +137,31 @@ def test_clipping(size):
     assert clip_grad_norm_([a, b], 10) == pytest.approx(2)
     assert_allclose([a.grad, *b.grad[0]], [1.2, 0, 1.6], rtol=1e-6)
     assert clip_grad_norm_([unused], 1) == 0
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, tl.jit])
+def test_groups_have_their_own_settings(wrap):
+    a, b, c = (tl.Value(np.ones(2)) for _ in range(3))
+    optimizer = SGD([{"params": [a]}, {"params": b, "lr": 0.5, "name": "head"}], lr=0.25)
+
+    @wrap
+    def step():
+        optimizer.zero_grad()
+        np.sum(a + b + c).backward()
+        optimizer.step()
+
+    step()
+    with pytest.raises(ValueError, match="param_groups"):
+        optimizer.lr *= 2
+    for group in optimizer.param_groups:
+        group["lr"] *= 2
+    step()
+    optimizer.add_param_group({"params": [c], "weight_decay": 1})
+    optimizer.param_groups[0]["momentum"] = 0.5
+    step()
+    step()
+    assert_equal([a.data[0], b.data[0], c.data[0]], [0.25 - 0.5 - 0.75, -2.5, 0.5 - 0.375])
+    other = SGD([{"params": [p]} for p in (a, b, c)])
+    other.load_state_dict(optimizer.state_dict())
+    assert_equal(other.state_dict(), optimizer.state_dict())
+    assert other.param_groups[1]["name"] == "head"

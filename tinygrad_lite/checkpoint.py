@@ -11,16 +11,29 @@ boolean, a number, a string, or an object with one of these keys:
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
-from collections.abc import Mapping
-from typing import Any
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.lib import format as npy
 
 from .core.value import Value, numbers_of
 
 FORMAT = 1
 MANIFEST = "__tinygrad_lite__"
+DRAFT = ".checkpoint-{}.tmp"
+
+
+def stored_numbers(x: Any) -> np.ndarray:
+    """An entry of a state as an array. NumPy has no bfloat16, but float32 holds it exactly."""
+    if str(getattr(x, "dtype", "")).endswith("bfloat16"):
+        x = x.float() if hasattr(x, "float") else x.astype(np.float32)
+    return np.asarray(numbers_of(x))
 
 
 def _describe(x: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> Any:
@@ -31,6 +44,8 @@ def _describe(x: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> A
     if type(x) is np.ndarray or isinstance(x, np.generic | np.memmap):
         if x.dtype.hasobject:
             raise TypeError(f"{where} is an array of objects; save an array of numbers")
+        if npy.descr_to_dtype(npy.dtype_to_descr(x.dtype)) != x.dtype:
+            raise TypeError(f"an .npz cannot hold {x.dtype}; save {where}.astype(np.float32)")
         # The manifest holds the real keys, so a name need only be safe to unzip, and distinct.
         parts = ("".join(c if c.isalnum() or c in "._-" else "_" for c in str(k)) for k in path)
         name = "/".join(part.strip(".")[:100] or "_" for part in parts) or "array"
@@ -76,7 +91,6 @@ def save(path: str | os.PathLike[str], state: Any) -> None:
     complete, so an interruption or a full disk loses nothing.
     """
     import json  # these would slow the package's import
-    import shutil
     import zipfile
 
     if not isinstance(path, str | os.PathLike):
@@ -87,24 +101,55 @@ def save(path: str | os.PathLike[str], state: Any) -> None:
     manifest = json.dumps({"format": FORMAT, "tree": _describe(state, (), arrays)})
     arrays[MANIFEST] = np.frombuffer(manifest.encode(), np.uint8)
 
-    target = os.path.realpath(path)  # write through a link, not over it
-    draft = os.path.join(os.path.dirname(target), f".checkpoint-{os.urandom(8).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
-            if os.path.exists(target):
-                shutil.copymode(target, draft)
-            with zipfile.ZipFile(file, "w") as archive:  # np.savez would refuse a key "file"
-                for name, data in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                        np.save(entry, data, allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
+        with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, data in arrays.items():  # np.savez would refuse a key "file"
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, data, allow_pickle=False)
+    except OSError as error:  # name the user's file, not the draft
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
+
+@contextlib.contextmanager
+def _replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A hidden draft to write to, which takes the place of `path` once it is safely on disk."""
+    import shutil
+    from pathlib import Path
+
+    target = Path(path).resolve()  # write through a link, not over it
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EINVAL, "a checkpoint can only replace a regular file")
+    # A save holds its draft's lock while it runs, so a free draft is that of a killed save.
+    for draft in target.parent.glob(DRAFT.format("[0-9a-f]" * 16)):
+        with contextlib.suppress(OSError), _locked(draft):
+            if draft.stat().st_size or draft.stat().st_mtime < time.time() - 1:  # not just begun
+                draft.unlink()
+    draft = target.with_name(DRAFT.format(os.urandom(8).hex()))
+    try:
+        with contextlib.ExitStack() as lock:
+            with open(draft, "xb") as file:
+                with contextlib.suppress(OSError):  # some file systems have no locks
+                    lock.enter_context(_locked(draft, wait=True))
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
     finally:
-        if os.path.exists(draft):
-            os.remove(draft)
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _locked(path: os.PathLike[str], wait: bool = False) -> Iterator[None]:
+    if sys.platform == "win32":  # there, a file that is open cannot be deleted anyway
+        yield
+    else:
+        import fcntl
+
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -115,10 +160,13 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         try:
             if name.endswith(".safetensors"):
-                return _load_safetensors(name)
+                return _load_safetensors(file)
             if file.read(2) != b"PK":
                 raise ValueError("it is not an .npz file")
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                # NumPy trusts an entry's header, and may stop before the checksum at its end.
+                if damaged := archive.zip.testzip():
+                    raise ValueError(f"it is damaged: {damaged} does not match its checksum")
                 if MANIFEST not in archive:
                     raise ValueError(
                         "tl.save did not write it. Open a plain .npz with np.load; convert a "
@@ -138,12 +186,21 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"cannot load {name}: {reason}") from error
 
 
-def _load_safetensors(name: str) -> dict[str, np.ndarray]:
+def _load_safetensors(file: BinaryIO) -> dict[str, np.ndarray]:
     try:
-        from safetensors.numpy import load_file
+        import safetensors
     except ImportError:
-        raise ImportError(f'reading {name} needs: pip install "tinygrad-lite[all]"') from None
-    try:
-        return load_file(name)
-    except TypeError as error:
-        raise ValueError(f"NumPy lacks one of its dtypes ({error}); save it as float32") from None
+        raise ImportError(f'reading {file.name} needs: pip install "tinygrad-lite[all]"') from None
+    arrays = {}
+    for key, entry in sorted(safetensors.deserialize(file.read())):
+        kind, data = entry["dtype"], entry["data"]
+        if kind == "BF16":  # the upper half of a float32
+            flat = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+        elif kind == "BOOL":
+            flat = np.frombuffer(data, bool)
+        elif kind[1:].isdecimal():  # such as F32 or I64
+            flat = np.frombuffer(data, f"<{kind[0].lower()}{int(kind[1:]) // 8}")
+        else:
+            raise ValueError(f"NumPy has no dtype for {key}'s {kind}; save it as float32")
+        arrays[key] = flat.reshape(entry["shape"])
+    return arrays

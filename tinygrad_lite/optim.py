@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from .checkpoint import stored_numbers
 from .core import hints
-from .core.data import LARGE, freeze, lift, shape_of
+from .core.data import LARGE, freeze
 from .core.modes import current_mode
 from .core.node import holder_of
 from .core.operand import Operand
@@ -23,20 +24,20 @@ from .ops.dispatch import array, call
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm_"]
 
+Parameters = Iterable[Value] | Iterable[Mapping[str, Any]]  # or groups of them
 
-def _distinct(params: Iterable[Value]) -> list[Value]:
+
+def _distinct(params: Iterable[Value], may_be_empty: bool = False) -> list[Value]:
     """The parameters as a checked list, each of them once."""
     if callable(params):
         raise TypeError("got a module or a method; pass model.parameters(), with the brackets")
     found = [params] if isinstance(params, Value) else list(params)
-    if not found:
+    if not found and not may_be_empty:
         raise ValueError(
             "got no parameters: the list is empty, or it is a generator that was already used "
             "up; pass model.parameters() or a list of Values"
         )
     for p in found:
-        if isinstance(p, dict):
-            raise TypeError("parameter groups are not supported; make an optimiser for each group")
         if not isinstance(p, Value):
             raise TypeError(
                 f"a parameter must be a Value, not a {type(p).__name__}; pass model.parameters() "
@@ -63,83 +64,156 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
-@hints.with_hints({"param_groups": "read or assign .lr; the parameters are in .params"})
+class Group(MutableMapping[str, Any]):
+    """Some parameters and their settings: a dict that checks what is assigned to it."""
+
+    def __init__(self, optimizer: Optimizer, params: list[Value]) -> None:
+        self.optimizer, self.lr = optimizer, Value(0.0, requires_grad=False)
+        self.entries: dict[str, Any] = {"params": params, "lr": None}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.lr.data if name == "lr" else self.entries[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name == "lr":
+            traced = isinstance(value, Operand) and not value.shape
+            self.lr.data = value if traced else _checked(name, value)
+        elif name == "params":
+            raise TypeError("a group's parameters are fixed; call optimizer.add_param_group")
+        elif name in self.optimizer.settings:
+            self.entries[name] = _checked(name, value)
+            if self in self.optimizer.param_groups:
+                self.optimizer._make_slots(self)
+        elif name in self.optimizer.fixed and value != self.optimizer.fixed[name]:
+            raise ValueError(f"{type(self.optimizer).__name__} cannot honour {name}={value}")
+        else:
+            self.entries[name] = value  # the user's own, such as a name
+
+    def __delitem__(self, name: str) -> None:
+        if name in ("params", "lr", *self.optimizer.settings):
+            raise TypeError(f"a group needs its {name!r}")
+        del self.entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+def _setting(name: str) -> Any:
+    """An attribute of an optimiser that stands for a setting of all its groups."""
+
+    def read(optimizer: Optimizer) -> Any:
+        first, *others = (group[name] for group in optimizer.param_groups)
+        if any(other != first for other in others):
+            raise ValueError(
+                f"the groups differ in {name}; use group[{name!r}] for each group in .param_groups"
+            )
+        return first
+
+    def write(optimizer: Optimizer, value: Any) -> None:
+        for group in optimizer.param_groups:
+            group[name] = value
+
+    return property(read, write)
+
+
 class Optimizer:
     """What the optimisers share. A subclass lists its `settings` and `slots`, and has `update`."""
 
     settings: ClassVar[tuple[str, ...]] = ()
-    # PyTorch's settings that we have no choice of. A state with other values is refused.
-    fixed: ClassVar[dict[str, Any]] = {"maximize": False, "decoupled_weight_decay": False}
+    # PyTorch's settings that we have no choice of. Other values are refused.
+    fixed: ClassVar[dict[str, bool]] = {"maximize": False, "decoupled_weight_decay": False}
+    lr = _setting("lr")
 
-    def __init__(self, params: Iterable[Value], lr: float, **settings: Any) -> None:
-        self.params = tuple(_distinct(params))
-        self.state: dict[str, tuple[Value, ...]] = {}  # for each slot, one Value per parameter
-        self._lr = Value(_checked("lr", lr), requires_grad=False)
-        self._configure(settings)
+    def __init__(self, params: Parameters, lr: float, **settings: Any) -> None:
+        self.defaults = {"lr": lr, **settings}
+        self.param_groups: list[Group] = []
+        self.state: dict[Value, dict[str, Value]] = {}  # each parameter's slots
+        given: Any = params if callable(params) or isinstance(params, Value) else list(params)
+        grouped = isinstance(given, list) and given and isinstance(given[0], Mapping)
+        for group in given if grouped else [{"params": _distinct(given)}]:
+            self.add_param_group(group)
 
-    def slots(self) -> list[str]:
+    def __init_subclass__(cls) -> None:
+        for name in cls.settings:
+            setattr(cls, name, _setting(name))
+
+    def slots(self, group: Group) -> list[str]:
         """What to remember for each parameter. All start at zero, and "step" is a scalar."""
         return []
 
-    def update(self, p: Any, g: Any, lr: Any, state: dict[str, Any]) -> Any:
+    def update(self, p: Any, g: Any, state: dict[str, Any], group: Group) -> Any:
         """The new numbers of `p`, entry by entry. Replaces the entries of `state` with new ones."""
         raise NotImplementedError
 
-    def _configure(self, settings: Mapping[str, Any]) -> None:
-        vars(self).update({name: _checked(name, value) for name, value in settings.items()})
-        for slot in self.slots():
-            if slot not in self.state:
-                zeros = (0.0 if slot == "step" else np.zeros(p.shape, p.dtype) for p in self.params)
-                self.state[slot] = tuple(Value(zero, requires_grad=False) for zero in zeros)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.settings:
-            self._configure({name: value})
-        else:
-            super().__setattr__(name, value)
-
     @property
-    def lr(self) -> Any:
-        """The learning rate. Assign to it to follow a schedule."""
-        return self._lr.data
+    def params(self) -> tuple[Value, ...]:
+        """The parameters of all the groups."""
+        return tuple(self.state)
 
-    @lr.setter
-    def lr(self, lr: Any) -> None:
-        self._lr.data = lr if isinstance(lr, Operand) and not lr.shape else _checked("lr", lr)
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Train more parameters, given as {"params": ..., and settings of their own}."""
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError('a parameter group is a dict such as {"params": [w, b], "lr": 0.1}')
+        settings = {**self.defaults, **param_group}
+        group = Group(self, _distinct(settings.pop("params"), may_be_empty=True))
+        if any(p in self.state for p in group["params"]):
+            raise ValueError("a parameter is in two groups; leave it out of one")
+        group.update(settings)
+        self._make_slots(group)
+        self.param_groups.append(group)
+
+    def _make_slots(self, group: Group) -> None:
+        names = self.slots(group)
+        for p in group["params"]:
+            slots = self.state.setdefault(p, {})
+            for name in names:
+                if name not in slots:
+                    zero = 0.0 if name == "step" else np.zeros(p.shape, p.dtype)
+                    slots[name] = Value(zero, requires_grad=False)
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
-        for holder in map(holder_of, self.params) if current_mode().trace else self.params:
+        for holder in map(holder_of, self.state) if current_mode().trace else self.state:
             holder._grad = None
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        counts, tracing = self.state.get("step"), current_mode().trace
-        grads = list(map(grad_of, self.params))
-        groups: dict[Any, list[int]] = {}
-        for k, g in enumerate(grads):
-            if g is not None and self.params[k].requires_grad:
-                # A NumPy call on a small array is all overhead, so those are updated together.
-                small = type(g) is np.ndarray and g.size < LARGE and not tracing
-                key = (g.dtype, counts and counts[k]._data) if small else k
-                groups.setdefault(key, []).append(k)
-        changes = [self._changes(group, [grads[k] for k in group]) for group in groups.values()]
-        for value, data in itertools.chain(*changes):  # only now, so that an error changes nothing
+        tracing, changes = current_mode().trace, []
+        for group in self.param_groups:
+            batches: dict[Any, list[Value]] = {}
+            for p in group["params"]:
+                if (g := grad_of(p)) is not None and p.requires_grad:
+                    # A NumPy call on a small array is all overhead, so those are updated together.
+                    small = type(g) is np.ndarray and g.size < LARGE and not tracing
+                    count = self.state[p].get("step")
+                    key = (g.dtype, count is not None and count._data) if small else p
+                    batches.setdefault(key, []).append(p)
+            for params in batches.values():
+                changes += self._changes(params, group)
+        for value, data in changes:  # only now, so that an error changes nothing
             (tracing.holder(value) if tracing else value)._data = data
 
-    def _changes(self, group: list[int], grads: list[Any]) -> list[tuple[Value, Any]]:
+    def _changes(self, params: list[Value], group: Group) -> list[tuple[Value, Any]]:
         """New data for some parameters that have taken as many steps, and for their slots."""
-        params = [self.params[k] for k in group]
-        slots = {name: [values[k] for k in group] for name, values in self.state.items()}
+        grads = list(map(grad_of, params))
+        slots = {name: [self.state[p][name] for p in params] for name in self.state[params[0]]}
         state = {
             name: values[0].data if name == "step" else _joined(list(map(data_of, values)))
             for name, values in slots.items()
         }
-        new = self.update(_joined(list(map(data_of, params))), _joined(grads), self.lr, state)
+        new = self.update(_joined(list(map(data_of, params))), _joined(grads), state, group)
         changes = list(zip(params, _divided(new, grads), strict=True))
         for name, values in slots.items():
             parts = (
-                [freeze(state[name])] * len(group)
+                [freeze(state[name])] * len(params)
                 if name == "step"
                 else _divided(state[name], grads)
             )
@@ -148,49 +222,110 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the settings and of all that is remembered, in PyTorch's layout."""
-        group = {name: getattr(self, name) for name in ("lr", *self.settings)}
-        indices = list(range(len(self.params)))
+        number = {p: k for k, p in enumerate(self.state)}
         state = {
-            k: {name: np.array(data_of(values[k])) for name, values in self.state.items()}
-            for k in (indices if self.state else ())
+            number[p]: {name: np.array(data_of(slot), order="C") for name, slot in slots.items()}
+            for p, slots in self.state.items()
+            if slots
         }
-        return {"state": state, "param_groups": [{**group, **self.fixed, "params": indices}]}
+        groups = [
+            {**group, **self.fixed, "params": [number[p] for p in _as_pytorch(group["params"])]}
+            for group in self.param_groups
+        ]
+        return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continue from a `state_dict()`. If it does not fit, raise and change nothing."""
-        kind, groups = type(self).__name__, state_dict.get("param_groups", ())
-        if len(groups) != 1 or not {"lr", "params", *self.settings} <= set(groups[0]):
-            raise ValueError(f"this is not the state_dict() of one {kind} with one parameter group")
-        (group,) = groups
-        for name, value in self.fixed.items():
-            if group.get(name, value) != value:
-                raise ValueError(f"the state has {name}={group[name]}, which {kind} cannot honour")
-        if len(group["params"]) != len(self.params):
+        """Continue from a `state_dict()`, ours or PyTorch's. If it does not fit, change nothing."""
+        kind, saved_groups = type(self).__name__, state_dict.get("param_groups", ())
+        needed = {"lr", "params", *self.settings}
+        if len(saved_groups) != len(self.param_groups) or any(needed - {*g} for g in saved_groups):
             raise ValueError(
-                f"the state is for {len(group['params'])} parameters; this {kind} has "
-                f"{len(self.params)}"
+                f"this is not the state_dict() of one {kind} with {len(self.param_groups)} "
+                "parameter group(s)"
             )
-        fresh = object.__new__(type(self))
-        settings = {name: group[name] for name in self.settings}
-        Optimizer.__init__(fresh, self.params, group["lr"], **settings)
-        for k, key in enumerate(group["params"]):
-            saved = state_dict["state"].get(key)
-            # PyTorch has no entry for a parameter that it never updated, and no count in SGD.
-            for name, values in fresh.state.items() if saved else ():
-                slot, data = values[k], saved.get(name, 1.0 if name == "step" else None)
-                if data is None or shape_of(lift(data)) != slot.shape:
-                    got = "is missing" if data is None else f"has shape {np.shape(data)}"
-                    raise ValueError(f"{name} of parameter {key} {got}; expected {slot.shape}")
-                slot.data = data
-        self.lr = fresh.lr
-        self._configure(settings)
-        for name, values in self.state.items():
-            for k, slot in enumerate(values):
-                slot.data = fresh.state[name][k] if name in fresh.state else np.zeros(slot.shape)
+        groups, loaded = [], {}
+        for group, saved in zip(self.param_groups, saved_groups, strict=True):
+            groups.append(checked := Group(self, group["params"]))
+            checked.update({name: x for name, x in saved.items() if name not in _PYTORCH_ONLY})
+            for p, key in _paired(group["params"], saved, state_dict["state"]):
+                loaded[p] = _read_slots(state_dict["state"].get(key), self.slots(checked), p, key)
+        for group, checked in zip(self.param_groups, groups, strict=True):
+            group.update({name: x for name, x in checked.items() if name != "params"})
+        for p, slots in self.state.items():
+            for name, slot in slots.items():
+                slot.data = loaded[p][name] if name in loaded[p] else np.zeros(slot.shape)
 
     def __repr__(self) -> str:
-        settings = (f"{name}={getattr(self, name)}" for name in ("lr", *self.settings))
-        return f"{type(self).__name__}({', '.join(settings)})"
+        groups = (
+            ", ".join(f"{name}={group[name]}" for name in ("lr", *self.settings))
+            for group in self.param_groups
+        )
+        return f"{type(self).__name__}({'; '.join(groups)})"
+
+
+# Of a saved group, these say nothing about the arithmetic. "foreach" is in all of PyTorch's.
+_PYTORCH_ONLY = "params", "param_names", "foreach", "fused", "capturable", "differentiable"
+
+
+def _as_pytorch(params: list[Value], depth: int = 0) -> list[Value]:
+    """In PyTorch's order: a module's own parameters first, whenever they were assigned."""
+
+    def child(p: Value) -> tuple[object, ...]:
+        return getattr(p.name, "place", ())[:-1][depth : depth + 1]
+
+    own = [p for p in params if not child(p)]
+    if len(own) == len(params):
+        return params
+    if depth:  # at the top are separate models, and Values of no model, which stay in order
+        params = own + [p for p in params if child(p)]
+    runs = itertools.groupby(params, child)
+    return [p for _, run in runs for p in _as_pytorch(list(run), depth + 1)]
+
+
+def _paired(
+    params: list[Value], group: Mapping[str, Any], state: Mapping[int, Mapping[str, Any]]
+) -> Iterable[tuple[Value, int]]:
+    """Each parameter with its key in a saved state, which lists them only by position."""
+    keys, names = group["params"], list(group.get("param_names", ()))
+    if len(keys) != len(params):
+        raise ValueError(f"the state has {len(keys)} parameters for a group of {len(params)}")
+    if "foreach" not in group:  # ours, whose keys count the parameters in our order
+        return zip(params, sorted(keys), strict=True)
+    by_path = {".".join(getattr(p.name, "place", ())[1:]): p for p in params}
+    if len(by_path) == len(params) and sorted(names) == sorted(by_path):
+        return zip(map(by_path.__getitem__, names), keys, strict=True)
+
+    def fits(order: tuple[Value, ...]) -> bool:
+        return all(
+            name == "step" or np.shape(x) == p.shape
+            for p, key in zip(order, keys, strict=True)
+            for name, x in state.get(key, {}).items()
+        )
+
+    # PyTorch's list came from its `parameters()`, or else it was written out just as ours was.
+    orders = list(filter(fits, {tuple(params), tuple(_as_pytorch(params))}))
+    if len(orders) > 1 and state:
+        raise ValueError(
+            "PyTorch lists a module's own parameters before its children's, and this state does "
+            "not say which is which. Make PyTorch's optimiser from model.named_parameters(), or "
+            "put the names, in PyTorch's order, in each saved group's 'param_names'"
+        )
+    return zip(orders[0] if orders else params, keys, strict=True)
+
+
+def _read_slots(
+    saved: Mapping[str, Any] | None, names: list[str], p: Value, key: int
+) -> dict[str, np.ndarray]:
+    """One parameter's saved state, checked. PyTorch has none for one that it never updated."""
+    slots = {}
+    for name in names if saved else ():
+        data = {"step": 1.0, **(saved or {})}.get(name)  # SGD and RMSprop may come with no count
+        shape = () if name == "step" else p.shape
+        if data is None or np.shape(data) != shape:
+            got = "is missing" if data is None else f"has shape {tuple(np.shape(data))}"
+            raise ValueError(f"{name} of parameter {key} {got}; expected {shape}")
+        slots[name] = stored_numbers(data)
+    return slots
 
 
 def _joined(arrays: Sequence[Any]) -> Any:
@@ -233,14 +368,10 @@ class SGD(Optimizer):
     """Gradient descent, `p -= lr * p.grad`, optionally with momentum and weight decay."""
 
     settings = ("momentum", "dampening", "weight_decay", "nesterov")
-    momentum: float
-    dampening: float
-    weight_decay: float
-    nesterov: bool
 
     def __init__(
         self,
-        params: Iterable[Value],
+        params: Parameters,
         lr: float = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
@@ -252,43 +383,41 @@ class SGD(Optimizer):
         values = momentum, dampening, weight_decay, nesterov
         super().__init__(params, lr, **dict(zip(self.settings, values, strict=True)))
 
-    def slots(self) -> list[str]:
-        return ["momentum_buffer", *["step"] * bool(self.dampening)] if self.momentum else []
+    def slots(self, group: Group) -> list[str]:
+        return ["momentum_buffer", *["step"] * bool(group["dampening"])] * bool(group["momentum"])
 
     def step(self) -> None:
-        plain = not (self.momentum or self.weight_decay or current_mode().trace)
-        if not (plain and type(self.params[0]._data) is float):
+        group, *others = self.param_groups
+        params, settings = group.entries["params"], group.entries
+        plain = not (others or settings["momentum"] or settings["weight_decay"])
+        if not (plain and params and type(params[0]._data) is float) or current_mode().trace:
             return super().step()
-        lr = self._lr._data
-        for p in self.params:  # the same, less the bookkeeping that would dwarf a float's update
+        lr = group.lr._data
+        for p in params:  # the same, less the bookkeeping that would dwarf a float's update
             g = p._grad
             if g is not None and p.requires_grad:
                 p._data = p._data - lr * g
 
-    def update(self, p: Any, g: Any, lr: Any, state: dict[str, Any]) -> Any:
-        if self.weight_decay:
-            g = _plus(g, self.weight_decay, p)
-        if self.momentum:
-            if self.dampening:  # from the second step on
-                g = g * (1 - self.dampening * (1 - 0.0 ** state["step"]))
+    def update(self, p: Any, g: Any, state: dict[str, Any], group: Group) -> Any:
+        if decay := group["weight_decay"]:
+            g = _plus(g, decay, p)
+        if momentum := group["momentum"]:
+            if dampening := group["dampening"]:  # from the second step on
+                g = g * (1 - dampening * (1 - 0.0 ** state["step"]))
                 state["step"] = state["step"] + 1
-            velocity = state["momentum_buffer"] = _plus(g, self.momentum, state["momentum_buffer"])
-            g = _plus(g, self.momentum, velocity) if self.nesterov else velocity
-        return _plus(p, -lr, g)
+            velocity = state["momentum_buffer"] = _plus(g, momentum, state["momentum_buffer"])
+            g = _plus(g, momentum, velocity) if group["nesterov"] else velocity
+        return _plus(p, -group["lr"], g)
 
 
 class Adam(Optimizer):
     """Steps along the mean gradient over its root mean square (Kingma and Ba, 2015)."""
 
     settings = ("betas", "eps", "weight_decay", "amsgrad")
-    betas: tuple[float, float]
-    eps: float
-    weight_decay: float
-    amsgrad: bool
 
     def __init__(
         self,
-        params: Iterable[Value],
+        params: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -299,25 +428,24 @@ class Adam(Optimizer):
             params, lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad
         )
 
-    def slots(self) -> list[str]:
-        return ["step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * self.amsgrad]
+    def slots(self, group: Group) -> list[str]:
+        return ["step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
 
-    def _decay(self, p: Any, g: Any, lr: Any) -> tuple[Any, Any]:
-        return p, _plus(g, self.weight_decay, p)
-
-    def update(self, p: Any, g: Any, lr: Any, state: dict[str, Any]) -> Any:
-        if self.weight_decay:
-            p, g = self._decay(p, g, lr)
-        beta1, beta2 = self.betas
+    def update(self, p: Any, g: Any, state: dict[str, Any], group: Group) -> Any:
+        lr, (beta1, beta2), decay = group["lr"], group["betas"], group["weight_decay"]
+        if decay and self.fixed["decoupled_weight_decay"]:
+            p = p * (1 - lr * decay)
+        elif decay:
+            g = _plus(g, decay, p)
         t = state["step"] = state["step"] + 1
         mean = state["exp_avg"] = _average(state["exp_avg"], beta1, g)
         square = state["exp_avg_sq"] = _average_square(state["exp_avg_sq"], beta2, g)
-        if self.amsgrad:
+        if group["amsgrad"]:
             square = state["max_exp_avg_sq"] = np.maximum(state["max_exp_avg_sq"], square)
         # Both averages start at zero. The corrections for that go into the scalars.
         correction = (1 - beta2**t) ** 0.5
         root = np.sqrt(square)
-        root += self.eps * correction
+        root += group["eps"] * correction
         change = mean / root
         change *= -lr * correction / (1 - beta1**t)
         change += p
@@ -331,7 +459,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Iterable[Value],
+        params: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -340,23 +468,15 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad)
 
-    def _decay(self, p: Any, g: Any, lr: Any) -> tuple[Any, Any]:
-        return p * (1 - lr * self.weight_decay), g
-
 
 class RMSprop(Optimizer):
     """Steps along the gradient over its recent root mean square."""
 
     settings = ("alpha", "eps", "weight_decay", "momentum", "centered")
-    alpha: float
-    eps: float
-    weight_decay: float
-    momentum: float
-    centered: bool
 
     def __init__(
         self,
-        params: Iterable[Value],
+        params: Parameters,
         lr: float = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -367,23 +487,24 @@ class RMSprop(Optimizer):
         values = alpha, eps, weight_decay, momentum, centered
         super().__init__(params, lr, **dict(zip(self.settings, values, strict=True)))
 
-    def slots(self) -> list[str]:
-        optional = {"momentum_buffer": self.momentum, "grad_avg": self.centered}
-        return ["square_avg", *(name for name, wanted in optional.items() if wanted)]
+    def slots(self, group: Group) -> list[str]:
+        optional = {"momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
+        return ["step", "square_avg", *(name for name, wanted in optional.items() if wanted)]
 
-    def update(self, p: Any, g: Any, lr: Any, state: dict[str, Any]) -> Any:
-        if self.weight_decay:
-            g = _plus(g, self.weight_decay, p)
-        square = state["square_avg"] = _average_square(state["square_avg"], self.alpha, g)
-        if self.centered:
-            mean = state["grad_avg"] = _average(state["grad_avg"], self.alpha, g)
+    def update(self, p: Any, g: Any, state: dict[str, Any], group: Group) -> Any:
+        state["step"] = state["step"] + 1  # only PyTorch needs it
+        if decay := group["weight_decay"]:
+            g = _plus(g, decay, p)
+        square = state["square_avg"] = _average_square(state["square_avg"], group["alpha"], g)
+        if group["centered"]:
+            mean = state["grad_avg"] = _average(state["grad_avg"], group["alpha"], g)
             square = np.maximum(square - mean * mean, 0)  # rounding can take it below 0
         root = np.sqrt(square)
-        root += self.eps
+        root += group["eps"]
         g = g / root
-        if self.momentum:
-            g = state["momentum_buffer"] = _plus(g, self.momentum, state["momentum_buffer"])
-        return _plus(p, -lr, g)
+        if momentum := group["momentum"]:
+            g = state["momentum_buffer"] = _plus(g, momentum, state["momentum_buffer"])
+        return _plus(p, -group["lr"], g)
 
 
 def clip_grad_norm_(parameters: Iterable[Value], max_norm: float, norm_type: float = 2.0) -> Any:

@@ -103,7 +103,6 @@ def follow(models, optimizers, shape, steps=20):
             optimizer.step()
         assert losses[0].dtype == np.float32
         assert_allclose(losses[0].item(), losses[1].item(), rtol=1e-5)
-    assert list(ours.state_dict()) == list(theirs.state_dict())
     for key, expected in theirs.state_dict().items():
         assert_allclose(ours.state_dict()[key], expected, rtol=1e-5, atol=2e-6, err_msg=key)
     assert_allclose(ours.eval()(x).data, theirs.eval()(torch.tensor(x)).detach(), 1e-5, 1e-5)
@@ -118,6 +117,7 @@ def optimizers_for(models, name, **options):
 def test_layer(name):
     make, shape = MODELS[name]
     models = twins(make)
+    assert list(models[0].state_dict()) == list(models[1].state_dict())
     follow(models, optimizers_for(models, "SGD", lr=0.05), shape)
 
 
@@ -227,3 +227,49 @@ def test_weights_travel_both_ways(name, tmp_path):
     back.load_state_dict({key: torch.tensor(x) for key, x in ours.state_dict().items()})
     for key, expected in theirs.state_dict().items():
         assert torch.equal(back.state_dict()[key], expected)
+
+
+def test_bfloat16_weights_load(tmp_path):
+    theirs = torch.nn.Linear(3, 2).bfloat16()
+    path = tmp_path / "model.safetensors"
+    pytest.importorskip("safetensors.torch").save_model(theirs, path)
+    for state in theirs.state_dict(), tl.load(path):
+        ours = tl.nn.Linear(3, 2)
+        ours.load_state_dict(state)
+        assert ours.weight.tolist() == theirs.weight.tolist()
+
+
+def scaled(size):
+    def make(nn, _):
+        class Scaled(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = nn.ModuleList([nn.Linear(size, size, bias=False)])
+                start = torch.ones(3, 3) if nn is torch.nn else np.ones((3, 3), "f")
+                self.gain = nn.Parameter(start)  # PyTorch lists this first
+
+            def forward(self, x):
+                return self.layers[0](x) * (self.gain**2).mean()
+
+        return nn.Sequential(nn.Linear(5, size), Scaled())
+
+    return make
+
+
+@pytest.mark.parametrize("name", ["Adam", "RMSprop"])
+@pytest.mark.parametrize("size", [3, 4])  # at 3, the shapes do not tell the parameters apart
+def test_optimizer_states_travel_both_ways(name, size):
+    models = twins(scaled(size))
+    ours, theirs = optimizers_for(models, name)
+    follow(models, (ours, theirs), (8, 5), steps=2)
+    to_them, to_us = ours.state_dict(), theirs.state_dict()
+    ours, theirs = optimizers_for(models, name)
+    if size == 3:
+        with pytest.raises(ValueError, match="param_names"):
+            ours.load_state_dict(to_us)
+        to_us["param_groups"][0]["param_names"] = list(dict(models[1].named_parameters()))
+    ours.load_state_dict(to_us)
+    for slots in to_them["state"].values():
+        slots.update({key: torch.tensor(x) for key, x in slots.items()})
+    theirs.load_state_dict(to_them)
+    follow(models, (ours, theirs), (8, 5), steps=2)

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core import hints
+from ..core.op import elementwise
 from ..core.value import Value
 from ..ops.dispatch import array
+from ..ops.idioms import masked
 from ..ops.indexing import gather, in_range
 from ..ops.special import softmax
 from .random import coin_flips
@@ -19,6 +21,12 @@ if not TYPE_CHECKING:  # PyTorch users import this module as F
     def __getattr__(name: str) -> Any:
         elsewhere = "cross_entropy mse_loss binary_cross_entropy_with_logits conv2d max_pool2d"
         raise hints.missing(__name__, name, {**hints.NN, elsewhere: "use tl.nn.{}"})
+
+
+# `np.where(keep, x, 0)`, several times as fast. Unlike `x * keep`, it drops a NaN too.
+only_where = elementwise(
+    masked, lambda g, y, x, keep: masked(g, keep), None, selects=True, composite=True
+)
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -65,9 +73,12 @@ def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
 
 def moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any, Any]:
     """The mean along `axes`, `x` less that mean, and the variance."""
-    mean = x.mean(axes, keepdims=True)
-    centred = x - mean
-    return mean, centred, np.square(centred).mean(axes, keepdims=True)
+    # Measured from one of its own entries, `x` is small, and so is the rounding in its mean.
+    first = x[tuple(slice(1 if k - x.ndim in axes or k in axes else None) for k in range(x.ndim))]
+    first = first.detach() if isinstance(first, Value) else first
+    offset = (x - first).mean(axes, keepdims=True)
+    centred = x - first - offset
+    return first + offset, centred, np.square(centred).mean(axes, keepdims=True)
 
 
 def layer_norm(
@@ -95,7 +106,7 @@ def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
     keep, x = 1 - probability(p), floats(input)
     if not training or keep == 1:
         return x
-    return x * (coin_flips(keep, x.shape).astype(x.dtype) * (1 / keep if keep else 0.0))
+    return only_where(x * (1 / keep if keep else 1.0), coin_flips(keep, x.shape))
 
 
 def scaled_dot_product_attention(
@@ -113,25 +124,63 @@ def scaled_dot_product_attention(
     A boolean `attn_mask` is true where a query may look; a float one is added to the scores.
     `is_causal` hides later positions. A query that may look nowhere gives zeros.
     """
+    return attend(query, key, value, attn_mask, dropout_p, is_causal, scale)[0]
+
+
+def attend(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None = None,
+) -> tuple[Any, Any]:
+    """`scaled_dot_product_attention`, and the weight that each query gave to each key."""
     q, k, v = floats(query), floats(key), floats(value)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ValueError(
             "attention expects shapes (..., L, E), (..., S, E) and (..., S, V): got "
             f"{q.shape}, {k.shape} and {v.shape}"
         )
-    scores = (q * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)) @ k.mT
-    zero, never = scores.dtype.type(0), scores.dtype.type(-np.inf)
-    bias = np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), zero, never) if is_causal else None
+    q = q * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    shape = (*np.broadcast_shapes(q.shape[:-2], k.shape[:-2]), q.shape[-2], k.shape[-2])
+    visible, bias = np.tri(*shape[-2:], dtype=np.bool_) if is_causal else None, None
     if attn_mask is not None:
-        mask = array(attn_mask)
+        mask = np.atleast_2d(array(attn_mask))
         if mask.dtype.kind not in "bf":
             raise TypeError(f"attn_mask must be boolean or float, not {mask.dtype}")
-        sizes = zip(mask.shape[::-1], scores.shape[::-1], strict=False)
-        if mask.ndim > scores.ndim or any(m not in (1, n) for m, n in sizes):
-            raise ValueError(f"attn_mask of shape {mask.shape} does not fit scores {scores.shape}")
-        mask = np.where(mask, zero, never) if mask.dtype == bool else cast(mask, scores.dtype)
-        bias = np.atleast_1d(mask) if bias is None else bias + mask
-    weights = softmax(scores if bias is None else scores + bias)
+        sizes = zip(mask.shape[::-1], shape[::-1], strict=False)
+        if mask.ndim > len(shape) or any(m not in (1, n) for m, n in sizes):
+            raise ValueError(f"attn_mask of shape {mask.shape} does not fit scores {shape}")
+        if mask.dtype != bool:
+            bias = cast(mask, np.result_type(q.dtype, k.dtype))
+            mask = bias != -np.inf
+        visible = mask if visible is None else visible & mask
+    if visible is None:
+        weights = dropout(softmax(q @ k.mT), dropout_p)
+        return weights @ v, weights
+
+    # 0 * NaN is NaN, so a product would carry a hidden NaN or inf to every query. They are taken
+    # out first, and come back as NaN for the queries that see them.
+    (k, bad_keys), (v, bad_values) = _finite_part(k), _finite_part(v)
+    scores = q @ k.mT if bias is None else q @ k.mT + bias
+    if bad_keys is not None:
+        scores = np.where(bad_keys.any(-1)[..., None, :], np.nan, scores)
+    weights = softmax(np.where(visible, scores, -np.inf))
     if attn_mask is not None:
-        weights = weights * np.any(bias != never, axis=-1, keepdims=True)
-    return dropout(weights, dropout_p) @ v
+        weights = only_where(weights, visible.any(-1, keepdims=True))
+    weights = dropout(weights, dropout_p)
+    if bad_values is None:
+        return weights @ v, weights
+    visible = np.broadcast_to(visible, (*visible.shape[:-1], shape[-1]))
+    seen = visible.astype(np.float32) @ bad_values.astype(np.float32)
+    return np.where(seen > 0, np.nan, weights @ v), weights
+
+
+def _finite_part(x: Any) -> tuple[Any, Any]:
+    """`x` with zeros for its NaNs and infinities, and where they were: None if surely nowhere."""
+    finite = np.isfinite(x)
+    if type(finite) is np.ndarray and finite.all():
+        return x, None
+    return only_where(x, finite), ~finite

@@ -43,6 +43,13 @@ def _probabilities(target: Any) -> Any:
     return in_range(target, size=1 + 1e-6, complaint=complaint)
 
 
+def _weighted(weight: Any, x: Any) -> Any:
+    """weight * x, where a weight of 0 leaves out even an infinity or a NaN."""
+    if type(finite := np.isfinite(x)) is np.ndarray and finite.all():
+        return weight * x
+    return weight * np.where((weight != 0) | finite, x, 0)
+
+
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
     """The mean of (input - target)². The shapes must be equal."""
     x, target = _paired(input, target, "mse_loss")
@@ -59,8 +66,10 @@ def binary_cross_entropy_with_logits(
     x, target = _paired(input, target, "binary_cross_entropy_with_logits")
     target = _probabilities(target)
     positive = target if pos_weight is None else target * _factor(pos_weight, x, "pos_weight")
-    losses = positive * softplus(-x) + (1 - target) * softplus(x)
-    return _reduce(losses if weight is None else losses * _factor(weight, x, "weight"), reduction)
+    losses = _weighted(positive, softplus(-x)) + _weighted(1 - target, softplus(x))
+    if weight is not None:
+        losses = _weighted(_factor(weight, x, "weight"), losses)
+    return _reduce(losses, reduction)
 
 
 def cross_entropy(
@@ -95,12 +104,11 @@ def cross_entropy(
         weight = cast(weight, x.dtype)
         if weight.shape != (classes,):
             raise ValueError(f"weight has shape {weight.shape}, but there are {classes} classes")
-        log_p = log_p * weight
+        log_p = _weighted(weight, log_p)
     if soft:
         p = _probabilities(_classes_last(cast(target, x.dtype)))
         p = p * (1 - smoothing) + smoothing / classes
-        log_p = np.where((p == 0) & (log_p == -np.inf), 0, log_p)  # 0 log 0 is 0
-        return _reduce(-(p * log_p).sum(-1), reduction)
+        return _reduce(-_weighted(p, log_p).sum(-1), reduction)
 
     labels = integers(target, "cross_entropy's labels")
     counts = labels != ignore_index
@@ -109,7 +117,7 @@ def cross_entropy(
     labels = in_range(labels * counts, size=classes, complaint=complaint)
     picked = gather(log_p, *np.indices(shape, sparse=True), labels)
     if smoothing:
-        picked = picked * (1 - smoothing) + log_p.mean(-1) * smoothing
+        picked = _weighted(1 - smoothing, picked) + log_p.mean(-1) * smoothing
     if not everything_counts:
         picked = np.where(counts, picked, 0)
     if reduction != "mean":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -9,20 +10,24 @@ from typing import Any, NamedTuple, Never, Self
 
 import numpy as np
 
+from ..checkpoint import stored_numbers
 from ..core.hints import MODULE, with_hints
 from ..core.modes import current_mode
 from ..core.value import Value, numbers_of
 from ..ops.dispatch import array
 
 
-class _Path(str):
-    """A name that a module gave. Unlike a user's, it changes as the module is nested."""
+class _Name(str):
+    """A parameter's name. Unless the user chose it, it is a path, which grows with nesting."""
+
+    chosen = False
+    place: tuple[object, ...] = ()  # the outermost module's id, then the keys that lead here
 
 
 def Parameter(data: Any, requires_grad: bool = True) -> Value:
     """A Value for a module to own. Any leaf Value will do, unless it starts out frozen."""
     parameter = Value(numbers_of(data), requires_grad=requires_grad)
-    parameter.name = _Path("parameter")
+    parameter.name = _Name("parameter")
     return parameter
 
 
@@ -81,8 +86,11 @@ def _named_parameters(owner: Any, above: tuple[int, ...] = ()) -> list[tuple[str
     """The parameters below `owner`. Each takes its path as its name, if it has no longer one."""
     found = _once(e for e in _walk(owner, "", above) if _is_parameter(e.item) and not e.is_buffer)
     for path, p in () if current_mode().trace else found:
-        if p.name is None or (type(p.name) is _Path and path.count(".") >= p.name.count(".")):
-            p.name = _Path(path)
+        place = (id(owner), *path.split("."))
+        if len(place) >= len(getattr(p.name, "place", ())):
+            chosen = p.name is not None and getattr(p.name, "chosen", True)
+            p.name = name = _Name(p.name if chosen else path)
+            name.chosen, name.place = chosen, place
     return found
 
 
@@ -166,14 +174,14 @@ class Module:
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call `fn` on each module in this one, and then on this one."""
-        for module in _inner_first(self):
-            fn(module)
+        _tell_children(self, lambda child: child.apply(fn))
+        fn(self)
         return self
 
     def train(self, mode: bool = True) -> Self:
         """Switch on dropout and batch statistics, here and in every module inside."""
-        for module in self.modules():
-            module.training = mode
+        self.training = mode
+        _tell_children(self, lambda child: child.train(mode))
         return self
 
     def eval(self) -> Self:
@@ -201,7 +209,7 @@ class Module:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the parameters and buffers, as arrays under PyTorch's keys."""
-        return {path: np.array(numbers_of(entry.item)) for path, entry in self._state().items()}
+        return {path: np.array(numbers_of(e.item), order="C") for path, e in self._state().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Unmatched:
         """Copy in a `state_dict()`, ours or PyTorch's. If it does not fit, nothing changes.
@@ -218,7 +226,7 @@ class Module:
         for path in filter(state_dict.__contains__, state):
             item = state[path].item
             try:
-                data = np.array(numbers_of(state_dict[path]), item.dtype)
+                data = np.array(stored_numbers(state_dict[path]), item.dtype, order="C")
             except (TypeError, ValueError) as error:
                 problems.append(f"{path}: {error}")
                 continue
@@ -286,10 +294,18 @@ def _children(owner: Any, above: tuple[int, ...]) -> list[_Entry]:
     return [e for e in _walk(owner, "", above, deep=False) if isinstance(e.item, Module)]
 
 
-def _inner_first(module: Module, above: tuple[int, ...] = ()) -> Iterator[Module]:
-    for child in _children(module, above):
-        yield from _inner_first(child.item, (*above, id(module)))
-    yield module
+_callers: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("callers", default=())
+
+
+def _tell_children(module: Module, call: Callable[[Module], object]) -> None:
+    """Call a method of each child, which may override it. A link back to a parent is left out."""
+    above = _callers.get()
+    token = _callers.set((*above, id(module)))
+    try:
+        for _, child in _once(_children(module, above)):
+            call(child)
+    finally:
+        _callers.reset(token)
 
 
 def _outline(module: Module, above: tuple[int, ...] = ()) -> str:

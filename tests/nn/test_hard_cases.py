@@ -1,0 +1,78 @@
+"""What is not used contributes nothing, and rounding is not amplified."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_lite as tl
+from tinygrad_lite import nn
+
+both_ways = pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "jit"])
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "mask",
+    [{"is_causal": True}, {"attn_mask": np.arange(3) < 2}, {"attn_mask": [0, 1, -np.inf]}],
+)
+def test_attention_ignores_what_it_hides(wrap, mask):
+    @wrap
+    @tl.value_and_grad
+    def first_two(qkv):
+        return np.sum(nn.scaled_dot_product_attention(*qkv, **mask)[:2] ** 2)
+
+    clean = np.random.default_rng(0).standard_normal((3, 3, 4))
+    expected = first_two(clean)
+    for bad in np.nan, np.inf:
+        dirty = clean.copy()
+        dirty[1:, 2, 1] = bad
+        for got, right in zip(first_two(dirty), expected, strict=True):
+            assert_allclose(got, right, atol=1e-14)
+
+
+def test_attention_shows_a_nan_that_it_sees():
+    x, bad = np.ones((2, 2)), np.array([[1, 1], [np.nan, 1]])
+    assert_array_equal(nn.scaled_dot_product_attention(x, x, bad, is_causal=True), bad)
+    assert_array_equal(
+        nn.scaled_dot_product_attention(x, bad, x, is_causal=True), [[1, 1], [np.nan] * 2]
+    )
+
+
+@both_ways
+def test_infinite_logits_on_the_right_side_cost_nothing(wrap):
+    def check(loss, logits, value, gradient):
+        got = wrap(tl.value_and_grad(loss))(np.array(logits))
+        assert_allclose(got[0], value)
+        assert_allclose(got[1], gradient)
+
+    inf, half = np.inf, np.log(2)
+    binary = nn.binary_cross_entropy_with_logits
+    check(lambda x: binary(x, [1, 0, 1]), [inf, -inf, 0], half / 3, [0, 0, -1 / 6])
+    check(lambda x: binary(x, [0, 1], [0, 2]), [inf, 0], half, [0, -0.5])
+    check(lambda x: nn.cross_entropy(x, 0), [inf, 0, -inf], 0, [0, 0, 0])
+    check(lambda x: nn.cross_entropy(x, [0, 1.0]), [0, inf], 0, [0, 0])
+    logits = [[0, 0], [-inf, 0]]
+    check(lambda x: nn.cross_entropy(x, [1, 0], [0, 1]), logits, half, [[0.5, -0.5], [0, 0]])
+
+
+def test_dropout_drops_a_nan():
+    assert_array_equal(nn.dropout(np.full(1000, np.nan), 1.0), 0)
+
+
+@both_ways
+def test_a_constant_normalises_to_zero(wrap):
+    x = np.full((8, 1, 30, 30), 1234.567, np.float32)
+    batch_norm = nn.BatchNorm2d(1, momentum=1)
+    assert not wrap(batch_norm)(x).data.any()
+    assert (batch_norm.running_mean.item(), batch_norm.running_var.item()) == (x.flat[0], 0)
+    assert not wrap(nn.LayerNorm((30, 30)))(x).data.any()
+
+
+def test_a_child_may_override_train():
+    class Frozen(nn.Sequential):
+        def train(self, mode=True):
+            return super().train(False)
+
+    model = nn.Sequential(nn.Dropout(), Frozen(nn.Dropout()))
+    model[0].parent = model
+    assert [m.training for m in model.train().modules()] == [True, True, False, False]
