@@ -2,21 +2,55 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import sys
 import weakref
 from typing import Any
+
+import numpy as np
+
+HEADER = object.__basicsize__  # bytes; every object starts with a header that ends in its type
+# What LLVM may call for its own instructions. Each also has a float32 form, whose name ends in f.
+_C_MATHS = "exp exp2 log log2 log10 pow sin cos tan asin acos atan atan2 sinh tanh"
+_C_MATHS += " floor ceil trunc rint fma"
 
 
 @functools.cache
 def llvm() -> Any:
-    """llvmlite's binding, or None if it is not installed."""
+    """llvmlite's binding, or None if it is not installed or its code could not be called."""
+    if not objects_are_readable():
+        return None
     try:
         from llvmlite import binding
     except ImportError:
         return None
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    if sys.platform == "win32":  # LLVM would take the first C runtime that it finds, however old
+        runtime = ctypes.CDLL("ucrtbase")
+        for name in (name + ending for name in _C_MATHS.split() for ending in ("", "f")):
+            binding.add_symbol(name, ctypes.cast(getattr(runtime, name), ctypes.c_void_p).value)
     return binding
+
+
+def objects_are_readable() -> bool:
+    """Whether numbers and arrays lie in memory as `running.bridge` expects them to."""
+    if sys.implementation.name != "cpython" or ctypes.sizeof(ctypes.c_void_p) != 8:
+        return False
+
+    def holds(x: object, offset: int, expected: Any) -> bool:
+        inside = offset + expected.nbytes <= type(x).__basicsize__
+        return inside and ctypes.string_at(id(x) + offset, expected.nbytes) == expected.tobytes()
+
+    array = np.zeros((2, 3))
+    return (
+        all(holds(x, HEADER, np.array(x)) for x in (0.1, np.float32(0.1), np.int16(-7), np.True_))
+        and holds(array, HEADER - 8, np.uint64([id(np.ndarray), array.ctypes.data]))
+        and holds(array, HEADER + 8, np.int32(array.ndim))
+        and holds(array, HEADER + 40, np.uint64(id(array.dtype)))
+        and holds(array, HEADER + 48, np.int32(array.flags.num))
+    )
 
 
 @functools.cache

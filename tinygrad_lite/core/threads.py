@@ -5,7 +5,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
+import fileinput
 import functools
+import math
 import os
 import queue
 import threading
@@ -19,8 +21,20 @@ MAX_THREADS = 8  # beyond this, memory is the limit for most loops
 def cores() -> int:
     """How many threads to use. `OMP_NUM_THREADS` limits ours, as it does those of NumPy's BLAS."""
     found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(min(found or 1, int(limit) if limit.isdigit() else MAX_THREADS), 1)
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()  # outermost level first
+    limit = int(asked) if asked.isdecimal() else MAX_THREADS
+    return max(math.ceil(min(found or 1, limit, _quota())), 1)
+
+
+def _quota(groups: str = "/sys/fs/cgroup") -> float:
+    """How many cores' worth of time a Linux container may use."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # no such file, or it says "max"
+            with fileinput.FileInput([os.path.join(groups, name) for name in names]) as lines:
+                time, period = (int(word) for line in lines for word in line.split())
+            if time > 0:
+                return time / period
+    return math.inf
 
 
 @functools.cache

@@ -46,15 +46,18 @@ class Emitter(Builder):
         self._nest(0, {}, 1, {})
         self.text = "\n".join(["entry:", *self.lines, "  ret void"])
 
-    def _collect(self, e: Expr) -> None:
+    def _collect(self, root: Expr) -> None:
         """List expressions depth first, an order that depends on nothing but their structure."""
-        if e not in self.axes:
-            for x in e.inputs:
-                self._collect(x)
-            strides = e.detail.full(self.ndim) if e.kind == "load" else ()
-            own = frozenset(k for k, stride in enumerate(strides) if stride)
-            self.axes[e] = own.union(*(self.axes[x] for x in e.inputs))
-            self.exprs.append(e)
+        todo = [root]
+        while todo:
+            e = todo.pop()
+            if missing := [x for x in e.inputs if x not in self.axes]:
+                todo += [e, *reversed(missing)]
+            elif e not in self.axes:
+                strides = e.detail.full(self.ndim) if e.kind == "load" else ()
+                own = frozenset(k for k, stride in enumerate(strides) if stride)
+                self.axes[e] = own.union(*(self.axes[x] for x in e.inputs))
+                self.exprs.append(e)
 
     def _entry(self, k: int, kind: str) -> str:
         return self.line(f"load {kind}, ptr {self.advance('%table', 8 * k)}")

@@ -190,16 +190,30 @@ class Builder:
     def _cast(self, x: Register, dtype: np.dtype[Any]) -> Register:
         if type_of(dtype) == type_of(x.dtype):
             return x._replace(dtype=dtype)
+        if x.dtype.kind == "f" and dtype.kind != "f":
+            return self._to_integer(x, dtype)
         grows, signed = x.dtype == BOOL or dtype.itemsize > x.dtype.itemsize, x.dtype.kind == "i"
         if x.dtype.kind == "f":
-            how = ("fpext" if grows else "fptrunc") if dtype.kind == "f" else "fptosi"
+            how = "fpext" if grows else "fptrunc"
         elif dtype.kind == "f":
             how = "sitofp" if signed else "uitofp"
         else:
             how = ("sext" if signed else "zext") if grows else "trunc"
-        y = Register(self.line(f"{how} {x} to {type_of(dtype, x.lanes)}"), dtype, x.lanes)
-        # Out of range, LLVM's result is "poison", which could defeat a later bounds check.
-        return y._replace(name=self.line(f"freeze {y}")) if how == "fptosi" else y
+        return Register(self.line(f"{how} {x} to {type_of(dtype, x.lanes)}"), dtype, x.lanes)
+
+    def _to_integer(self, x: Register, dtype: np.dtype[Any]) -> Register:
+        """As NumPy does: to a signed integer that has room, and then wrap around."""
+
+        def convert(how: str, to: np.dtype[Any]) -> Register:
+            y = Register(self.line(f"{how} {x} to {type_of(to, x.lanes)}"), to, x.lanes)
+            # Out of range, LLVM's result is "poison", which could defeat a later bounds check.
+            return y._replace(name=self.line(f"freeze {y}"))
+
+        y = convert("fptosi", np.dtype(np.int32 if np.can_cast(dtype, np.int32) else np.int64))
+        if dtype == np.uint64:
+            negative = self.op("less", BOOL, x, literal(0.0, x.dtype))
+            return self.op("where", dtype, negative, y, convert("fptoui", dtype))
+        return self._cast(y, dtype)
 
 
 def _comparison(kind: str, family: str) -> str:

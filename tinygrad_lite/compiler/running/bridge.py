@@ -2,6 +2,7 @@
 
 They read objects as C extensions do. Every object starts with a header that ends in its type. The
 next word is the value of a float or a NumPy scalar, and the address of an ndarray's data.
+`machine.objects_are_readable` checks that before any of this is compiled.
 """
 
 from __future__ import annotations
@@ -14,9 +15,8 @@ from typing import Any
 import numpy as np
 
 from ..codegen.drivers import DRIVERS
-from ..machine import NativeCode, llvm
+from ..machine import HEADER, NativeCode, llvm
 
-HEADER = object.__basicsize__
 LONG = f"i{8 * ctypes.sizeof(ctypes.c_long)}"
 FASTCALL = 0x80  # Python passes (self, the arguments, their count)
 

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.data import dtype_of
 from ...core.graph import history
 from ...ops.products import matmul
 from ..lowering.fuse import fuse
 from ..lowering.lower import lower
 from ..lowering.schedule import schedule
 from ..lowering.statements import Buffer, Call, Kernel, View, dense
-from ..machine import llvm
+from ..machine import llvm, objects_are_readable
 from ..rewriting.bets import Bets
 from ..rewriting.simplify import simplify
 from ..tracing.terms import Term, either
@@ -43,6 +44,9 @@ def write_program(
     The variable `in_order` is true if the inputs are already known to be in C order. `lost` is
     what to return when a bet is lost; without it, none is made.
     """
+    for term, name in inputs.items():
+        if not dtype_of(term.value).isnative:
+            inputs = inputs | {term: code.let(f"{name}.astype({code(term.dtype)}, order='C')")}
     bets = Bets()
     native = llvm() and not any(
         t.dtype.kind == "f" and t.dtype.itemsize not in (4, 8) for t in history(outputs)
@@ -55,7 +59,9 @@ def write_program(
         if bets.doubts:
             code.add(f"if {names.pop()}: return {lost}")
         return names, report
-    if llvm() is None:
+    if not objects_are_readable():
+        reason = "this Python or NumPy lays out its objects in a way that native code cannot read"
+    elif llvm() is None:
         reason = "llvmlite is not installed (pip install 'tinygrad-lite[jit]')"
     else:
         reason = "only float32 and float64 compile"

@@ -33,7 +33,8 @@ class Term:
     def __init__(
         self, op: Any, inputs: tuple[Term, ...], params: Any, shape: Shape, dtype: np.dtype[Any]
     ) -> None:
-        self.op, self.inputs, self.params, self.shape, self.dtype = op, inputs, params, shape, dtype
+        self.op, self.inputs, self.params, self.shape = op, inputs, params, shape
+        self.dtype = dtype if dtype.isnative else dtype.newbyteorder()
         self.value: Any = None  # a constant's value, or for the traced call, what is known so far
         self.is_input = False
         self.order = next_order()
@@ -57,6 +58,7 @@ def constant(value: Any) -> Term:
     """A constant, stored without the repeats that broadcasting made."""
     if type(value) is not np.ndarray or not value.size:
         return leaf(value)
+    value = value if value.dtype.isnative else value.astype(value.dtype.newbyteorder())
     core = value[tuple(slice(None if stride else 1) for stride in value.strides)]
     if core.size == 1 or (
         core.size <= 4096 and core.tobytes() == core.flat[0].tobytes() * core.size
@@ -70,8 +72,13 @@ def constant(value: Any) -> Term:
 def apply(op: Op, inputs: Iterable[Term], params: dict[str, Any]) -> Term:
     """A new term. Only an op whose result's shape cannot be worked out is really run."""
     inputs = tuple(inputs)
-    known = _infer(op, inputs, params) if op.builtin and all(x.size for x in inputs) else None
-    if known:
+    if op.builtin and not all(x.size for x in inputs):
+        # NumPy knows what is an error here, and the other arguments' numbers do not matter.
+        blanks = [x.value if x.is_constant else hollow(x.shape, x.dtype) for x in inputs]
+        if op in (gather, scatter, assemble, matmul, *WRITES) or op.elementwise or op.view:
+            value = _run(op, blanks, params)
+            return Term(op, inputs, params, shape_of(value), dtype_of(value))
+    elif op.builtin and (known := _infer(op, inputs, params)):
         return Term(op, inputs, params, *known)
     value = _run(op, [evaluate(x) for x in inputs], params)
     term = Term(op, inputs, params, shape_of(value), dtype_of(value))
