@@ -20,6 +20,7 @@ import numpy as np
 import scipy.special as sp
 
 import tinygrad_lite as tl
+from tests.ops import scipy_rows
 
 NAMES = {
     "np": np,
@@ -287,3 +288,5 @@ rows(
     np.linalg.norm(x, 1, (2, 1), True); np.linalg.norm(x, axis=(0, 2), keepdims=True)""",
     T,
 )
+
+scipy_rows.add_rows(rows, each, NAMES)

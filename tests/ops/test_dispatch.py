@@ -96,15 +96,17 @@ def test_a_mistake_raises_as_it_does_in_numpy(call):
 
 
 def test_an_unsupported_call_shows_the_lines_that_add_it():
-    with pytest.raises(TypeError, match=r"tl.elementwise\(scipy.special.k0, lambda g, y, x: g \*"):
-        sp.k0(tl.Value(X))
+    with pytest.raises(
+        TypeError, match=r"tl.elementwise\(scipy.special.spence, lambda g, y, x: g \*"
+    ):
+        sp.spence(tl.Value(X))
     with pytest.raises(TypeError, match=r"pinv = tl.primitive\(np.linalg.pinv, lambda g, y, x"):
         np.linalg.pinv(tl.Value(X))
     with pytest.raises(TypeError, match="np.linalg.pinv"):
         tl.vmap(np.linalg.pinv)(X[None])
     constant = tl.Value(X).detach()
     assert_allclose(np.linalg.pinv(constant), np.linalg.pinv(X))
-    assert_allclose(tl.vmap(sp.k0)(X), sp.k0(X))
+    assert_allclose(tl.vmap(sp.spence)(X), sp.spence(X))
     assert_array_equal(np.select([X > 2], [constant]), np.select([X > 2], [X]))
 
 

@@ -78,7 +78,7 @@ def test_an_unused_example_of_nans_contributes_nothing():
         batches = [np.stack([x, x * np.nan]) for x in args]
         try:
             row.f(*(x[1, ...] for x in batches))
-        except np.linalg.LinAlgError:
+        except ValueError:  # LAPACK or SciPy refuses NaN
             continue
         got = tl.grad(lambda xs, f=batched: f(*xs)[0])(batches)
         for g, expected in zip(got, checks.gradient(row.f, len(args))(*args), strict=True):

@@ -11,6 +11,7 @@ from . import (  # noqa: F401
     polynomials,
     products,
     reductions,
+    scipy_special,
     shape,
     sorting,
     special,

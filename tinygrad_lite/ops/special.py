@@ -1,10 +1,9 @@
-"""Activations, the softmax family and `scipy.special`, in forms that hold in the tails."""
+"""Activations and the softmax family, in forms that hold in the tails."""
 
 from __future__ import annotations
 
 import functools
 import math
-import sys
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ import numpy as np
 from ..core.op import Op, elementwise, primitive
 from ..core.operand import TABLE, Operand
 from ..core.value import Value
-from .dispatch import SCIPY, UFUNC_METHODS, array, only
-from .elementwise import LN2, where
+from .dispatch import UFUNC_METHODS, array, only
+from .elementwise import LN2
 from .idioms import masked
 from .reductions import from_end, kept, largest, reduction, total
 from .shape import broadcast
@@ -195,52 +194,3 @@ def log_softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:
     """log(softmax(x)), accurate where the softmax itself rounds to 0."""
     x = _floats(x)
     return log_normalise(x, axis=from_end(axis, x.ndim))
-
-
-def _scipy() -> Any:
-    return sys.modules["scipy.special"]  # there, since one of its ufuncs was called
-
-
-def _polygamma(x: Any, n: int) -> Any:
-    return _scipy().polygamma(n, x).astype(x.dtype)[()]
-
-
-polygamma: Op = elementwise(_polygamma, lambda g, y, x, n: g * polygamma(x, n=n + 1))
-
-
-def _over(a: Any, b: Any) -> Any:
-    """a / b, for the derivative of a * log(b), which is defined to be 0 where both are."""
-    return a / where((a == 0) & (b == 0), 1, b)
-
-
-def _psi(x: Any) -> Any:
-    return _scipy().psi(x)
-
-
-_SCIPY_RULES = {
-    "erf": [lambda g, y, x: g * (2 / ROOT_PI) * np.exp(-x * x)],
-    "erfc": [lambda g, y, x: g * (-2 / ROOT_PI) * np.exp(-x * x)],
-    "erfinv": [lambda g, y, x: g * (ROOT_PI / 2) * np.exp(y * y)],
-    "ndtr": normal_cdf.rules,
-    "ndtri": [lambda g, y, x: g * (ROOT_2 * ROOT_PI) * np.exp(y * y / 2)],
-    "log_ndtr": [lambda g, y, x: g / (ROOT_2 * ROOT_PI) * np.exp(-x * x / 2 - y)],
-    "expit": logistic.rules,
-    "log_expit": [lambda g, y, x: g * logistic(-x)],
-    "logit": [lambda g, y, x: g / (x * (1 - x))],
-    "gamma": [lambda g, y, x: g * y * _psi(x)],
-    "gammaln": [lambda g, y, x: g * _psi(x)],
-    "psi": [lambda g, y, x: g * polygamma(x, n=1)],
-    "betaln": [
-        lambda g, y, a, b: g * (_psi(a) - _psi(a + b)),
-        lambda g, y, a, b: g * (_psi(b) - _psi(a + b)),
-    ],
-    "xlogy": [lambda g, y, a, b: g * np.log(b), lambda g, y, a, b: g * _over(a, b)],
-    "xlog1py": [lambda g, y, a, b: g * np.log1p(b), lambda g, y, a, b: g * _over(a, 1 + b)],
-}
-
-
-def _from_scipy(ufunc: np.ufunc) -> Op:
-    return elementwise(ufunc, *_SCIPY_RULES[ufunc.__name__])  # type: ignore[misc]
-
-
-SCIPY.update(dict.fromkeys(_SCIPY_RULES, _from_scipy))

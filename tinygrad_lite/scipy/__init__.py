@@ -1,0 +1,10 @@
+"""SciPy, with a `special`, a `stats` and a `linalg` that take Values. Given none, they are SciPy.
+
+from tinygrad_lite.scipy import linalg, special, stats
+"""
+
+import scipy
+
+from ..mirror import mirror
+
+mirror(globals(), scipy)

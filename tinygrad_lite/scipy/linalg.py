@@ -1,0 +1,104 @@
+"""`scipy.linalg`. The options that only tune SciPy, `overwrite_*` and `check_finite`, are idle."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.linalg
+
+from ..core.op import Op, primitive
+from ..mirror import instead_of, mirror
+from ..ops.dispatch import array, only
+from ..ops.linalg import _live_matrices
+
+if TYPE_CHECKING:
+    from scipy.linalg import *  # noqa: F403
+
+
+def _triangle(a: Any, lower: bool) -> Any:
+    return np.tril(a) if lower else np.triu(a)
+
+
+def _substitute(a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray:
+    if a.ndim > 2 or b.ndim > 2:  # SciPy would go through a stack in Python
+        return np.linalg.solve(_triangle(a, lower), b)
+    return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+
+
+substitute: Op = primitive(
+    _substitute,
+    lambda g, y, a, b, lower: _triangle(-substitute(a.mT, g, lower=not lower) @ y.mT, lower),
+    lambda g, y, a, b, lower: substitute(a.mT, g, lower=not lower),
+    name="solve_triangular",
+    restrict=_live_matrices,
+)
+
+
+@instead_of(scipy.linalg.solve_triangular)
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    *_: bool,
+    **__: bool,
+) -> Any:
+    only(trans=(trans, [0, 1, 2, "N", "T", "C"]))
+    a, b = array(a), array(b)
+    if unit_diagonal:
+        a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
+    if trans not in (0, "N"):
+        a, lower = (a.mT if trans in (1, "T") else a.mT.conj()), not lower
+    x = substitute(a, b[:, None] if b.ndim == 1 else b, lower=bool(lower))
+    return x[..., 0] if b.ndim == 1 else x
+
+
+@instead_of(scipy.linalg.cholesky)
+def cholesky(a: Any, lower: bool = False, *_: bool, **__: bool) -> Any:
+    return np.linalg.cholesky(np.atleast_2d(array(a)), upper=not lower)
+
+
+@instead_of(scipy.linalg.cho_factor)
+def cho_factor(a: Any, lower: bool = False, *_: bool, **__: bool) -> tuple[Any, bool]:
+    return cholesky(a, lower), lower
+
+
+@instead_of(scipy.linalg.cho_solve)
+def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *_: bool, **__: bool) -> Any:
+    c, lower = c_and_lower
+    first, second = ("N", "C") if lower else ("C", "N")
+    return solve_triangular(c, solve_triangular(c, b, first, lower), second, lower)
+
+
+def _corner(a: Any, e: Any) -> Any:
+    """[[a, e], [0, a]]. Its exponential has the derivative of expm(a) along e in place of e."""
+    a, e = np.broadcast_arrays(a, e)
+    return np.block([[a, e], [np.zeros(a.shape, a.dtype), a]])
+
+
+def _expm_slope(a: np.ndarray, e: np.ndarray) -> np.ndarray:
+    n, size = a.shape[-1], abs(e).max((-2, -1), keepdims=True, initial=0)
+    unit = e / np.where(size == 0, 1, size)  # a large e would cost `expm` its accuracy
+    return scipy.linalg.expm(_corner(a, unit))[..., :n, n:] * size
+
+
+def _expm_slope_rule(g: Any, y: Any, a: Any, e: Any) -> Any:
+    n = a.shape[-1]
+    both = expm_slope(_corner(a, e).mT, _corner(np.zeros(g.shape, g.dtype), g))
+    return both[..., :n, :n] + both[..., n:, n:]
+
+
+expm_slope: Op = primitive(_expm_slope, _expm_slope_rule, lambda g, y, a, e: expm_slope(a.mT, g))
+exponential = primitive(
+    scipy.linalg.expm, lambda g, y, a: expm_slope(a.mT, g), name="expm", restrict=_live_matrices
+)
+
+
+@instead_of(scipy.linalg.expm)
+def expm(A: Any) -> Any:
+    return exponential(np.atleast_2d(array(A)))
+
+
+mirror(globals(), scipy.linalg)
