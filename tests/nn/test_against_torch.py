@@ -63,6 +63,12 @@ MODELS = {
     "BatchNorm2d": after_conv(lambda nn: nn.BatchNorm2d(3)),
     "BatchNorm2d average": after_conv(lambda nn: nn.BatchNorm2d(3, 0.1, None, affine=False)),
     "BatchNorm2d untracked": after_conv(lambda nn: nn.BatchNorm2d(3, track_running_stats=False)),
+    "SiLU": after_linear(lambda nn: nn.SiLU()),
+    "LeakyReLU": after_linear(lambda nn: nn.LeakyReLU(0.2)),
+    "Identity": after_linear(lambda nn: nn.Identity(6, unused=True)),
+    "RMSNorm": after_linear(lambda nn: nn.RMSNorm(6)),
+    "RMSNorm 2": after_linear(lambda nn: nn.RMSNorm((3, 6), 0.1, elementwise_affine=False)),
+    "BatchNorm1d": after_linear(lambda nn: nn.BatchNorm1d(3)),
     "Embedding": (lambda nn, _: nn.Embedding(7, 3, padding_idx=-2), "tokens"),
     "attention": (attention, "tokens"),
 }
@@ -199,6 +205,91 @@ def test_attention(options):
 @pytest.mark.parametrize("settings", [(2, 2, 0), (3, 2, 1), (2, 3, 1), (3, 1, 0), (1, 2, 0)])
 def test_pooling_with_ties(settings, ceil_mode):
     compare("max_pool2d", [normal(2, 3, 7, 6).round()], *settings, ceil_mode=ceil_mode)
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize("settings", [(2, None, 0), (3, 2, 1), ((2, 3), (3, 2), 1), (4, 3, 2)])
+@pytest.mark.parametrize("divisor", [(True, None), (False, None), (True, 3)])
+def test_average_pooling(settings, ceil_mode, divisor):
+    compare("avg_pool2d", [normal(2, 3, 7, 6)], *settings, ceil_mode, *divisor)
+
+
+HIDDEN = np.array([[0, 0, 1, 1], [0, 0, 0, 0], [0, 1, 0, 0]], bool)
+# A layer's name and arguments, the shapes of its inputs, and the options of the call.
+CALLS = [
+    ("Conv1d", (4, 6, 3, 2, 1, 2, 2), [(2, 4, 9)], {}),
+    ("Conv1d", (2, 3, 4, 1, "same", 1, 1, False, "circular"), [(2, 7)], {}),
+    ("BatchNorm1d", (3,), [(5, 3)], {}),
+    ("AvgPool2d", (3, 2, 1, True, False), [(2, 6, 5)], {}),
+    ("AdaptiveAvgPool2d", (1,), [(2, 3, 4, 5)], {}),
+    ("AdaptiveAvgPool2d", ((3, None),), [(2, 7, 2)], {}),
+    ("AdaptiveAvgPool2d", ((5, 2),), [(1, 2, 3, 5)], {}),
+    ("RMSNorm", (4,), [(3, 4)], {}),
+    ("SiLU", (), [(3, 4)], {}),
+    ("LeakyReLU", (), [(3, 4)], {}),
+    ("MultiheadAttention", (6, 2), [(4, 6)] * 3, {"attn_mask": ~np.tri(4, dtype=bool)}),
+    (
+        "MultiheadAttention",
+        (6, 2, 0, False, False, False, None, None, True),
+        [(3, 2, 6), (3, 4, 6), (3, 4, 6)],
+        {"key_padding_mask": HIDDEN, "need_weights": False},
+    ),
+    (
+        "MultiheadAttention",
+        (6, 2, 0, True, True, True, 5, 3),
+        [(2, 3, 6), (4, 3, 5), (4, 3, 3)],
+        {
+            "key_padding_mask": normal(3, 4),
+            "attn_mask": normal(6, 2, 4),
+            "average_attn_weights": False,
+        },
+    ),
+    ("LSTM", (3, 4), [(5, 3)], {}),
+    ("LSTM", (3, 4, 2, True, True, 0, True, 2), [(2, 3, 3), (4, 2, 2), (4, 2, 4)], {}),
+    ("GRU", (3, 4, 2, False), [(3, 2, 3)], {}),
+    ("GRU", (3, 4, 1, True, False, 0, True), [(3, 3), (2, 4)], {}),
+]
+
+
+def results(layer, inputs, options):
+    """Everything that a layer returns, in a flat list."""
+    if type(layer).__name__ == "LSTM":
+        output, state = layer(inputs[0], tuple(inputs[1:]) or None)
+        return [output, *state]
+    found = layer(*inputs, **options)
+    return [y for y in found if y is not None] if isinstance(found, tuple) else [found]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(("name", "arguments", "shapes", "options"), CALLS)
+def test_results_gradients_and_state(name, arguments, shapes, options, wrap):
+    torch.manual_seed(0)
+    theirs = getattr(torch.nn, name)(*arguments).double()
+    ours = getattr(tl.nn, name)(*arguments, **{"dtype": float} if theirs.state_dict() else {})
+    for p in theirs.parameters():
+        torch.nn.init.normal_(p)
+    ours.load_state_dict(theirs.state_dict())
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape) for shape in shapes]
+
+    @wrap
+    def step(*arrays):
+        inputs = [tl.Value(x) for x in arrays]
+        found = results(ours, inputs, options)
+        sum((y * normal(*y.shape)).sum() for y in found).backward()
+        return [y.data for y in found] + [x.grad for x in inputs + ours.parameters()]
+
+    inputs = [torch.tensor(x, requires_grad=True) for x in arrays]
+    options_as_tensors = {k: torch.tensor(x) if np.ndim(x) else x for k, x in options.items()}
+    found = results(theirs, inputs, options_as_tensors)
+    sum((y * torch.tensor(normal(*y.shape))).sum() for y in found).backward()
+    expected = [y.detach() for y in found] + [x.grad for x in [*inputs, *theirs.parameters()]]
+    for got, right in zip(step(*arrays), expected, strict=True):
+        assert got.shape == right.shape
+        assert_allclose(got, right, rtol=1e-10, atol=1e-12)
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    for key, right in theirs.state_dict().items():
+        assert_allclose(ours.state_dict()[key], right, rtol=1e-12)
 
 
 @pytest.mark.parametrize("norm_type", [1, 2, np.inf])

@@ -86,6 +86,7 @@ NN = {
     "relu gelu sigmoid softplus softmax log_softmax": "use tl.{}",
     "ModuleDict ParameterDict ParameterList": "a plain dict or list of them works",
     "MLP Layer Neuron": "use nn.Sequential(nn.Linear(2, 16), nn.ReLU(), nn.Linear(16, 1))",
+    "RNN RNNCell LSTMCell GRUCell": "use nn.LSTM or nn.GRU, or run your own step with tl.scan",
     "init": "assign an array to layer.weight.data",
     "utils": "to clip gradients, use tl.optim.clip_grad_norm_",
 }

@@ -4,24 +4,39 @@ from typing import TYPE_CHECKING, Any
 
 from ..core import hints as _hints
 from .containers import ModuleList, Sequential
-from .functional import dropout, embedding, layer_norm, linear, scaled_dot_product_attention
-from .images import conv2d, max_pool2d
+from .functional import (
+    dropout,
+    embedding,
+    layer_norm,
+    leaky_relu,
+    linear,
+    rms_norm,
+    scaled_dot_product_attention,
+    silu,
+)
+from .images import adaptive_avg_pool2d, avg_pool2d, conv1d, conv2d, max_pool2d
 from .layers import (
     GELU,
-    BatchNorm2d,
+    AdaptiveAvgPool2d,
+    AvgPool2d,
+    Conv1d,
     Conv2d,
     Dropout,
     Embedding,
     Flatten,
-    LayerNorm,
+    Identity,
+    LeakyReLU,
     Linear,
     MaxPool2d,
     ReLU,
     Sigmoid,
+    SiLU,
     Tanh,
 )
 from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from .module import Module, Parameter, functional_call
+from .norms import BatchNorm1d, BatchNorm2d, LayerNorm, RMSNorm
+from .sequences import GRU, LSTM, MultiheadAttention
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
@@ -31,30 +46,47 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
 
 __all__ = [
     "GELU",
+    "GRU",
+    "LSTM",
+    "AdaptiveAvgPool2d",
+    "AvgPool2d",
+    "BatchNorm1d",
     "BatchNorm2d",
+    "Conv1d",
     "Conv2d",
     "Dropout",
     "Embedding",
     "Flatten",
+    "Identity",
     "LayerNorm",
+    "LeakyReLU",
     "Linear",
     "MaxPool2d",
     "Module",
     "ModuleList",
+    "MultiheadAttention",
     "Parameter",
+    "RMSNorm",
     "ReLU",
     "Sequential",
+    "SiLU",
     "Sigmoid",
     "Tanh",
+    "adaptive_avg_pool2d",
+    "avg_pool2d",
     "binary_cross_entropy_with_logits",
+    "conv1d",
     "conv2d",
     "cross_entropy",
     "dropout",
     "embedding",
     "functional_call",
     "layer_norm",
+    "leaky_relu",
     "linear",
     "max_pool2d",
     "mse_loss",
+    "rms_norm",
     "scaled_dot_product_attention",
+    "silu",
 ]

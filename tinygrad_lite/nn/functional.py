@@ -13,13 +13,16 @@ from ..core.value import Value
 from ..ops.dispatch import array
 from ..ops.idioms import masked
 from ..ops.indexing import gather, in_range
-from ..ops.special import softmax
+from ..ops.special import sigmoid, softmax
 from .random import coin_flips
 
 if not TYPE_CHECKING:  # PyTorch users import this module as F
 
     def __getattr__(name: str) -> Any:
-        elsewhere = "cross_entropy mse_loss binary_cross_entropy_with_logits conv2d max_pool2d"
+        elsewhere = (
+            "cross_entropy mse_loss binary_cross_entropy_with_logits conv1d conv2d max_pool2d "
+            "avg_pool2d adaptive_avg_pool2d"
+        )
         raise hints.missing(__name__, name, {**hints.NN, elsewhere: "use tl.nn.{}"})
 
 
@@ -81,17 +84,45 @@ def moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any, Any]:
     return first + offset, centred, np.square(centred).mean(axes, keepdims=True)
 
 
+def _last_axes(input: Any, shape: Any, weight: Any, layer: str) -> tuple[Any, tuple[int, ...]]:
+    """The input of a norm, and the axes that `shape` stands for."""
+    x, shape = floats(input) if weight is None else cast(input, weight.dtype), (*shape,)
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(f"{layer} expects a shape that ends in {shape}: got {x.shape}")
+    return x, tuple(range(-len(shape), 0))
+
+
 def layer_norm(
     input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Any:
     """Give the last axes mean 0 and variance 1; then scale by `weight` and shift by `bias`."""
-    x, shape = floats(input) if weight is None else cast(input, weight.dtype), (*normalized_shape,)
-    if x.shape[-len(shape) :] != shape:
-        raise ValueError(f"LayerNorm expects a shape that ends in {shape}: got {x.shape}")
-    _, centred, variance = moments(x, tuple(range(-len(shape), 0)))
+    x, axes = _last_axes(input, normalized_shape, weight, "LayerNorm")
+    _, centred, variance = moments(x, axes)
     y = centred * (1 / np.sqrt(variance + float(eps)))
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
+
+
+def rms_norm(
+    input: Any, normalized_shape: Any, weight: Any = None, eps: float | None = None
+) -> Any:
+    """Divide the last axes by their root mean square; then scale by `weight`."""
+    x, axes = _last_axes(input, normalized_shape, weight, "RMSNorm")
+    eps = float(np.finfo(x.dtype).eps if eps is None else eps)
+    y = x * (1 / np.sqrt(np.square(x).mean(axes, keepdims=True) + eps))
+    return y if weight is None else y * weight
+
+
+def silu(input: Any) -> Any:
+    """x * sigmoid(x)."""
+    x = floats(input)
+    return x * sigmoid(x)
+
+
+def leaky_relu(input: Any, negative_slope: float = 0.01) -> Any:
+    """x where that is positive, and elsewhere `negative_slope` times x."""
+    x = floats(input)
+    return np.where(x > 0, x, x * float(negative_slope))
 
 
 def probability(p: float) -> float:

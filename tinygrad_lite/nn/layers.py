@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.value import Value, data_of
+from ..core.value import Value
 from ..ops.dispatch import array
-from ..ops.shape import as_shape
 from ..ops.special import gelu, relu, sigmoid
 from . import functional as F
-from .images import Size, conv2d, max_pool2d, pair
+from .images import Size, adaptive_avg_pool2d, avg_pool2d, conv1d, conv2d, max_pool2d, per_axis
 from .module import Module
 from .random import generator
 
 
-def _weight_and_bias(shape: tuple[int, ...], bias: bool, dtype: Any) -> tuple[Value, Any]:
-    """Uniform within 1 / sqrt(inputs per output), which keeps the outputs' scale in check."""
+def _sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
     if min(map(operator.index, shape)) < 1:
         raise ValueError(f"a layer's sizes must be positive: got a weight of shape {shape}")
-    rng, bound = generator(), math.prod(shape[1:]) ** -0.5
+    return shape
+
+
+def uniform(shape: tuple[int, ...], bound: float, dtype: Any) -> Value:
+    """A new parameter, with entries from -bound to bound."""
+    return Value(generator().uniform(-bound, bound, _sizes(shape)), dtype=dtype)
+
+
+def _weight_and_bias(shape: tuple[int, ...], bias: bool, dtype: Any) -> tuple[Value, Any]:
+    """Uniform within 1 / sqrt(inputs per output), which keeps the outputs' scale in check."""
+    rng, bound = generator(), math.prod(_sizes(shape)[1:]) ** -0.5
     weight = Value(rng.uniform(-bound, bound, shape), dtype=dtype)
     return weight, Value(rng.uniform(-bound, bound, shape[0]), dtype=dtype) if bias else None
 
@@ -52,8 +60,8 @@ class Linear(Module):
         return F.linear(x, self.weight, self.bias)
 
 
-class Conv2d(Module):
-    """Learned filters that slide over images of shape (batch, channels, height, width)."""
+class _Conv(Module):
+    axes: ClassVar[int]  # along which the filters slide
 
     def __init__(
         self,
@@ -73,16 +81,31 @@ class Conv2d(Module):
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(f"groups={groups} must divide {in_channels} and {out_channels}")
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.kernel_size, self.stride = pair(kernel_size, "kernel_size"), pair(stride, "stride")
-        self.padding = padding if isinstance(padding, str) else pair(padding, "padding", 0)
-        self.dilation, self.groups = pair(dilation, "dilation"), groups
+        self.kernel_size = per_axis(kernel_size, "kernel_size", self.axes)
+        self.stride = per_axis(stride, "stride", self.axes)
+        named = isinstance(padding, str)
+        self.padding: Any = padding if named else per_axis(padding, "padding", self.axes, least=0)
+        self.dilation, self.groups = per_axis(dilation, "dilation", self.axes), groups
         self.padding_mode = padding_mode
         shape = (out_channels, in_channels // groups, *self.kernel_size)
         self.weight, self.bias = _weight_and_bias(shape, bias, dtype)
 
     def forward(self, x: Any) -> Any:
         settings = self.stride, self.padding, self.dilation, self.groups
-        return conv2d(x, self.weight, self.bias, *settings, padding_mode=self.padding_mode)
+        conv = conv1d if self.axes == 1 else conv2d
+        return conv(x, self.weight, self.bias, *settings, padding_mode=self.padding_mode)
+
+
+class Conv1d(_Conv):
+    """Learned filters that slide along sequences of shape (batch, channels, length)."""
+
+    axes = 1
+
+
+class Conv2d(_Conv):
+    """Learned filters that slide over images of shape (batch, channels, height, width)."""
+
+    axes = 2
 
 
 class MaxPool2d(Module):
@@ -104,6 +127,39 @@ class MaxPool2d(Module):
     def forward(self, x: Any) -> Any:
         settings = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
         return max_pool2d(x, *settings)
+
+
+class AvgPool2d(Module):
+    """The mean of each window of an image. By default the windows do not overlap."""
+
+    def __init__(
+        self,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.padding, self.ceil_mode = padding, ceil_mode
+        self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
+
+    def forward(self, x: Any) -> Any:
+        window = self.kernel_size, self.stride, self.padding, self.ceil_mode
+        return avg_pool2d(x, *window, self.count_include_pad, self.divisor_override)
+
+
+class AdaptiveAvgPool2d(Module):
+    """Means over as many windows as give an image of `output_size`. None keeps an axis's size."""
+
+    def __init__(self, output_size: int | tuple[int | None, int | None]) -> None:
+        super().__init__()
+        self.output_size = output_size
+
+    def forward(self, x: Any) -> Any:
+        return adaptive_avg_pool2d(x, self.output_size)
 
 
 class Flatten(Module):
@@ -144,99 +200,6 @@ class Embedding(Module):
         return F.embedding(x, self.weight, self.padding_idx)
 
 
-class LayerNorm(Module):
-    """Give each example's last axes mean 0 and variance 1, then a learned scale and shift."""
-
-    def __init__(
-        self,
-        normalized_shape: int | tuple[int, ...],
-        eps: float = 1e-5,
-        elementwise_affine: bool = True,
-        bias: bool = True,
-        *,
-        dtype: Any = np.float32,
-    ) -> None:
-        super().__init__()
-        shape = self.normalized_shape = as_shape(normalized_shape)
-        self.eps = eps
-        self.weight = Value(np.ones(shape), dtype=dtype) if elementwise_affine else None
-        self.bias = Value(np.zeros(shape), dtype=dtype) if elementwise_affine and bias else None
-
-    def forward(self, x: Any) -> Any:
-        return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
-
-
-class BatchNorm2d(Module):
-    """Give each channel mean 0 and variance 1 over the batch, then a learned scale and shift.
-
-    Training also keeps running statistics, which take the batch's place after `eval()`. With
-    `momentum=None` they are plain averages over all the batches.
-    """
-
-    running_mean: Any
-    running_var: Any
-    num_batches_tracked: Any
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        *,
-        dtype: Any = np.float32,
-    ) -> None:
-        super().__init__()
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.track_running_stats = track_running_stats
-        zeros, ones = np.zeros(num_features, dtype), np.ones(num_features, dtype)
-        self.weight: Any = Value(ones) if affine else None
-        self.bias: Any = Value(zeros) if affine else None
-        statistics = {"running_mean": zeros, "running_var": ones, "num_batches_tracked": 0.0}
-        for name, start in statistics.items():
-            self.register_buffer(name, start if track_running_stats else None)
-
-    def forward(self, x: Any) -> Any:
-        like = self.running_mean if self.weight is None else self.weight
-        x = F.floats(x) if like is None else F.cast(x, like.dtype)
-        if x.ndim != 4 or x.shape[1] != self.num_features:
-            raise ValueError(
-                f"BatchNorm2d expects (batch, {self.num_features}, height, width): got {x.shape}"
-            )
-        per_channel = self.num_features, 1, 1
-        if self.training or self.running_mean is None:
-            count = x.size // self.num_features
-            if count < 2:
-                raise ValueError(
-                    f"batch statistics need two numbers per channel: got shape {x.shape}; use a "
-                    "larger batch, or call .eval()"
-                )
-            mean, centred, variance = F.moments(x, (0, 2, 3))
-            if self.track_running_stats and self.running_mean is not None:
-                self._track(mean, variance * (count / (count - 1)))
-        else:
-            centred = x - data_of(self.running_mean).reshape(per_channel)
-            variance = data_of(self.running_var).reshape(per_channel)
-        scale = 1 / np.sqrt(variance + float(self.eps))
-        if self.weight is None:
-            return centred * scale
-        return centred * (scale * self.weight.reshape(per_channel)) + self.bias.reshape(per_channel)
-
-    def _track(self, mean: Any, variance: Any) -> None:
-        if getattr(mean, "_traced", False):
-            raise RuntimeError(
-                "BatchNorm2d cannot update its running statistics under vmap; call .eval(), or "
-                "make it with track_running_stats=False"
-            )
-        seen = self.num_batches_tracked.data + 1
-        share = 1 / seen if self.momentum is None else self.momentum
-        for running, batch in (self.running_mean, mean), (self.running_var, variance):
-            batch = data_of(batch) if isinstance(batch, Value) else batch
-            running.data = (1 - share) * data_of(running) + share * batch.ravel()
-        self.num_batches_tracked.data = seen
-
-
 class Dropout(Module):
     """In training, zero each entry with probability `p` and scale up the rest."""
 
@@ -246,6 +209,16 @@ class Dropout(Module):
 
     def forward(self, x: Any) -> Any:
         return F.dropout(x, self.p, self.training)
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for any layer."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        super().__init__()
+
+    def forward(self, x: Any) -> Any:
+        return x
 
 
 class Tanh(Module):
@@ -267,6 +240,24 @@ class ReLU(Module):
 
     def forward(self, x: Any) -> Any:
         return relu(x)
+
+
+class LeakyReLU(Module):
+    """x where that is positive, and elsewhere `negative_slope` times x."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        super().__init__()
+        self.negative_slope = _setting(self, negative_slope)
+
+    def forward(self, x: Any) -> Any:
+        return F.leaky_relu(x, self.negative_slope)
+
+
+class SiLU(Module):
+    """x * sigmoid(x), also known as swish."""
+
+    def forward(self, x: Any) -> Any:
+        return F.silu(x)
 
 
 class GELU(Module):
