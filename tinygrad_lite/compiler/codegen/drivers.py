@@ -1,10 +1,17 @@
 """The native code that calls kernels, on one thread or on several.
 
-A job is the words (links, current step, helpers at work, how long they linger), then its steps.
-A link is (a table entry, where an array's address is kept, an offset), and says how to fill in the
-address of an input or output. A step is (kernel, table, chunks, chunks taken, chunks done).
-Both lists end in a null.
+A job is the words (links, current step, helpers at work, how long they linger, where to resume),
+then its steps. A link is (a table entry, where an array's address is kept, an offset), and says
+how to fill in the address of an input or output. A step is (kernel, table, chunks, chunks taken,
+chunks done, a spare word). Both lists end in a null.
+
+In place of its chunks, a step may have TURN: (its loop's first step, the loop's control words,
+TURN, the step after the loop, how far to move the counter, the work in one round). Or it has
+PAUSE, and Python does that step. A long loop pauses by itself now and then, so Ctrl-C stops it.
 """
+
+RESUME, HEADER_WORDS, STEP_WORDS = 4, 5, 6
+TURN, PAUSE = -1, -2
 
 DRIVERS = """
 define internal void @link(ptr %links) nounwind {
@@ -30,20 +37,55 @@ end:
 
 define void @run(ptr %job) nounwind {
 entry:
+  %current = getelementptr i64, ptr %job, i64 1
+  %resume = getelementptr i64, ptr %job, i64 4
+  %first = getelementptr i64, ptr %job, i64 5
+  %paused.at = load ptr, ptr %resume
+  store ptr null, ptr %resume
+  %fresh = icmp eq ptr %paused.at, null
+  br i1 %fresh, label %start, label %next
+start:
   %links = load ptr, ptr %job
   call void @link(ptr %links)
-  %current = getelementptr i64, ptr %job, i64 1
-  %first = getelementptr i64, ptr %job, i64 4
   br label %next
 next:
-  %step = phi ptr [%first, %entry], [%rest, %alone], [%rest, %wait]
-  %rest = getelementptr i64, ptr %step, i64 5
+  %step = phi ptr [%paused.at, %entry], [%first, %start], [%rest, %alone], [%rest, %wait],
+                  [%after, %turn], [%kernel, %again]
+  %spent = phi i64 [0, %entry], [0, %start], [%spent, %alone], [%spent, %wait],
+                   [%spent, %turn], [%more.spent, %again]
+  %rest = getelementptr i64, ptr %step, i64 6
   %fields = load {ptr, ptr, i64}, ptr %step
   %kernel = extractvalue {ptr, ptr, i64} %fields, 0
   %table = extractvalue {ptr, ptr, i64} %fields, 1
   %chunks = extractvalue {ptr, ptr, i64} %fields, 2
   switch i64 %chunks, label %together [i64 0, label %end
-                                       i64 1, label %alone]
+                                       i64 1, label %alone
+                                       i64 -1, label %turn
+                                       i64 -2, label %pause]
+turn:
+  %after.at = getelementptr i64, ptr %step, i64 3
+  %more = load {ptr, i64, i64}, ptr %after.at
+  %after = extractvalue {ptr, i64, i64} %more, 0
+  %by = extractvalue {ptr, i64, i64} %more, 1
+  %work = extractvalue {ptr, i64, i64} %more, 2
+  %control = load {i64, i64, i8}, ptr %table
+  %old = extractvalue {i64, i64, i8} %control, 0
+  %count = extractvalue {i64, i64, i8} %control, 1
+  %flag = extractvalue {i64, i64, i8} %control, 2
+  %counter = add i64 %old, %by
+  store i64 %counter, ptr %table
+  %in.range = icmp ult i64 %counter, %count
+  %wanted = icmp ne i8 %flag, 0
+  %goes.on = and i1 %in.range, %wanted
+  br i1 %goes.on, label %again, label %next
+again:
+  %more.spent = add i64 %spent, %work
+  %tired = icmp sgt i64 %more.spent, 20000000
+  br i1 %tired, label %pause, label %next
+pause:
+  %later = phi ptr [%rest, %next], [%kernel, %again]
+  store ptr %later, ptr %resume
+  br label %end
 alone:
   call void %kernel(ptr %table, i64 0)
   br label %next

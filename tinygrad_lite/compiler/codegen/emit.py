@@ -33,7 +33,9 @@ class Emitter(Builder):
         self.exprs: list[Expr] = []
         self.axes: dict[Expr, frozenset[int]] = {}  # along which each expression changes
         for store in kernel.stores:
-            for e in store.reads if not kernel.is_product else store.value.inputs:
+            for e in (
+                (*store.value.inputs, *store.target.inputs) if kernel.is_product else store.reads
+            ):
                 self._collect(e)
         self.depths = {store: depth_of(store, kernel) for store in kernel.stores}
         self.operands: dict[Buffer, int] = {}

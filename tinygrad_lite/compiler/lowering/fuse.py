@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from ...core.graph import history
-from .statements import Buffer, Call, Expr, Kernel, load, loads_in, rebuild
+from .statements import Buffer, Expr, Kernel, Step, load, loads_in, rebuild
 
 # A kernel stops growing here, which keeps compile time linear and lets a long loop reuse kernels.
 MAX_OPS, MAX_SCALAR_OPS, MAX_ARRAYS = 72, 300, 16
@@ -16,7 +16,7 @@ RECENT = 6  # how many earlier kernels of its shape a statement looks at
 class _Group:
     """A step, and its place in the program."""
 
-    def __init__(self, step: Kernel | Call, position: tuple[int, int]) -> None:
+    def __init__(self, step: Step, position: tuple[int, int]) -> None:
         self.step: Any = step
         self.position = position
         self.exprs: set[Expr] = set()
@@ -24,7 +24,7 @@ class _Group:
         self.stored: dict[Expr, Expr] = {}  # a load of what this kernel wrote -> the value
 
 
-def fuse(steps: list[Kernel | Call]) -> list[Kernel | Call]:
+def fuse(steps: list[Step]) -> list[Step]:
     groups: list[_Group] = []
     by_shape: dict[Any, list[_Group]] = defaultdict(list)
     scalars_after: dict[int, list[_Group]] = defaultdict(list)
@@ -32,10 +32,10 @@ def fuse(steps: list[Kernel | Call]) -> list[Kernel | Call]:
     filled: dict[Buffer, tuple[int, int]] = {}
 
     for step in steps:
-        if isinstance(step, Call) or step.is_product or step.is_routine:
+        if not isinstance(step, Kernel) or step.is_product or step.is_routine:
             group = _Group(step, (len(groups) + 1, 0))
             groups.append(group)
-            writer[(step.result if isinstance(step, Call) else step.stores[0].view).buffer] = group
+            writer |= {view.buffer: group for view in group.step.written}
             continue
         _drop_unit_axes(step)
         (store,) = step.stores
@@ -97,15 +97,15 @@ def _drop_unit_axes(kernel: Kernel) -> None:
         kernel.shape = tuple(shape[k] for k in axes)
 
 
-def _drop_dead_stores(steps: list[Kernel | Call]) -> list[Kernel | Call]:
+def _drop_dead_stores(steps: list[Step]) -> list[Step]:
     """A value that only its own kernel uses never goes to memory."""
     read: set[Buffer] = set()
     for step in reversed(steps):
-        if isinstance(step, Call):
+        if not isinstance(step, Kernel):
             read.update(view.buffer for view in step.views())
         else:
             step.stores = [
                 s for s in step.stores if s.view.buffer in read or not s.view.buffer.is_scratch
             ]
             read.update(e.detail.buffer for e in loads_in(e for s in step.stores for e in s.reads))
-    return [step for step in steps if isinstance(step, Call) or step.stores]
+    return [step for step in steps if not isinstance(step, Kernel) or step.stores]

@@ -21,8 +21,10 @@ from ...ops.products import matmul
 from ...ops.reductions import largest, smallest, total
 from ...ops.shape import ALL, assemble, broadcast, reshape, select, transpose
 from ..rewriting.bets import eliminate
+from ..tracing.loops import Body, loop, result
 from ..tracing.terms import Term
 from .formulas import formula
+from .loops import LoopSteps
 from .matrices import BLAS_FROM, TINY, in_place, product
 from .statements import (
     INDEX,
@@ -31,6 +33,7 @@ from .statements import (
     Kernel,
     NeedsCopy,
     Shape,
+    Step,
     Store,
     View,
     dense,
@@ -47,21 +50,25 @@ UNROLL = 4  # a reduction of this few entries is written out
 _COMBINE = {total: "add", largest: "maximum", smallest: "minimum"}
 
 
-def lower(inputs: dict[Term, View], outputs: list[tuple[Term, View]]) -> list[Kernel | Call]:
+def lower(inputs: dict[Term, View], outputs: list[tuple[Term, View]]) -> list[Step]:
     """Steps that fill the outputs' views, given those of the inputs."""
     return _Lowering(inputs, outputs).steps
 
 
 class _Lowering:
     def __init__(self, inputs: dict[Term, View], outputs: list[tuple[Term, View]]) -> None:
-        self.steps: list[Kernel | Call] = []
+        self.steps: list[Step] = []
         self.exprs = {term: load(view) for term, view in inputs.items()}
         self.homes = {term: view for term, view in outputs if term.shape}
+        self.loops: dict[Term, LoopSteps] = {}
         terms = history(term for term, _ in outputs)
         uses = Counter(x for term in terms for x in set(term.inputs))
         needed_whole = {x for term in terms for x in _read_from_memory(term)}
         for term in terms:
             if term.is_input:
+                continue
+            if term.op is loop:
+                self.loop(term, **term.params)
                 continue
             expr = self.exprs[term] = self.term(term)
             if term in self.homes and expr is not load(self.homes[term]):
@@ -110,6 +117,8 @@ class _Lowering:
             if not term.shape:
                 return number(term.value, term.dtype)
             return load(dense(term.shape, term.dtype, array=np.ascontiguousarray(term.value)))
+        if op is result:
+            return self.loops[term.inputs[0]].results[term.params["k"]]
         expr = None
         if (op.builtin or op is eliminate) and term.size and all(x.size for x in term.inputs):
             if op.elementwise:
@@ -122,6 +131,16 @@ class _Lowering:
         inputs = [x.value if x.is_constant and not x.shape else self.view(x) for x in term.inputs]
         self.steps.append(Call(term, inputs, result := self.new(term)))
         return load(result)
+
+    def loop(self, term: Term, body: Body) -> None:
+        inputs = {}
+        for p, x in zip(body.parameters, term.inputs[1:], strict=True):
+            if body.is_shared(p) and x.op is transpose and body.length > 1:
+                inputs[p] = self.keep(self.exprs[x], x.shape, dense(x.shape, x.dtype))  # but once
+            else:
+                inputs[p] = self.exprs[x] if p in body.carried else load(self.view(x))
+        self.loops[term] = LoopSteps(body, self.exprs[term.inputs[0]], inputs, lower)
+        self.steps += self.loops[term].steps
 
     # Moving entries only changes views.
 

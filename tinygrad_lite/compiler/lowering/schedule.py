@@ -11,7 +11,7 @@ import numpy as np
 from ...core.graph import history
 from ...core.threads import cores
 from ..machine import register_bytes
-from .statements import INDEX, Buffer, Call, Expr, Kernel, Store, View, load, number
+from .statements import INDEX, Buffer, Expr, Kernel, Step, Store, View, load, number
 
 # In cycles, roughly: the least work for which threads are woken, and the least in one chunk.
 THREADS_FROM, CHUNK_FROM = 150_000, 6_000
@@ -19,7 +19,7 @@ CHUNKS_PER_CORE = 4
 CHUNK = Expr("chunk", INDEX)  # the number of the chunk that a thread is working on
 
 
-def schedule(steps: list[Kernel | Call]) -> list[Kernel | Call]:
+def schedule(steps: list[Step]) -> list[Step]:
     planned: list[Any] = []
     for kind, run in itertools.groupby(steps, type):
         group: Any = list(run)

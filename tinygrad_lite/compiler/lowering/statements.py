@@ -231,6 +231,10 @@ class Kernel:
         return [e.detail for e in loads_in(e for s in self.stores for e in (s.target, s.value))]
 
     @property
+    def written(self) -> list[View]:
+        return [store.view for store in self.stores]
+
+    @property
     def is_routine(self) -> bool:
         """Whether each round of the loops calls a routine, which rewrites a whole matrix."""
         return self.stores[0].value.kind == "routine"
@@ -249,3 +253,38 @@ class Call(NamedTuple):
 
     def views(self) -> list[View]:
         return [x for x in (*self.inputs, self.result) if type(x) is View]
+
+    @property
+    def written(self) -> list[View]:
+        return [self.result]
+
+
+@dataclass(eq=False)
+class Turn:
+    """Stands at each end of a loop's body. It moves the counter on `by` so much, and then goes
+    to the start of the body if the loop goes on, or else past its end."""
+
+    control: np.ndarray  # the counter, the count that it stays below, and whether to go on
+    by: int
+    work: int  # roughly, the entries that one step computes
+    held: list[View]  # what must last from one step to the next
+
+    def views(self) -> list[View]:
+        return self.held
+
+
+class Repeat(NamedTuple):
+    """A loop: a `Turn`, the steps of its body, and another `Turn`."""
+
+    steps: list[Step]
+    written: list[View]
+
+    def views(self) -> list[View]:
+        return self.steps[0].views()
+
+
+Step = Kernel | Call | Turn | Repeat
+
+
+def flattened(steps: Iterable[Step]) -> list[Step]:
+    return [x for step in steps for x in (step.steps if isinstance(step, Repeat) else [step])]

@@ -15,27 +15,31 @@ from ...core.node import identity
 from ...ops.elementwise import add, astype, divide, multiply, negative, positive, power
 from ...ops.products import matmul
 from ...ops.shape import assemble, broadcast, reshape, select, transpose
+from ..tracing.loops import loop
 from ..tracing.terms import Term, apply, constant, evaluate
 
 _MOVES_NOTHING = {identity, positive, astype, reshape, broadcast}  # if shape and dtype stay
 _SWAP = {"axes": (1, 0)}
 
 
-def simplify(outputs: list[Term], bet: Callable[[Term], Term] | None) -> list[Term]:
-    """Terms that compute the same outputs. What they do not depend on is never visited."""
+def simplify(outputs: list[Term], change: Callable[[Term], Term]) -> list[Term]:
+    """Terms that compute the same outputs, each of which `change` has had a last look at.
+
+    What the outputs do not depend on is never visited.
+    """
     simpler: dict[Term, Term] = {}
     known: dict[Any, Term] = {}
     for term in history(outputs):
         inputs = tuple([simpler[x] for x in term.inputs])
-        key = _key(term, inputs)
+        key = key_of(term, inputs)
         if key not in known:
             new = Term(term.op, inputs, term.params, term.shape, term.dtype) if term.op else term
-            known[key] = bet(_rewrite(new)) if bet else _rewrite(new)
+            known[key] = change(_rewrite(new))
         simpler[term] = known[key]
     return [simpler[term] for term in outputs]
 
 
-def _key(term: Term, inputs: tuple[Term, ...]) -> Any:
+def key_of(term: Term, inputs: tuple[Term, ...]) -> Any:
     """Terms with equal keys are equal."""
     if term.is_constant:
         value = term.value
@@ -62,7 +66,7 @@ def _is_plain_product(term: Term) -> bool:
 
 def _rewrite(term: Term) -> Term:
     op, inputs = term.op, term.inputs
-    if op is None or not op.builtin:
+    if op is None or op is loop or not op.builtin:
         return term
     if op is not broadcast and all(x.is_constant for x in inputs):
         return constant(evaluate(term))

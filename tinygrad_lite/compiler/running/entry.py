@@ -19,11 +19,11 @@ from ...core.value import Value, no_graph
 from ...transforms.tree import container
 from ..machine import llvm
 from ..tracing.outside import ABSENT, PLAIN, Place, Summary, same
-from ..tracing.terms import Term, constant, either
+from ..tracing.terms import ShapeChanged, Term, constant, either
 from ..tracing.trace import Trace
 from ..tracing.tracer import Tracer
 from .bridge import matcher
-from .program import Report, ShapeChanged, write_program
+from .program import Report, write_program
 from .source import Source
 
 _LOST = Value(0.0)  # what the result of a whole step hangs from, so that a sweep meets `no_graph`

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import struct
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,12 @@ from ...ops.products import matmul
 from ..lowering.fuse import fuse
 from ..lowering.lower import lower
 from ..lowering.schedule import schedule
-from ..lowering.statements import Buffer, Call, Kernel, View, dense
+from ..lowering.statements import Buffer, Call, Kernel, Step, Turn, View, dense, flattened
 from ..machine import llvm, objects_are_readable
 from ..rewriting.bets import Bets
-from ..rewriting.simplify import simplify
-from ..tracing.terms import Term, either
+from ..rewriting.loops import optimise
+from ..tracing.loops import everywhere
+from ..tracing.terms import Term, as_function, either
 from .bridge import builtin, words
 from .native import Library
 from .source import Source
@@ -30,10 +32,6 @@ ALIGN = 64
 class Report(NamedTuple):
     summary: str
     ir: str = ""
-
-
-class ShapeChanged(Exception):
-    """A NumPy call's result has another shape than it had in the trace."""
 
 
 def write_program(
@@ -49,9 +47,9 @@ def write_program(
             inputs = inputs | {term: code.let(f"{name}.astype({code(term.dtype)}, order='C')")}
     bets = Bets()
     native = llvm() and not any(
-        t.dtype.kind == "f" and t.dtype.itemsize not in (4, 8) for t in history(outputs)
+        t.dtype.kind == "f" and t.dtype.itemsize not in (4, 8) for t in everywhere(outputs)
     )
-    outputs = simplify(outputs, bets.rewrite if native and lost else None)
+    outputs = optimise(outputs, bets if native and lost else None)
     terms = history(outputs + bets.doubts)
     if native:
         used = {t: inputs[t] for t in terms if t.is_input}
@@ -67,21 +65,6 @@ def write_program(
         reason = "only float32 and float64 compile"
     count = sum(term.op is not None for term in terms)
     return _on_numpy(code, inputs, terms, outputs), Report(f"{count} NumPy calls, as {reason}")
-
-
-def _checked(term: Term) -> Any:
-    """The op of a term, as a function of its arguments."""
-    op, params, expected = term.op, term.params, (term.shape, term.dtype)
-    if op.builtin:
-        return lambda *args: op.forward(*args, **params)
-
-    def call(*args: Any) -> Any:  # on copies, since our buffers will be used again
-        result = op.compute(*(x.copy() if type(x) is np.ndarray else x for x in args), **params)
-        if (result.shape, result.dtype) != expected:
-            raise ShapeChanged
-        return result
-
-    return call
 
 
 def _quietly(code: Source, start: int) -> None:
@@ -102,7 +85,7 @@ def _on_numpy(code: Source, inputs: dict[Term, str], terms: list[Term], outputs:
             names[term] = code(term.value)
         else:
             names[term] = code.let(
-                f"{code(_checked(term))}({', '.join(names[x] for x in term.inputs)})"
+                f"{code(as_function(term))}({', '.join(names[x] for x in term.inputs)})"
             )
         for x in term.inputs:
             uses[x] -= 1
@@ -140,7 +123,8 @@ class _Native:
             {t: views[name] for t, name in inputs.items()},
             [(t, views[name]) for t, name in results],
         )
-        steps = schedule(fuse(steps))
+        nested = schedule(fuse(steps))
+        steps = flattened(nested)
         scratch = _place_scratch(steps)
         library = Library([step for step in steps if isinstance(step, Kernel)], places)
 
@@ -157,13 +141,13 @@ class _Native:
             code.add(f"{code(builtin('fill', frame))}({', '.join(fields)})")
         start = len(code.lines)
         has_calls = any(isinstance(step, Call) for step in steps)
-        for kind, run in itertools.groupby(steps, type):
-            group: Any = list(run)
-            if kind is Kernel:
-                code.add(f"{code(library.runner(group, has_calls))}()")
-            else:
+        for are_calls, run in itertools.groupby(nested, lambda step: isinstance(step, Call)):
+            group: Any = flattened(run)
+            if are_calls:
                 for step in group:
                     self._call(step)
+            else:
+                self._run(group, library.runner(group, has_calls))
         if has_calls:
             _quietly(code, start)
         if numbers:
@@ -171,6 +155,17 @@ class _Native:
             names = ", ".join(name for _, name in numbers)
             code.add(f"{names}, = {code(unpack)}({code(frame[len(passed) :].data)})")
         return [name for _, name in results], Report(describe(steps, library, scratch), library.ir)
+
+    def _run(self, steps: list[Step], runner: Callable[[], Any]) -> None:
+        code = self.code
+        if not any(isinstance(step, Turn) for step in steps):
+            return code.add(f"{code(runner)}()")
+        start = len(code.lines)
+        for k, step in enumerate(steps):
+            if isinstance(step, Call):
+                self._call(step)
+                code.nest(len(code.lines) - 1, f"if pause == {k}:")
+        code.nest(start, f"for pause in {code(runner)}():", "    pass")
 
     def _array(self, view: Any, term: Term) -> str:
         """An expression for the ndarray that a view describes."""
@@ -198,7 +193,7 @@ class _Native:
                 f"{code(np.matmul if term.op is matmul else term.op.forward)}({args}, out={result})"
             )
         else:
-            code.add(f"{result}[...] = {code(_checked(term))}({args})")
+            code.add(f"{result}[...] = {code(as_function(term))}({args})")
 
 
 def _code(dtype: np.dtype[Any]) -> str:
@@ -207,7 +202,7 @@ def _code(dtype: np.dtype[Any]) -> str:
     return letters[dtype.itemsize.bit_length() - 1] + "x" * (8 - dtype.itemsize)
 
 
-def _place_scratch(steps: list[Kernel | Call]) -> int:
+def _place_scratch(steps: list[Step]) -> int:
     """Give each scratch buffer a place in one block, reusing those of buffers no longer needed."""
     used = [
         list(dict.fromkeys(v.buffer for v in step.views() if v.buffer.is_scratch)) for step in steps
@@ -234,18 +229,23 @@ def _place_scratch(steps: list[Kernel | Call]) -> int:
     return end
 
 
-def describe(steps: list[Kernel | Call], library: Library, scratch: int) -> str:
+def describe(steps: list[Step], library: Library, scratch: int) -> str:
     calls = [step for step in steps if isinstance(step, Call)]
     lines = [
-        f"{len(steps) - len(calls)} native kernel(s) ({len(library.functions)} distinct), "
+        f"{len(library.names)} native kernel(s) ({len(library.functions)} distinct), "
         f"{len(calls)} NumPy call(s), {scratch:,} bytes of scratch memory"
     ]
     seen: set[Any] = set()
+    depth = 1
     for step in steps:
+        if isinstance(step, Turn):
+            lines += [] if step.by else ["  " * depth + "in a native loop or branch:"]
+            depth, seen = depth - 1 if step.by else depth + 1, set()
+            continue
         if isinstance(step, Call):
             shapes = ", ".join(str(x.shape) for x in step.term.inputs)
             line = f"NumPy: {step.term.op.name} of {shapes}"
-        else:
+        elif isinstance(step, Kernel):
             line = library.names[step]
         if line in seen:
             continue
@@ -260,5 +260,5 @@ def describe(steps: list[Kernel | Call], library: Library, scratch: int) -> str:
             work = "matrix product" if step.is_product else work
             work = step.stores[0].value.detail[0] if step.is_routine else work
             line += f": {how}{', threads' * bool(step.chunk)}: {work}"
-        lines.append("  " + line)
+        lines.append("  " * depth + line)
     return "\n".join(lines)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...core.data import dtype_of, hollow, shape_of, snapshot
 from ...core.graph import history
-from ...core.modes import switch
+from ...core.modes import current_mode, switch
 from ...core.node import next_order
 from ...core.op import Op
 from ...ops.elementwise import maximum
@@ -80,10 +81,37 @@ def apply(op: Op, inputs: Iterable[Term], params: dict[str, Any]) -> Term:
             return Term(op, inputs, params, shape_of(value), dtype_of(value))
     elif op.builtin and (known := _infer(op, inputs, params)):
         return Term(op, inputs, params, *known)
-    value = _run(op, [evaluate(x) for x in inputs], params)
-    term = Term(op, inputs, params, shape_of(value), dtype_of(value))
-    term.value = value
-    return term
+    value = example(lambda *args: _run(op, list(args), params), inputs, is_ours=op.builtin)
+    return Term(op, inputs, params, shape_of(value), dtype_of(value))
+
+
+def example(function: Callable[..., Any], inputs: Sequence[Term], is_ours: bool = False) -> Any:
+    """A result of a function of these terms, to learn its shape from.
+
+    Harmless numbers are tried first for one of our ops, since the real ones may take a long loop
+    to compute. For a user's, they are tried last, and in a body alone: one that does not run in
+    this call may well be invalid for the real ones.
+    """
+    if is_ours:
+        with contextlib.suppress(Exception):
+            return function(*map(_harmless, inputs))
+    try:
+        return function(*map(evaluate, inputs))
+    except Exception:
+        if not is_ours and getattr(current_mode().trace, "in_body", False):
+            with contextlib.suppress(Exception):
+                return function(*map(_harmless, inputs))
+        raise
+
+
+def _harmless(term: Term) -> Any:
+    """An index that is in range, a positive number, or a positive definite matrix."""
+    if term.is_constant:
+        return term.value
+    if term.dtype.kind in "iub":
+        return np.zeros(term.shape, term.dtype)[()]
+    x = np.full(term.shape, 0.25, term.dtype)
+    return x + np.eye(*term.shape[-2:], dtype=term.dtype) / 2 if x.ndim > 1 else x[()]
 
 
 def either(booleans: list[Term]) -> list[Term]:
@@ -138,6 +166,25 @@ def _result_dtype(op: Op, kinds: tuple[Any, ...], params: Any) -> np.dtype[Any]:
 def _run(op: Op, args: list[Any], params: dict[str, Any]) -> Any:
     with switch(trace=None), np.errstate(all="ignore"):
         return op.compute(*args, **params)
+
+
+class ShapeChanged(Exception):
+    """A NumPy call's result has another shape than it had in the trace."""
+
+
+def as_function(term: Term) -> Callable[..., Any]:
+    """The op of a term, as a function of its arguments."""
+    op, params, expected = term.op, term.params, (term.shape, term.dtype)
+    if op.builtin:
+        return lambda *args: op.forward(*args, **params)
+
+    def call(*args: Any) -> Any:  # on copies, since our buffers will be used again
+        result = op.compute(*(x.copy() if type(x) is np.ndarray else x for x in args), **params)
+        if (result.shape, result.dtype) != expected:
+            raise ShapeChanged
+        return result
+
+    return call
 
 
 def evaluate(term: Term) -> Any:

@@ -1,0 +1,206 @@
+"""Turn a loop into steps that are repeated.
+
+The body is lowered and fused on its own, as a program whose inputs and outputs lie in buffers of
+their own. Then each of those buffers is given its real place, which may move with the counter.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..tracing.loops import STEPS, Body
+from ..tracing.terms import Term
+from .fuse import fuse
+from .schedule import schedule
+from .statements import (
+    BOOL,
+    INDEX,
+    Buffer,
+    Call,
+    Expr,
+    Kernel,
+    Repeat,
+    Shape,
+    Step,
+    Store,
+    Turn,
+    View,
+    dense,
+    flattened,
+    load,
+    loads_in,
+    number,
+)
+
+Lower = Callable[[dict[Term, View], list[tuple[Term, View]]], list[Step]]
+
+
+class Place(NamedTuple):
+    """Where a stand-in buffer really lies: where `start` does, and `shift` bytes further on."""
+
+    start: View
+    shift: Expr | None = None
+
+    def of(self, e: Expr) -> Expr:
+        """A load from the stand-in, as one from here."""
+        view = e.detail._replace(buffer=self.start.buffer).moved(
+            e.detail.strides, self.start.offset
+        )
+        shifts = [*e.inputs, *filter(None, [self.shift])]
+        return load(view, *([shifts[0] + shifts[1]] if len(shifts) == 2 else shifts))
+
+
+def _stand_in(term: Term, strides: Shape | None = None) -> View:
+    view = dense(term.shape, term.dtype, variable="stand-in")
+    return view if strides is None else view.moved(strides)
+
+
+def _row(stack: View, like: Term, index: Expr) -> Place:
+    stride = stack.full(len(like.shape) + 1)[0]
+    return Place(stack, index * stride if stride else None)
+
+
+class LoopSteps:
+    """`steps` run the loop, and `results` are the expressions for what it gives.
+
+    `inputs` has an expression for each carried parameter, and a load for each other one.
+    """
+
+    def __init__(self, body: Body, count: Expr, inputs: dict[Term, Expr], lower: Lower) -> None:
+        self.body, self.steps, self.written = body, list[Step](), list[View]()
+        self.places: dict[Buffer, Place] = {}
+        control = np.zeros(3, INDEX)
+        self.counter, limit, go_on = (
+            load(View(Buffer(8, array=control, offset=8 * k), dtype))
+            for k, dtype in enumerate((INDEX, INDEX, BOOL))
+        )
+        count = count.cast(INDEX).op("maximum", 0).op("minimum", body.length)
+        self.first = count - 1 if body.reverse else number(0, INDEX)
+        self._set((), self.counter, self.first)
+        self._set((), limit, count)
+        self._set((), go_on, number(True, BOOL))
+        self.results = {STEPS: self.first - self.counter if body.reverse else self.counter}
+
+        views = {p: self._input(p, x) for p, x in inputs.items()}
+        # A stack of what is carried anyway needs no stores of its own.
+        kept = {term for p, k in body.carried.items() for term in (p, body.results[k])}
+        homes = {
+            k: _stand_in(term)
+            for k, term in body.results.items()
+            if k not in body.stacked or term not in kept
+        }
+        outputs = [(body.results[k], view) for k, view in homes.items()]
+        outputs += [] if body.always_goes_on else [(body.go_on, go_on.detail)]
+        steps = fuse(lower(views, outputs))
+        for p, k in body.carried.items():
+            self._carry(p, inputs[p], views[p], homes[k], steps)
+        for k in body.stacked:
+            if k in homes:
+                stack = self._stack(body.results[k], body.length)
+                self.places[homes[k].buffer] = _row(stack, body.results[k], self.counter)
+                self.results[k] = load(stack)
+
+        steps = [moved for step in flattened(schedule(steps)) for moved in self._moved(step)]
+        held = [place.start for place in self.places.values()]
+        work = sum(step.size + 16 for step in steps if isinstance(step, Kernel)) + 16
+        turn = Turn(control, 0, work, held)
+        steps = [turn, *steps, dataclasses.replace(turn, by=-1 if body.reverse else 1)]
+        self.steps.append(Repeat(steps, [self.counter.detail, *self.written]))
+
+    def _set(self, shape: Shape, target: Expr, value: Expr) -> None:
+        if 0 not in shape:
+            self.steps.append(Kernel(shape, [Store(target, value)]))
+
+    def _stack(self, like: Term, length: int) -> View:
+        self.written.append(dense((length, *like.shape), like.dtype))
+        return self.written[-1]
+
+    def _input(self, p: Term, x: Expr) -> View:
+        if p in self.body.carried:
+            return _stand_in(p)
+        view = _stand_in(p, x.detail.full(len(p.shape) + 1)[1:])
+        is_row = p in self.body.rows
+        self.places[view.buffer] = _row(x.detail, p, self.counter) if is_row else Place(x.detail)
+        return view
+
+    def _carry(self, p: Term, init: Expr, now: View, later: View, steps: list[Step]) -> None:
+        """Place a carry: in a stack if that is wanted, else in one row, or else in two by turns."""
+        body = self.body
+        ahead = {p: int(body.reverse), body.results[body.carried[p]]: int(not body.reverse)}
+        stacks = {k: ahead[body.results[k]] for k in body.stacked if body.results[k] in ahead}
+        rows = body.length + 1 if stacks else 1 if _may_overwrite(now, later, steps) else 2
+        stack = self._stack(p, rows)
+
+        def place(t: Expr, after: bool) -> Place:
+            index = t + 1 if after != body.reverse else t
+            return _row(stack, p, index if stacks else index.op("and", 1))
+
+        self.places[now.buffer] = place(self.counter, False)
+        self.places[later.buffer] = place(self.counter, True)
+        self._set(p.shape, place(self.first, False).of(load(now)), init)
+        self.results[body.carried[p]] = self.places[now.buffer].of(load(now))
+        for k, start in stacks.items():
+            key = [slice(start, start + body.length)]
+            self.results[k] = load(stack.indexed((rows, *p.shape), key))
+
+    def _placed(self, e: Expr) -> Expr:
+        place = self.places.get(e.detail.buffer)
+        return place.of(e) if place else e
+
+    def _moved(self, step: Step) -> list[Step]:
+        if isinstance(step, Kernel):
+            step.change_loads(self._placed)
+            step.stores = [store for store in step.stores if not _is_idle(store)]
+            return [step] if step.stores else []
+        if not isinstance(step, Call):
+            return [step]
+        copies: dict[bool, list[Step]] = {False: [], True: []}
+
+        def fixed(view: View, term: Term, is_result: bool = False) -> View:
+            """NumPy gets arrays that stay where they are."""
+            there = self._placed(load(view))
+            if not (there.inputs and term.size):
+                return there.detail
+            copy = load(dense(term.shape, term.dtype))
+            store = Store(there, copy) if is_result else Store(copy, there)
+            copies[is_result] += schedule([Kernel(term.shape, [store])])
+            return copy.detail
+
+        pairs = zip(step.inputs, step.term.inputs, strict=True)
+        inputs = [fixed(view, x) if type(view) is View else view for view, x in pairs]
+        call = Call(step.term, inputs, fixed(step.result, step.term, True))
+        return [*copies[False], call, *copies[True]]
+
+
+def _is_idle(store: Store) -> bool:
+    return store.target is store.value and not store.combine
+
+
+def _may_overwrite(now: View, later: View, steps: list[Step]) -> bool:
+    """Whether no entry of a carry is read once its next value has been written."""
+    written = False
+    for step in steps:
+        if not isinstance(step, Kernel):
+            buffers = {view.buffer for view in step.views()}
+            written = written or later.buffer in buffers
+            if written and now.buffer in buffers:
+                return False
+            continue
+        place = Place(now)
+        stores = [s for s in step.stores if s.view.buffer is later.buffer]
+        copies = [s for s in stores if _is_idle(Store(place.of(s.target), s.value, s.combine))]
+        reads = loads_in(e for s in step.stores if written or s not in copies for e in s.reads)
+        reads = [e for e in reads if e.detail.buffer is now.buffer]
+        stores = [s for s in stores if s not in copies]
+        # Within a kernel, each entry is read before it is written.
+        clash = step.shape and any(
+            s.combine or e.inputs or e is not place.of(s.target) for s in stores for e in reads
+        )
+        if reads and (written or clash):
+            return False
+        written = written or bool(stores)
+    return True

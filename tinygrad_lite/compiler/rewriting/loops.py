@@ -1,0 +1,175 @@
+"""Make loops do less: nothing that is the same in each step, was done before, or is never used."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ...core.graph import history
+from ...ops import elementwise as ew
+from ...ops.indexing import gather
+from ...ops.products import matmul
+from ...ops.shape import assemble, broadcast
+from ..tracing.loops import (
+    STEPS,
+    Body,
+    enclose,
+    loop,
+    loop_of,
+    opened,
+    parameter,
+    rebuild,
+    result,
+    result_of,
+    with_check,
+)
+from ..tracing.terms import REDUCTIONS, Term
+from .bets import Bets, eliminate
+from .simplify import key_of, simplify
+
+# Computing these again costs no more than storing and loading them.
+_CHEAP = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.absolute, ew.astype}
+_CHEAP |= {ew.where, ew.maximum, ew.minimum, ew.square, assemble, broadcast, gather, *REDUCTIONS}
+
+
+def optimise(outputs: list[Term], bets: Bets | None) -> list[Term]:
+    """`simplify`, for a program that may have loops."""
+    if any(term.op is loop for term in history(outputs)):
+        outputs = _prune(_share_work(rebuild(outputs, {}, _hoist)))
+    return _simplify(outputs, bets)
+
+
+def _simplify(outputs: list[Term], bets: Bets | None) -> list[Term]:
+    def change(term: Term) -> Term:
+        if term.op is not loop:
+            return bets.rewrite(term) if bets else term
+        (count, given, body), inner = opened(term), bets and Bets()
+        body = body.with_outputs(_simplify(body.outputs, inner))
+        if not (bets and inner and inner.doubts):
+            return loop_of(count, given, body)
+        body, doubt = with_check(given, body, inner.doubts)
+        term = _hoist(loop_of(count, given, body))  # a matrix may be factorised once and for all
+        bets.doubts.append(result_of(term, doubt))
+        return term
+
+    return simplify(outputs, change)
+
+
+def _is_fixed(term: Term) -> bool:
+    return (term.inputs[0] if term.op is broadcast else term).is_constant
+
+
+def _hoist(term: Term) -> Term:
+    """Move out of a loop what is the same in each step, and move constants in."""
+    if term.op is not loop:
+        return term
+    count, given, body = opened(term)
+    runs = count.is_constant and count.value > 0  # or else its work may be invalid, or wasted
+    outside = {p: x for p, x in given.items() if body.is_shared(p) and (runs or _is_fixed(x))}
+    body = body.with_outputs(rebuild(body.outputs, dict(outside), _hoist))
+    given = {p: x for p, x in given.items() if p not in outside}
+    varying, outer = set(given), set(outside.values())
+    for t in history(body.outputs, lambda t: t not in outer):
+        # A user's function may have effects, or draw random numbers.
+        is_users = t.op and not (t.op.builtin or t.op is eliminate)
+        if t not in outer and (is_users or not varying.isdisjoint(t.inputs)):
+            varying.add(t)
+    return enclose(count, given, body, lambda t: t in varying or _is_fixed(t))
+
+
+def _share_work(outputs: list[Term]) -> list[Term]:
+    def change(term: Term) -> Term:
+        if term.op is not loop:
+            return term
+        count, given, body = opened(term)
+        first = _by_input(given, body)
+        same = {p: first[x, p in body.rows] for p, x in given.items() if p not in body.carried}
+        body = body.with_outputs(_share_work(rebuild(body.outputs, same)))
+        stacks = [x for p, x in given.items() if p in body.rows and x.op is result]
+        for source in dict.fromkeys(x.inputs[0] for x in stacks):
+            body = _reuse(source, given, body)
+        return loop_of(count, given, body)
+
+    return simplify(outputs, change)
+
+
+def _by_input(given: dict[Term, Term], body: Body) -> dict[tuple[Term, bool], Term]:
+    """The parameter that takes an input, whole (False) or by rows (True)."""
+    return {(x, p in body.rows): p for p, x in reversed(given.items()) if p not in body.carried}
+
+
+def _reuse(source: Term, given: dict[Term, Term], body: Body) -> Body:
+    """A backward loop repeats each forward step. What is costly, let the forward loop stack."""
+    count, their_inputs, theirs = opened(source)
+    if theirs.length > 1 and not (count.is_constant and theirs.always_goes_on):
+        return body  # its stacks are only as long as memory for the carry allows
+    their_parameter, twins = _by_input(their_inputs, theirs), {}
+    for p, x in given.items():
+        if p in body.rows and x.inputs == (source,) and x.params["k"] in theirs.stacked:
+            twins[p] = theirs.results[x.params["k"]]
+        elif p not in body.carried and (x, p in body.rows) in their_parameter:
+            twins[p] = their_parameter[x, p in body.rows]
+    if not any(given[p].inputs == (source,) for p in twins):
+        return body
+    computed = {key_of(t, t.inputs): t for t in history(theirs.outputs)}
+    room = max(16, sum(p.size for p in theirs.parameters if not theirs.is_shared(p)))
+    rows = {}
+    for t in history(body.outputs):
+        if all(x in twins for x in t.inputs):
+            twin = computed.get(key_of(t, tuple(twins[x] for x in t.inputs)))
+            if twin and not t.is_input:
+                twins[t] = twin
+                if t.op and t.size <= room and _worth_keeping(twin, theirs):
+                    theirs.results[k := max(theirs.results) + 1] = twin
+                    rows[t] = parameter(t)
+                    given[rows[t]] = result_of(source, k)
+    body = replace(body, rows=body.rows | set(rows.values()))
+    return body.with_outputs(rebuild(body.outputs, rows))
+
+
+def _worth_keeping(term: Term, body: Body) -> bool:
+    x, op = term.inputs[0], term.op
+    if op is matmul:
+        return x.shape[-1] >= 8
+    if op.view or op in _CHEAP or (op.elementwise and term.dtype.kind != "f"):
+        # A few entries of a large array may be all that has to be kept of it.
+        return x.size >= 32 * term.size and (not x.is_input or x in body.carried)
+    return not (op is ew.power and term.inputs[1].is_constant)
+
+
+def _prune(outputs: list[Term]) -> list[Term]:
+    """Drop the results and parameters that no output depends on, in any step."""
+    used: set[Term] = set()
+    wanted: dict[Body, set[int]] = defaultdict(set)
+    feeds: dict[Term, list[Term]] = {}  # where a parameter gets its values from
+    todo = list(outputs)
+    while todo:
+        if (term := todo.pop()) in used:
+            continue
+        used.add(term)
+        if term.op is loop:
+            count, given, body = opened(term)
+            feeds |= {p: [x] for p, x in given.items()}
+            feeds |= {p: [given[p], body.results[k]] for p, k in body.carried.items()}
+            todo += [count, body.go_on]
+        elif term.op is result:
+            body, k = term.inputs[0].params["body"], term.params["k"]
+            wanted[body].add(k)
+            todo += [p for p, carried in body.carried.items() if carried == k]
+            todo += [body.results[k]] if k != STEPS else []
+            todo += term.inputs  # the loop is taken first, so that `feeds` is ready
+        else:
+            todo += feeds.get(term, term.inputs)
+
+    def change(term: Term) -> Term:
+        if term.op is not loop:
+            return term
+        count, given, body = opened(term)
+        carried = {p: k for p, k in body.carried.items() if p in used}
+        keys = wanted[body] | set(carried.values())
+        results = {k: x for k, x in body.results.items() if k in keys}
+        body = replace(body, rows=body.rows & used, carried=carried, results=results)
+        body = body.with_outputs(rebuild(body.outputs, {}, change))
+        return loop_of(count, {p: x for p, x in given.items() if p in used}, body)
+
+    return rebuild(outputs, {}, change)
