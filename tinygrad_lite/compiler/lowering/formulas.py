@@ -50,6 +50,16 @@ def _cosh(x: Expr) -> Expr:
     return half + number(0.25, x.dtype) / half
 
 
+def _hypot(a: Expr, b: Expr) -> Expr:
+    a, b, exponent = a.op("absolute"), b.op("absolute"), np.finfo(a.dtype).maxexp
+    huge, tiny = (number(2.0 ** (sign * exponent * 3 // 4), a.dtype) for sign in (1, -1))
+    edge = 2.0 ** (exponent * 3 // 8)  # squares of numbers beyond this, either way, may not fit
+    large, small = (a + b).test("greater", edge), (a + b).test("less", 1 / edge)
+    scale, back = (large.choose(x, small.choose(y, 1)) for x, y in ((tiny, huge), (huge, tiny)))
+    length = ((a * scale) * (a * scale) + (b * scale) * (b * scale)).op("sqrt") * back
+    return a.test("equal", math.inf).choose(a, b.test("equal", math.inf).choose(b, length))
+
+
 def _sign(x: Expr) -> Expr:
     one = number(1, x.dtype)
     return x.test("greater", 0).choose(one, x.test("less", 0).choose(number(-1, x.dtype), x + 0))
@@ -59,6 +69,7 @@ _FLOAT_FORMULAS: dict[str, Callable[..., Expr]] = {
     "power": _power,
     "sign": _sign,
     "cosh": _cosh,
+    "hypot": _hypot,
     "log1p": _log1p,
     "logaddexp": _logaddexp,
     "reciprocal": lambda x: number(1, x.dtype) / x,
