@@ -19,12 +19,14 @@ def templates(text):
 
 ARITHMETIC = templates("""
     {a} + {b}; {a} - {b}; {a} * {b}; {a} / {b}; {a} * {b} + {x}; {a} * {c}; {c} - {a}; {a} + {c}
-    {a} / {c}; {c} / {x}; -{a}; {a} ** 2; {x} ** 3; {x} ** -1; {x} ** 0.5; (abs({x}) + 1) ** {y}
+    {a} / {c}; {c} / {x}; -{a}; {x} ** 2; {x} ** 3; {x} ** -1; {x} ** 0.5; (abs({x}) + 1) ** {y}
     abs({a}); np.square({a}); np.sqrt({x}); np.sqrt(abs({x}) + 1); np.exp({x}); np.expm1({x})
     np.log({x}); np.log1p({x} * {x}); np.sin({x}); np.cos({x}); np.tanh({x}); np.sinh({x})
     np.cosh({x}); np.arctan({x}); np.arctan2({x}, {y}); np.hypot({x}, {y}); np.logaddexp({x}, {y})
     np.floor({x}); np.rint({x}); np.sign({x}); {a}.astype(np.{float}); {i} // 3; {i} % 3
     np.clip(np.nan_to_num(np.real({a})) * 50, 0, 120).astype(np.{int})
+    np.tan({x}); np.arcsin(np.tanh({x})); np.arcsinh({x}); np.exp2({x}); np.log2({x}); {x} % 0.75
+    np.reciprocal({x}); np.ceil({x}); 2.0 ** {x}; {i} ** 2; {i} & 5; {x} * 1e30; {x} * 1e-30
 """)
 CHOICES = templates("""
     {a} > {b}; {a} <= {c}; {a} == {b}; {a} != {b}; np.isnan({x}); np.isfinite({x}); ~{m}
@@ -47,13 +49,15 @@ MOVES = templates("""
     {a}[{key}]; {a}[{key}]; {a}.copy(); np.concatenate([{a}, {b}], {axis}); np.zeros_like({x})
     np.stack([{a}, {b}], {axis}); np.roll({a}, {n}, {axis}); np.tile({a}, 2); np.pad({a}, 1)
     np.repeat({a}, 2, {axis}); np.tril({a}); np.diagonal({a}).copy()
-    np.broadcast_to({a}, (2, *{a}.shape)).copy()
+    np.broadcast_to({a}, (2, *{a}.shape)).copy(); np.pad({a}, (0, 2), 'edge'); np.triu({a}, 1)
+    np.take_along_axis({a}, np.argmax({a}, {axis}, keepdims=True), {axis})
 """)
 PRODUCTS = templates("""
     {a} @ {b}; {a} @ {b}; {a}.T @ {b}; {a} @ {b}.T; {a} @ np.swapaxes({a}, -1, -2); np.dot({a}, {b})
     np.outer({a}, {b}); np.vdot({a}, {b}); np.tensordot({a}, {b}, 1); np.trace({a})
     np.einsum('ij,kj->ik', {a}, {b}); np.einsum('...i,...i->...', {a}, {b})
-    np.einsum('i...,i->...', {a}, {b})
+    np.einsum('i...,i->...', {a}, {b}); np.convolve({x}, {y}); np.linalg.norm({x}, axis={axis})
+    np.linalg.solve(np.tanh({x}) + len({x}) * np.eye(len({x}), dtype={x}.dtype), {y})
 """)
 COMPLEX = templates("""
     {a} + 1j * {b}; {a} * (0.5 - 2j); np.exp(1j * {x}); {a}.astype(np.{complex}); np.conj({z})

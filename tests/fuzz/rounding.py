@@ -17,7 +17,7 @@ EXACT = {
     *("isnan", "isfinite", "any", "all", "nan_to_num", "real", "conj", "copy", "fill", "at"),
     *("reshape", "ravel", "swapaxes", "flip", "expand_dims", "concatenate", "stack", "roll"),
     *("tile", "pad", "repeat", "tril", "diagonal", "broadcast_to", "zeros_like", "fftshift"),
-    *("range", "scan", "while_loop", "cond"),
+    *("ceil", "triu", "take_along_axis", "len", "eye", "range", "scan", "while_loop", "cond"),
 }
 
 

@@ -161,7 +161,7 @@ def _call(function, args, kwargs):
     if function.__module__ == "numpy.fft" or name in ("real", "imag"):
         common = first.dtype
     operands = [x if isinstance(x, str) else _cast(_tensor(x), common) for x in args[:count]]
-    if not np.isfinite(data).all():
+    if not np.isfinite(data).all() or (common.kind == "c" and name in REAL_ONLY):
         raise NoReference
     if not (data.size and all(x.size for x in args if isinstance(x, Twin))):
         return Twin(data, _tensor(data))
@@ -191,8 +191,6 @@ def _variance(x, axis):
 
 
 def _sort(x, axis):
-    if x.is_complex():
-        raise NoReference
     ordered = x.sort(axis).values
     _away_from_zero(ordered.diff(dim=axis), always=True)
     return ordered
@@ -205,6 +203,12 @@ def _tanh(x):
     return torch.where(x.real.abs() < 1, torch.tanh(x), far)
 
 
+def _convolve(a, b):
+    products = torch.outer(a.ravel(), b.ravel())
+    places = np.indices(products.shape).sum(0)
+    return a.new_zeros(places.max() + 1).index_add(0, _index(places.ravel()), products.ravel())
+
+
 def _last_axis(name):
     def transform(x, n=None, axis=-1, norm=None):
         return getattr(torch.fft, name)(x, n, axis, norm)
@@ -215,9 +219,11 @@ def _last_axis(name):
 MOVES = {
     *("getitem", "transpose", "reshape", "ravel", "swapaxes", "flip", "expand_dims", "concatenate"),
     *("stack", "roll", "tile", "pad", "repeat", "tril", "diagonal", "broadcast_to", "zeros_like"),
-    "fftshift",
+    *("triu", "take_along_axis", "fftshift"),
 }
-OPERANDS = {"where": 3, "clip": 3, "einsum": 3, "dot": 2, "outer": 2, "vdot": 2, "tensordot": 2}
+REAL_ONLY = {"maximum", "minimum", "max", "min", "clip", "sort", "rint"}  # in PyTorch
+OPERANDS = dict.fromkeys(["where", "clip", "einsum"], 3)
+OPERANDS |= dict.fromkeys(["dot", "outer", "vdot", "tensordot", "convolve", "solve"], 2)
 RULES = {
     "power": torch.pow,
     "rint": torch.round,
@@ -241,6 +247,9 @@ RULES = {
     "var": _reduction(_variance),
     "std": _reduction(lambda x, axis: _away_from_zero(_variance(x, axis), always=True).sqrt()),
     "sort": _sort,
+    "norm": lambda x, axis: _away_from_zero((x * x.conj()).real.sum(axis), always=True).sqrt(),
+    "solve": lambda a, b: a.inverse() @ b,
+    "convolve": _convolve,
     "diff": lambda x, axis: x.diff(dim=axis),
     "trace": lambda x: x.diagonal().sum(-1),
     "outer": lambda a, b: torch.outer(a.ravel(), b.ravel()),
