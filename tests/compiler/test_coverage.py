@@ -32,10 +32,6 @@ def with_derivatives(f, count):
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_table(row, backend):
-    if not row.static:
-        with pytest.raises(TypeError, match="under jit"):
-            tl.jit(row.f)(*row.args())
-        return
     agree(with_derivatives(row.f, len(row.shapes)), [row.args(0), row.args(1)])
 
 

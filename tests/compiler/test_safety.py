@@ -1,10 +1,12 @@
 """A compiled function gives what the plain one gives, or an error that names the line."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import gc
 import math
+import multiprocessing
 import pickle
 import random
 import sys
@@ -22,6 +24,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
+from tests.compiler.checks import counting_compiles, follows, refuses
 from tinygrad_lite.compiler.jit import MAX_VERSIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore:tl.jit has compiled")
@@ -29,33 +32,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:tl.jit has compiled")
 X = np.array([1.0, 2.0, 3.0])
 SCALE = 2.0
 TABLE = np.array([1.0, 10.0, 100.0])
-
-
-def follows(f, *changes, args=(X,)):
-    """After each change, the compiled function gives a new result: that of the plain one."""
-    compiled = tl.jit(f)
-    before = compiled(*args)
-    assert_allclose(before, f(*args))
-    for change in changes:
-        change()
-        after = compiled(*args)
-        assert_allclose(after, f(*args))
-        assert not np.array_equal(after, before)
-        before = after
-    assert "not compiled" not in compiled.report()
-
-
-def refuses(f, *args, match, line):
-    with pytest.raises(TypeError, match=match) as caught:
-        tl.jit(f)(*args)
-    assert __file__ in str(caught.value) and line in str(caught.value)
-
-
-def counting_compiles(monkeypatch):
-    module, traces = sys.modules["tinygrad_lite.compiler.jit"], []
-    trace = module.Trace
-    monkeypatch.setattr(module, "Trace", lambda *args: traces.append(1) or trace(*args))
-    return traces
 
 
 def scaled(x):
@@ -229,24 +205,6 @@ def test_an_unrelated_attribute_or_global_does_not_recompile(monkeypatch):
 
 
 # What cannot be compiled
-
-
-@pytest.mark.parametrize(
-    "f, line",
-    [
-        (lambda x: x if x[0] > 0 else -x, "x[0] > 0"),
-        (lambda x: x * x[0].item(), ".item()"),
-        (lambda x: x * math.exp(x[0]), "math.exp"),
-        (lambda x: x[x > 1], "x[x > 1]"),
-        (lambda x: x[: np.argmax(x)], "np.argmax"),
-        (lambda x: np.arange(3.0)[np.argsort(x)], "np.argsort"),
-        (lambda x: tl.Value(x).sum().item(), ".item()"),
-        (lambda x: f"{tl.Value(x).sum():.3f}", ".3f"),
-        (lambda x: np.asarray(x, float), "np.asarray"),
-    ],
-)
-def test_python_may_not_look_at_data(f, line):
-    refuses(f, X, match="depends on data.*np.where", line=line)
 
 
 def test_random_numbers_and_clocks_are_refused():
@@ -499,7 +457,7 @@ def test_a_failed_trace_moves_nothing_and_a_good_one_steps_once():
     def step(check):
         (w * w).backward()
         w.data -= 0.25 * w.grad
-        return check and bool(w > 0)
+        return check and len(w)
 
     with pytest.raises(TypeError):
         tl.jit(step)(True)
@@ -572,6 +530,49 @@ def test_another_thread_can_use_a_captured_array_during_a_trace():
     np.testing.assert_equal(seen, (TABLE * 2, TABLE, 111, TABLE))
     assert all(type(x) in (np.ndarray, np.float64) for x in seen)
     assert_array_equal(result.result(), X * TABLE)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+@pytest.mark.parametrize("calls_before", [0, 1])
+def test_a_child_forked_during_a_call_can_call_too(calls_before):
+    started, done, waits = threading.Event(), threading.Event(), [False]
+    pause = tl.primitive(lambda x: (waits[0] and (started.set(), done.wait()), x)[-1], None)
+    f = tl.jit(lambda x: pause(x) * TABLE)
+
+    def in_child():
+        assert type(TABLE) is np.ndarray and f(X).sum() == 321 and gc.isenabled()
+
+    for _ in range(calls_before):
+        f(X)
+    waits[0] = True
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(f, X)
+        started.wait()
+        waits[0] = False
+        child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+        child.start()
+        done.set()
+    child.join(30)
+    assert child.exitcode == 0
+
+
+def test_an_interrupted_call_lets_the_next_one_in():
+    def interrupt(frame, event, arg):
+        nonlocal countdown
+        countdown -= event in ("call", "c_return")  # where Python looks for signals
+        if countdown == 0:
+            raise KeyboardInterrupt
+
+    f = tl.jit(lambda x: x * 2)
+    f(X)
+    with ThreadPoolExecutor(1) as pool:
+        for k in range(1, 12):
+            countdown = k
+            with contextlib.suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                f(X)
+                sys.setprofile(None)
+            assert pool.submit(lambda: f._lock.acquire(False) and not f._lock.release()).result()
 
 
 def test_the_cache_is_bounded_and_recompiling_is_explained():

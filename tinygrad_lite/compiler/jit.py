@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import threading
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
-import numpy as np
-
 from ..core import hints
-from ..core.graph import history
 from ..core.modes import EAGER, NO_GRAD, current_mode
 from ..core.value import Value
 from ..transforms.base import Transformed, findable
 from ..transforms.tree import flatten
 from .running.entry import LOST_BET, Entry, Miss
 from .running.program import Report
-from .tracing.trace import Trace
+from .tracing.errors import users_line
+from .tracing.path import Look
+from .tracing.trace import Trace, running
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_VERSIONS = 32
 WARN_AFTER = 8  # calls in a row that each had to compile
+PLAIN_CALLS = 5  # in a row, after which the user is told why
+NEW_PATHS = 12  # in a row, after which it seems that paths do not repeat
+FIRST_PAUSE = 100  # calls, for which compiling is then not tried; each pause is twice the last
 _tracing = threading.RLock()  # a trace puts stand-ins where captured arrays are
+_functions: weakref.WeakSet[Jitted[Any, Any]] = weakref.WeakSet()
 
 
 @hints.with_hints(hints.COMPILED)
@@ -35,65 +41,98 @@ class Jitted(Transformed, Generic[P, R]):
         super().__init__(jit, f)
         self._versions: list[Any] = []  # the one used last comes first
         self._lock = threading.RLock()
-        self._careful, self._streak, self._calls, self._compiled_at = False, 0, 0, 0
+        self._calls, self._careful, self._has_warned = 0, False, False
+        self._compiles, self._plain_calls = _Streak(), _Streak()
+        self._pause = 0
         self._why_plain = "it has not been called yet"
+        _functions.add(self)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        # A version has one set of buffers, and a step is all or nothing. `with` would cost more.
-        self._lock.acquire()
-        try:
+        with self._lock:  # a version has one set of buffers, and a step is all or nothing
             self._calls += 1
             result: Any = self._versions[0](args, kwargs) if self._versions else _FIRST
             if type(result) is not Miss:
                 return result
             result = self._search(result, args, kwargs)
-        finally:
-            self._lock.release()
-        return self.f(*args, **kwargs) if type(result) is Miss else result
+            if type(result) is not Miss:
+                return result
+            self._note_plain_call(result)
+        return self.f(*args, **kwargs)
 
-    def _search(self, first: Miss, args: Any, kwargs: Any) -> Any:
-        versions, result = self._versions, first
+    def _search(self, miss: Miss, args: Any, kwargs: Any) -> Any:
+        """Try the other versions, and then a new one."""
+        versions, result = self._versions, miss
+        if not miss.run_plain and (reason := _must_run_plain(args, kwargs)):
+            return Miss(reason, True)
         for k in range(1, len(versions)):
-            if type(result) is Miss and not result.run_plain:
+            if type(result) is Miss and not result.run_plain and _may_fit(versions[k], miss.path):
                 result = versions[k](args, kwargs)
                 if type(result) is not Miss or result.run_plain:
                     versions.insert(0, versions.pop(k))
+                elif result.path:
+                    miss = result
         if type(result) is Miss and not result.run_plain:
-            if reason := _must_run_plain(args, kwargs):
-                self._why_plain = reason
-                return result
-            versions[:] = [self._compile(first, args, kwargs), *versions[: MAX_VERSIONS - 1]]
-            result = versions[0](args, kwargs)
+            result = self._compile(miss, args, kwargs)
         if result is LOST_BET:
-            self._careful, self._why_plain = True, result.reason
+            self._careful = True
             del versions[0]
         return result
 
     def _compile(self, miss: Miss, args: Any, kwargs: Any) -> Any:
-        self._streak = self._streak + 1 if self._calls == self._compiled_at + 1 else 1
-        self._compiled_at = self._calls
-        if self._streak == WARN_AFTER:
-            warnings.warn(
-                f"tl.jit has compiled {getattr(self, '__name__', 'this function')} on each of the "
-                f"last {WARN_AFTER} calls, the last time because {miss.reason}. Pass what changes "
-                "as a float, a NumPy scalar, a Value or an array of fixed shape.",
-                RuntimeWarning,
-                stacklevel=4,
+        versions, waited = self._versions, self._calls - self._compiles.last
+        if waited < self._pause and (miss.path or not versions):
+            return miss if miss.path else Miss(self._why_plain)
+        streak = self._compiles.add(self._calls)
+        if miss.path:
+            patience = 3 if miss.path[-1].is_exact else NEW_PATHS
+            if self._pause or streak > patience or len(versions) == MAX_VERSIONS:
+                self._pause = 2 * self._pause or FIRST_PAUSE
+                if waited < FIRST_PAUSE:
+                    self._warn_of_plain_calls(miss)
+                    return miss
+        elif streak == WARN_AFTER:
+            self._warn(
+                f"has compiled {self._name} on each of the last {WARN_AFTER} calls, the last time "
+                f"because {miss.reason}. Pass what changes as a float, a NumPy scalar, a Value or "
+                "an array of fixed shape."
             )
         with _tracing:
             trace = Trace(self.f, args, kwargs, self._careful)
+            if trace.plain and trace.plain.once:
+                if streak >= PLAIN_CALLS or self._pause:
+                    self._pause = 2 * self._pause or FIRST_PAUSE
+                return Miss(trace.plain.reason)
             entry = Entry(trace)
-            if trace.outside.may_vary and not trace.plain_reason:
-                again = Entry(Trace(self.f, args, kwargs, self._careful))
-                if _constants(entry) != _constants(again):
-                    raise trace.outside.random_draw()
-        entry.function.report = entry.report
-        return entry.function
+        entry.function.report, entry.function.path = entry.report, tuple(trace.path.looks)
+        versions[:] = [entry.function, *versions[: MAX_VERSIONS - 1]]
+        return versions[0](args, kwargs)
+
+    def _note_plain_call(self, miss: Miss) -> None:
+        self._why_plain = miss.reason
+        inlined = current_mode().trace is not None  # another jit compiles it
+        if not inlined and self._plain_calls.add(self._calls) == PLAIN_CALLS:
+            self._warn_of_plain_calls(miss)
+
+    def _warn_of_plain_calls(self, miss: Miss) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            remedy = "\nTo compile one program for all data, use np.where, tl.cond, tl.while_loop "
+            remedy += "or np.* in place of math.* and float()."
+            self._warn(f"runs {self._name} plain, because {miss.reason}{remedy * bool(miss.path)}")
+
+    def _warn(self, message: str) -> None:
+        file, line = users_line()
+        warnings.warn_explicit(f"tl.jit {message}", RuntimeWarning, file, line)
+
+    @property
+    def _name(self) -> str:
+        return getattr(self, "__name__", "this function")
 
     def report(self, ir: bool = False) -> str:
         """Describe the version that ran last: its kernels, and what NumPy does. Or its LLVM IR."""
         nothing = Report(f"not compiled, because {self._why_plain}")
-        report = self._versions[0].report if self._versions else nothing
+        ran = self._versions and self._plain_calls.last != self._calls
+        report = self._versions[0].report if ran else nothing
         return report.ir if ir else report.summary
 
     def __reduce__(self) -> Any:
@@ -101,6 +140,44 @@ class Jitted(Transformed, Generic[P, R]):
 
 
 _FIRST = Miss("this was the first call")
+
+
+class _Streak:
+    """Counts the calls in a row on which something has happened."""
+
+    last = length = 0
+
+    def add(self, call: int) -> int:
+        self.last, self.length = call, self.length + 1 if call == self.last + 1 else 1
+        return self.length
+
+
+def _may_fit(version: Any, missed: tuple[Look, ...]) -> bool:
+    """A call that left a path at its last look needs a version that parts from it just there."""
+    path = version.path[: len(missed)]
+    return not (missed and path) or (path[:-1] == missed[:-1] and path != missed)
+
+
+def _after_fork() -> None:
+    """Only one thread lives on in a child. What the others held, or had half done, must go."""
+    global _tracing
+    if not _tracing.acquire(blocking=False):
+        _tracing = threading.RLock()
+        while running:
+            gc.enable()
+            for place, _ in running.pop().swapped:
+                place.set(place.held)
+    else:
+        _tracing.release()
+    for function in _functions:
+        if function._lock.acquire(blocking=False):
+            function._lock.release()
+        else:
+            function._lock, function._versions = threading.RLock(), []
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _must_run_plain(args: Any, kwargs: Any) -> str | None:
@@ -111,14 +188,6 @@ def _must_run_plain(args: Any, kwargs: Any) -> str | None:
         if isinstance(x, Value) and (x._traced or (x.op and x._carries_gradient())):
             return "an argument carries a graph, which the call must extend"
     return None
-
-
-def _constants(entry: Entry) -> list[Any]:
-    found = [term.value for term in history(entry.outputs) if term.is_constant]
-    found += [
-        x for x in entry.trace.results if isinstance(x, int | float) and type(x) in (int, float)
-    ]
-    return [np.asarray(x).tobytes() for x in found]
 
 
 def jit(f: Callable[P, R]) -> Jitted[P, R]:

@@ -5,6 +5,7 @@ It takes `(args, kwargs)`. If a check fails it returns a `Miss`, having changed 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections import defaultdict
@@ -18,8 +19,9 @@ from ...core.node import make
 from ...core.value import Value, no_graph
 from ...transforms.tree import container
 from ..machine import llvm
-from ..tracing.outside import ABSENT, PLAIN, Place, Summary, same
-from ..tracing.terms import ShapeChanged, Term, constant, either
+from ..tracing.path import MAX_LOOKS, Look
+from ..tracing.places import ABSENT, PLAIN, Place, Summary, same
+from ..tracing.terms import Term, constant, either
 from ..tracing.trace import Trace
 from ..tracing.tracer import Tracer
 from .bridge import matcher
@@ -32,10 +34,11 @@ _LOST = Value(0.0)  # what the result of a whole step hangs from, so that a swee
 class Miss(NamedTuple):
     reason: str
     run_plain: bool = False  # the version is the right one, but this call needs the plain function
+    path: tuple[Look, ...] = ()  # the version's path, up to the look that came out otherwise
 
 
 LOST_BET = Miss("a gradient met NaN, or a matrix was nearly singular or not finite", True)
-PLAIN_CALL = Miss("a check failed", True)
+PLAIN_CALL = Miss("a check failed or an error was raised", True)
 
 
 class Entry:
@@ -60,9 +63,9 @@ class Entry:
             f"except {errors}:",
             f"    return {code(Miss('the arguments or a variable changed'))}",
         )
-        if trace.plain_reason:
-            code.add(f"return {code(PLAIN_CALL)}")
-            self.report = Report(f"not compiled, because {trace.plain_reason}")
+        if trace.plain:
+            code.add(f"return {code(Miss(trace.plain.reason, True))}")
+            self.report = Report(f"not compiled, because {trace.plain.reason}")
         else:
             self._run()
         self.function = code.function("args, kwargs")
@@ -96,7 +99,7 @@ class Entry:
                 self.mutable.append((given, term))
             elif not isinstance(x, Value):
                 self.same_object(name, x, f"{what}, which is not a float, an array or a Value,")
-            elif x in self.variables or x in trace.captured_values:
+            elif x in self.variables or id(x) in trace.outside.seen:
                 self.check(f"{name} is not {self._value(x)}", f"{what} is another Value")
             else:
                 self.variables[x] = name
@@ -128,11 +131,8 @@ class Entry:
         key = key if type(key) is int else self.code(key)
         if place.is_item:
             return f"{holder}[{key}]"
-        return (
-            f"{holder}.cell_contents"
-            if place.key == "cell_contents"
-            else f"getattr({holder}, {key})"
-        )
+        ours = place.key in ("cell_contents", "__code__", "__defaults__", "__kwdefaults__")
+        return f"{holder}.{place.key}" if ours else f"getattr({holder}, {key})"
 
     def _list(self, summary: Summary, places: list[Place]) -> None:
         """Check a whole list: a short one by unpacking it, a long one in a loop."""
@@ -153,17 +153,28 @@ class Entry:
         trace, code = self.trace, self.code
         by_holder = defaultdict(list)
         for place in trace.outside.places:
-            if place.held is not ABSENT:
+            by_holder[id(place.holder)].append(place)
+        for place, stand_in in trace.outside.swapped:
+            if type(stand_in) is not Tracer:
                 by_holder[id(place.holder)].append(place)
+        for module, path in trace.outside.namespaces():
+            absent = code(frozenset(trace.outside.lines.keys() - vars(module).keys()))
+            self.check(f"not {code(vars(module).keys())}.isdisjoint({absent})", f"`{path}` changed")
         for s in trace.outside.summaries:
             places = by_holder[id(s.holder)]
             if type(s.holder) is list and 0 < len(places) == s.held:
                 self._list(s, by_holder.pop(id(s.holder)))
                 continue
             failure = f"{code(s.read)}({code(s.holder)}) != {code(s.held)}"
-            self.check(code(s.holder) if s.held in (0, ()) else failure, f"`{s.path}` changed")
+            is_empty = s.read in (len, tuple) and not s.held
+            self.check(code(s.holder) if is_empty else failure, f"`{s.path}` changed")
         for place in itertools.chain(*by_holder.values()):
-            self.same_object(self._place(place), place.held, f"`{place.path}`")
+            if place.held is ABSENT and type(place.holder) is dict:
+                self.check(f"{code(place.key)} in {code(place.holder)}", f"`{place.path}` was set")
+            elif place.held is ABSENT:
+                self.same_object(f"{code(place)}.get()", ABSENT, f"`{place.path}`")
+            else:
+                self.same_object(self._place(place), place.held, f"`{place.path}`")
         for place, tracer, term in trace.captured:
             name = self.inputs[term] = code.let(self._place(place))
             self.kinds.append((name, place.held, f"`{place.path}`"))
@@ -193,13 +204,13 @@ class Entry:
     def _kinds(self) -> None:
         """Check types, shapes and dtypes. One native call passes the usual case."""
         code, self.fits = self.code, "False"
-        if self.kinds and llvm():
+        if self.kinds and llvm() and not any(type(x) is np.memmap for _, x, _ in self.kinds):
             names, examples, _ = zip(*self.kinds, strict=True)
             self.fits = code.let(f"{code(matcher(examples))}({', '.join(names)})")
         start = len(code.lines)
         for name, example, what in self.kinds:
             failure = f"type({name}) is not {code(type(example))}"
-            if type(example) is np.ndarray:
+            if isinstance(example, np.ndarray):
                 failure += f" or {name}.shape != {example.shape}"
                 failure += f" or {name}.dtype != {code(example.dtype)}"
             self.check(failure, f"the type, shape or dtype of {what} changed")
@@ -209,7 +220,7 @@ class Entry:
     def _pinned(self) -> None:
         for place, _, term in self.trace.captured:
             if term in self.trace.pinned and term.size:
-                old = self.code(place.held.copy())
+                old = self.code(np.array(place.held))
                 reason = f"`{place.path}`, whose numbers the function uses in plain Python, changed"
                 self.check(f"not {self.code(same_bits)}({self.inputs[term]}, {old})", reason)
 
@@ -218,9 +229,15 @@ class Entry:
     def _run(self) -> None:
         """Lines that use outputs are made first, since that finds the outputs; they go in last."""
         trace, code = self.trace, self.code
-        after = []
+        after, failed = [], PLAIN_CALL
+        if looks := tuple(trace.path.looks):
+            left, failed = self._output(trace.path.left.term), Miss(PLAIN_CALL.reason)
+            after.append(f"if {left}: return {code(functools.partial(_left, looks))}({left})")
         for terms, miss in ((trace.failures, PLAIN_CALL), (trace.nans, LOST_BET)):
             after += [f"if {self._output(term)}: return {code(miss)}" for term in either(terms)]
+        if trace.outside.has_handler:  # which may wait for an op whose result is not even used
+            for term in trace.risky:
+                self._output(term)
         for tracer, term in self.mutable:
             if tracer.term is not term:
                 name = self.inputs[term]
@@ -233,6 +250,9 @@ class Entry:
         for value, shadow in trace.shadows.items():
             for field, data in shadow.changes().items():
                 after.append(f"{self._value(value)}.{field} = {self._data(data)}")
+        if trace.effects.began:
+            numbers = ", ".join(self._data(x, x.weak) for x in trace.effects.numbers)
+            after.append(f"{code(trace.effects.script)}({numbers})")
         results: dict[int, str] = {}
         for x in trace.results:
             if id(x) not in results:
@@ -244,10 +264,8 @@ class Entry:
         start = len(code.lines)
         lost = "" if trace.careful else code(LOST_BET)
         names, self.report = write_program(code, self.inputs, self.outputs, self.fits, lost)
-        if len(code.lines) > start:
-            code.nest(
-                start, "try:", f"except {code(ShapeChanged)}:", f"    return {code(PLAIN_CALL)}"
-            )
+        if len(code.lines) > start:  # the plain function may have a handler, or take another path
+            code.nest(start, "try:", "except Exception:", f"    return {code(failed)}")
         code.lines += [line.format(*names) for line in after]
 
     def _output(self, term: Term) -> str:
@@ -290,6 +308,11 @@ class Entry:
         if kind in (tuple, list):
             return f"({items})" if kind is tuple else f"[{items}]"
         return f"{self.code(container)}({self.code(kind)}, {self.code(keys)}, [{items}])"
+
+
+def _left(looks: tuple[Look, ...], remaining: int) -> Miss:
+    path = looks[: MAX_LOOKS - remaining + 1]
+    return Miss(f"the data changed the outcome of {path[-1].what}", path=path)
 
 
 def _unsafe_to_write(array: np.ndarray, others: tuple[np.ndarray, ...]) -> bool:

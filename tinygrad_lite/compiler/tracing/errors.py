@@ -1,44 +1,72 @@
-"""Errors that point at the user's line."""
+"""The two ways in which a trace gives up: an error that points at the user's line, or no error."""
 
 from __future__ import annotations
 
-import functools
 import linecache
-import os
 import sys
+from types import FrameType
 from typing import Any
 
-PACKAGE = __name__.partition(".")[0]
+from .known import Role, origin, role, top
+
+Line = tuple[str, int]  # a file, and a line's number
 
 
 class JitError(TypeError):
     """Something that `jit` cannot compile faithfully."""
 
-    def __init__(self, message: str, where: tuple[str, int] | None = None) -> None:
-        file, line = where or _caller()
-        text = linecache.getline(file, line).strip()
-        super().__init__(f"{message}\n  at {file}, line {line}" + (f": {text}" if text else ""))
+    def __init__(self, message: str, where: Line | None = None) -> None:
+        super().__init__(f"{message}\n  {describe(where)}")
 
     def __reduce__(self) -> Any:
         return TypeError, self.args
 
 
-@functools.cache
-def is_library(module: str | None) -> bool:
-    """Whether a module is ours, Python's own or installed, as opposed to the user's code."""
-    top = (module or "").partition(".")[0]
-    if top == PACKAGE:
-        return True
-    if top == "__main__" or top not in sys.modules:
-        return False
-    file = getattr(sys.modules[top], "__file__", None)
-    if file is None:
-        return top in sys.stdlib_module_names
-    return file.startswith(os.path.dirname(os.__file__) + os.sep) or "-packages" + os.sep in file
+class RunPlain(BaseException):
+    """This call is right only without compilation. No `except Exception` may stop the news."""
+
+    def __init__(self, reason: str, once: bool = False) -> None:
+        self.reason, self.once = reason, once  # `once`: the next call may well compile
 
 
-def _caller() -> tuple[str, int]:
-    frame: Any = sys._getframe()
-    while frame.f_back and is_library(frame.f_globals.get("__name__")):
+def side_effect(path: str, where: Line | None = None) -> JitError:
+    return JitError(
+        f"the function changes `{path}`, which a compiled call would not do again. Return the "
+        "result and store it outside, or keep the state in a Value and assign its .data",
+        where,
+    )
+
+
+def unknown_call(function: object, where: Line | None = None) -> JitError:
+    """Refuse a native function, by the name of the call in the user's code that led to it."""
+    (module, name), frame, user = origin(function), sys._getframe(), users_frame()
+    while frame is not user and frame.f_back:
+        if role(frame.f_globals.get("__name__")) is not Role.OURS:
+            module, name = frame.f_globals["__name__"], frame.f_code.co_qualname
         frame = frame.f_back
+    name = f"{top(module)}.{name}".removeprefix("builtins.")
+    return JitError(
+        f"the function calls `{name}`, which may read a clock, random numbers or a file, or have "
+        "an effect, and a compiled call would not call it again. Call it outside, and pass in "
+        "what it gives as an argument",
+        where,
+    )
+
+
+def users_frame() -> FrameType:
+    """The innermost running function that is not ours, NumPy's or Python's own."""
+    frame = sys._getframe()
+    while frame.f_back and role(frame.f_globals.get("__name__")) is not Role.USERS:
+        frame = frame.f_back
+    return frame
+
+
+def users_line() -> Line:
+    frame = users_frame()
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def describe(where: Line | None = None) -> str:
+    file, line = where or users_line()
+    text = linecache.getline(file, line).strip()
+    return f"at {file}, line {line}" + (f": {text}" if text else "")

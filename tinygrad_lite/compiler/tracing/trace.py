@@ -18,14 +18,17 @@ from ...core.node import next_order
 from ...core.op import Op
 from ...core.value import Value, data_of
 from ...transforms.tree import flatten, unflatten
-from .errors import JitError
-from .outside import PLAIN, Outside, Place, is_input_array
+from .changes import undo
+from .effects import Effects, Intercepted
+from .errors import JitError, RunPlain, side_effect
+from .outside import Outside
+from .path import Path
+from .places import PLAIN, Place, is_input_array
 from .terms import Term, evaluate, leaf
 from .tracer import Tracer
+from .watch import Watch
 
-
-class RunPlain(Exception):
-    """This call is right only without compilation. The message says why."""
+running: list[Outside] = []  # of the traces whose stand-ins are in place
 
 
 def is_input(x: Any) -> bool:
@@ -87,56 +90,60 @@ class Trace:
         self.pinned: set[Term] = set()  # captured arrays whose numbers Python looked at
         self.failures: list[Term] = []  # booleans: a check has failed
         self.nans: list[Term] = []  # booleans: a quick sweep has ended in NaN
+        self.risky: list[Term] = []  # results of ops that raise an error on some data
         self.ran_backward = False
-        self.plain_reason: str | None = None
+        self.plain: RunPlain | None = None
+        self.path, self.outside = Path(), Outside(self._stand_in)
+        self.effects = Effects(self.outside)
 
         self.leaves, self.structure = flatten((args, kwargs))
-        static = {
-            f"argument {k}": x
-            for k, x in enumerate(self.leaves)
-            if not (is_input(x) or isinstance(x, Value))
-        }
-        self.outside = Outside(f, static)
-        self.captured_values = set(self.outside.values)
         self.arguments = [
             self.input(x, weak=type(x) is float) if is_input(x) else x for x in self.leaves
         ]
         self.argument_terms = [x.term if type(x) is Tracer else None for x in self.arguments]
         self.captured: list[tuple[Place, Tracer, Term]] = []
-        for place in self.outside.arrays:
-            tracer = self.input(place.held)
-            tracer.captured = frozenset([tracer.term])
-            self.captured.append((place, tracer, tracer.term))
         try:
             self.results, self.result_structure = flatten(self._run(f))
             with switch(trace=self):
                 self.results = [self._result(x) for x in self.results]
-        except RunPlain as reason:
-            self.plain_reason = str(reason)
+        except RunPlain as plain:
+            self.plain = plain.with_traceback(None)
+
+    def _stand_in(self, place: Place, held: Any) -> Any:
+        if not (is_input_array(held) and held.ndim):
+            return Intercepted.of(held, self.effects)
+        tracer = self.input(held)
+        tracer.captured = frozenset([tracer.term])
+        self.captured.append((place, tracer, tracer.term))
+        return tracer
 
     def _run(self, f: Callable[..., Any]) -> Any:
-        given = unflatten(self.structure, self.arguments)
-        for place, tracer, _ in self.captured:
-            place.set(tracer)
+        given, outside = unflatten(self.structure, self.arguments), self.outside
+        watch, failure = Watch(outside, self.effects), None
+        running.append(outside)
         try:
             with switch(trace=self):
-                result = f(*given[0], **given[1])
+                outside.reach(f, getattr(f, "__name__", "the function"))
+                for k, x in enumerate(self.arguments):
+                    if type(x) is not Tracer and not isinstance(x, Value):
+                        outside.reach(x, f"argument {k}")
+                with watch:
+                    result = f(*given[0], **given[1])
+        except (Exception, RunPlain) as error:
+            failure = error
         finally:
-            rebound = [
-                place.path for place, tracer, _ in self.captured if place.get() is not tracer
-            ]
-            fault = self.outside.undo_side_effects()
-            for place, _, _ in self.captured:
-                place.set(place.held)
-        if fault or rebound:
-            raise fault or self.outside.side_effect(rebound[0])
+            fault = undo(running.pop())
+            for shadow in self.shadows.values():
+                if shadow.value.requires_grad != shadow.requires_grad:
+                    shadow.value.requires_grad = shadow.requires_grad
+                    fault = side_effect("requires_grad", outside.where("requires_grad"))
+        if failure and self.effects.began and not isinstance(failure, JitError | RunPlain):
+            failure = RunPlain("it raised an exception", once=True)  # to show what it printed
+        if stop := watch.objection or failure or fault or watch.caught or self.effects.finish():
+            raise stop
         leaves, structure = flatten(given)
         if structure != self.structure or any(map(operator.is_not, leaves, self.arguments)):
-            raise self.outside.side_effect("a list or dict that it was given", self.outside.start)
-        for shadow in self.shadows.values():
-            if shadow.value.requires_grad != shadow.requires_grad:
-                shadow.value.requires_grad = shadow.requires_grad
-                raise self.outside.side_effect("requires_grad")
+            raise side_effect("a list or dict that it was given", outside.where(""))
         return result
 
     def _result(self, x: Any) -> Any:
@@ -155,16 +162,29 @@ class Trace:
         ):
             raise JitError(
                 f"a compiled function cannot return a new {type(x).__name__}; return numbers, "
-                "arrays and Values, in tuples, lists, dicts or named tuples"
+                "arrays and Values, in tuples, lists, dicts or named tuples",
+                self.outside.where(""),
             )
         return x
 
     def input(self, value: Any, weak: bool = False) -> Tracer:
+        value = np.asarray(value) if type(value) is np.memmap else value
         term = leaf(np.float64(value) if type(value) is float else value, is_input=True)
         self.inputs.append(term)
         tracer = Tracer(self, term, weak)
         tracer.zero_d = type(value) is np.ndarray and not value.ndim
         return tracer
+
+    def look(self, x: Tracer, purpose: str) -> Any:
+        """The numbers that `x` has in this call. The version will serve only calls that agree."""
+        term = x.term
+        if x.captured is None:
+            return self.path.follow(x, purpose)
+        self.pinned |= x.captured
+        return evaluate(term)
+
+    def text(self, x: Tracer, show: Callable[[Any], str]) -> str:
+        return self.effects.text(x, show)
 
     def owns(self, value: Any) -> bool:
         return value.order > self.start
@@ -198,7 +218,7 @@ class Trace:
         leaves, structure = flatten(example)
         name = getattr(function, "__name__", "function")
         if not leaves or any(np.asarray(x).dtype.kind not in "fiub" for x in leaves):
-            raise JitError(f"under jit, {name} must return real arrays; call it outside")
+            return function(*(x._plain(name) if type(x) is Tracer else x for x in data))
 
         def part(k: int) -> Op:
             return Op(

@@ -64,9 +64,6 @@ class Tracer(Operand):
         """So that `isinstance(x, np.ndarray)` takes the branch that it takes without `jit`."""
         return float if self.weak else np.ndarray if self._is_array else self.dtype.type
 
-    def __repr__(self) -> str:
-        return f"<{self.dtype}{list(self.shape)}, traced by jit>"
-
     @staticmethod
     def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
         trace = current_mode().trace
@@ -98,6 +95,10 @@ class Tracer(Operand):
         if all(x.captured is not None for x in tracers):
             captured = _NOTHING.union(*(x.captured or () for x in tracers))
         result = Tracer(trace, apply(op, terms, params), all(weak) and op in _ARITHMETIC, captured)
+        if result.weak and op in (ew.divide, ew.power):  # where Python raises an error
+            np.isfinite(result)._require()
+        if not op.builtin or op.module.endswith(("linalg", "decompositions")):
+            trace.risky.append(result.term)
         if op.view and result.shape:
             result.source = args[0], op, params, terms[0]
         return result
@@ -107,16 +108,7 @@ class Tracer(Operand):
     def _plain(self, purpose: str) -> Any:
         if self.owner is not current_mode().trace:
             return self._stray()
-        term = self.term
-        if self.captured is None:
-            raise JitError(
-                f"under jit, {purpose} depends on data that changes from call to call. Use "
-                "np.where in place of a branch or a mask, and np.* in place of math.*; return "
-                "what you want to print; pass an array that you index with traced indices as an "
-                "argument; build arrays with np.stack, np.zeros_like or tl.at; or leave out jit."
-            )
-        self.owner.pinned |= self.captured
-        return evaluate(term)
+        return self.owner.look(self, purpose)
 
     def _stray(self) -> Any:
         """To another thread, or after the trace, a captured array is just the array."""
@@ -133,20 +125,47 @@ class Tracer(Operand):
         return super().__array__(dtype, copy)
 
     def __bool__(self) -> bool:
-        return bool(self._plain("an `if`, `while` or bool()"))
+        truth = self if self.dtype == bool else self != 0
+        return bool(truth._plain("an `if`, `while` or bool()") if type(truth) is Tracer else truth)
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind == "f":
             raise TypeError("only an integer scalar can be used as a Python index")
-        return operator.index(
-            self._plain("a slice's end or a Python index (try x[i + np.arange(n)])")
-        )
+        return operator.index(self._plain("a Python index"))
+
+    def __int__(self) -> int:
+        if self.dtype.kind == "f" and abs(self) < 2.0**62:  # all that counts is the whole part
+            return int(self.astype(np.int64))
+        return int(self._plain("int()"))
+
+    def __floor__(self) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return int(np.round(self)) if digits is None else np.round(self, digits)
+
+    def __hash__(self) -> int:
+        return hash(self._plain("a key of a dict or a set"))
+
+    __trunc__ = __int__
+
+    def _text(self, show: Callable[[Any], str]) -> str:
+        if self.owner is not current_mode().trace:
+            known = self.captured is not None
+            return show(self._stray()) if known else f"<{self.dtype}{list(self.shape)}, traced>"
+        return self.owner.text(self, show)
 
     def __format__(self, spec: str) -> str:
-        return format(self._plain("formatting"), spec) if spec else str(self)
+        return self._text(lambda x: format(x, spec))
 
     def __str__(self) -> str:
-        return repr(self) if self.captured is None else str(self._plain("str()"))
+        return self._text(str)
+
+    def __repr__(self) -> str:
+        return self._text(repr)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "flags" or not hasattr(np.ndarray, name):

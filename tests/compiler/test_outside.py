@@ -1,0 +1,483 @@
+"""Whatever a trace reads or calls is known to be pure, checked on each call, or refused by name."""
+
+import argparse
+import collections
+import configparser
+import contextlib
+import copy
+import ctypes
+import dataclasses
+import datetime
+import enum
+import fractions
+import functools
+import importlib
+import io
+import itertools
+import logging
+import math
+import operator
+import os
+import pathlib
+import queue
+import random
+import secrets
+import sys
+import threading
+import types
+import uuid
+import weakref
+from time import time as clock
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.interpolate
+import scipy.linalg
+import scipy.sparse
+import scipy.stats
+from numpy.testing import assert_allclose
+
+import tinygrad_lite as tl
+from tests.compiler.checks import X, counting_compiles, follows, refuses
+
+pytestmark = pytest.mark.filterwarnings("ignore:tl.jit has compiled")
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Writes modules where pip would."""
+    site, before = tmp_path / "site-packages", set(sys.modules)
+    site.mkdir()
+    monkeypatch.syspath_prepend(site)
+
+    def write(name, text):
+        (site / name).parent.mkdir(exist_ok=True)
+        (site / name).write_text(text)
+        importlib.invalidate_caches()
+
+    yield write
+    for name in set(sys.modules) - before:
+        if name.startswith("acme"):
+            del sys.modules[name]
+
+
+# Settings are followed
+
+
+def test_a_base_class_whose_constructor_reads_a_setting():
+    settings = {"k": 1.0}
+
+    class Base:
+        shift = 0.0
+
+        def __init__(self):
+            self.k = settings["k"]
+
+    class Child(Base):
+        pass
+
+    follows(
+        lambda x: x * Child().k + Child().shift,
+        lambda: settings.update(k=2.0),
+        lambda: setattr(Base, "shift", 1.0),
+        lambda: setattr(Child, "shift", 2.0),
+    )
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda d: collections.ChainMap({}, d),
+        types.MappingProxyType,
+        lambda d: setattr(user := collections.UserDict(), "data", d) or user,
+    ],
+)
+def test_mappings(wrap):
+    inner = {"k": 1.0}
+    settings = wrap(inner)
+    follows(
+        lambda x: x * settings["k"] + settings.get("late", 0),
+        lambda: inner.update(k=2.0),
+        lambda: inner.update(late=1.0),
+    )
+
+
+def test_a_config_parser_and_the_environment(monkeypatch):
+    parser = configparser.ConfigParser()
+    parser.read_string("[a]\nk = 1")
+    follows(
+        lambda x: x * parser.getfloat("a", "k") + float(parser["a"].get("late", "0")),
+        lambda: parser.set("a", "k", "2"),
+        lambda: parser.set("a", "late", "2"),
+    )
+    for read in (lambda: os.environ.get("TL_K", "1"), lambda: os.getenv("TL_K", "1")):
+        follows(
+            lambda x, read=read: x * float(read()),
+            lambda: monkeypatch.setenv("TL_K", "2"),
+            lambda: monkeypatch.setenv("TL_K", "3"),
+            lambda: monkeypatch.delenv("TL_K"),
+        )
+
+
+@pytest.mark.parametrize("cache", [functools.cache, functools.lru_cache(2)])
+def test_a_cached_function(cache, tmp_path):
+    file = tmp_path / "k"
+    file.write_text("1")
+
+    @cache
+    def settings():
+        return {"k": float(file.read_text())}
+
+    follows(
+        lambda x: x * settings()["k"],
+        lambda: settings().update(k=2.0),
+        lambda: (file.write_text("3"), settings.cache_clear()),
+    )
+
+
+def test_memos_are_filled_with_real_arrays():
+    memo = {}
+
+    class Model:
+        table = X.copy()
+
+        @functools.cached_property
+        def doubled(self):
+            return X * 2
+
+    def f(x):
+        if len(x) not in memo:
+            memo[len(x)] = np.arange(len(x))
+        return x * model.doubled + memo[len(x)]
+
+    model = Model()
+    follows(f, lambda: memo[3].fill(7))
+    assert type(model.doubled) is np.ndarray
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        types.SimpleNamespace,
+        argparse.Namespace,
+        threading.local,
+        lambda: types.ModuleType("settings"),
+        lambda: type("Settings", (), {}),
+        lambda: type("Settings", (), {})(),
+        lambda: type("Settings", (), {"__slots__": ["k"]})(),
+        lambda: lambda: None,
+    ],
+)
+def test_an_attribute_added_later(make):
+    box = make()
+    follows(
+        lambda x: x * (box.k if hasattr(box, "k") else 1),
+        lambda: setattr(box, "k", 2.0),
+        lambda: setattr(box, "k", 3.0),
+        lambda: delattr(box, "k"),
+    )
+
+
+def test_a_global_that_hides_a_builtin_later_and_a_function_that_is_reloaded(monkeypatch):
+    def helper(x, k=1):
+        return abs(x) * k
+
+    follows(
+        lambda x: helper(x),
+        lambda: monkeypatch.setitem(globals(), "abs", np.square),
+        lambda: setattr(helper, "__defaults__", (2,)),
+        lambda: setattr(helper, "__code__", (lambda x, k: x - k).__code__),
+    )
+
+
+def test_modules_imported_inside(install):
+    install("acme/__init__.py", "def f(x):\n    from .settings import K\n    return x * K")
+    install("acme/settings.py", "K = 1.0")
+    install("acme_other.py", "K = 1.0")
+
+    def f(x):
+        import acme
+
+        return acme.f(x) + importlib.import_module("acme_other").K
+
+    follows(
+        f,
+        lambda: setattr(sys.modules["acme.settings"], "K", 2.0),
+        lambda: setattr(sys.modules["acme_other"], "K", 2.0),
+    )
+
+
+def test_a_module_from_an_installed_package(install):
+    install(
+        "acme.py",
+        "import tinygrad_lite as tl\nSHIFT = 0.0\nclass Scale(tl.nn.Module):\n    k = 1\n"
+        "    def forward(self, x):\n        return x * self.k + SHIFT",
+    )
+    acme = importlib.import_module("acme")
+    model = tl.nn.Sequential(acme.Scale())
+    follows(
+        lambda x: model(x), lambda: setattr(model[0], "k", 2), lambda: setattr(acme, "SHIFT", 1.0)
+    )
+
+
+def test_objects_that_only_a_library_looks_into():
+    @dataclasses.dataclass
+    class Settings:
+        unnamed: float
+
+    @functools.singledispatch
+    def offset(x):
+        return 0
+
+    s, number, shift = Settings(1.0), ctypes.c_double(1), [0.0]
+    offset.register(int, lambda _: shift[0])
+    spline, matrix = scipy.interpolate.CubicSpline(X, X**2), scipy.sparse.csr_array(np.eye(3))
+    ref, get = weakref.ref(s), operator.attrgetter("unnamed")
+    for read in (
+        lambda: dataclasses.astuple(s)[0],
+        lambda: dataclasses.astuple(copy.copy(ref()))[0],
+        lambda: get(s),
+    ):
+        follows(lambda x, read=read: x * read(), lambda: setattr(s, "unnamed", s.unnamed + 1))
+    follows(
+        lambda x: x * spline(1.5) + matrix @ np.ones(3) + number.value + offset(1),
+        lambda: spline.c.fill(1),
+        lambda: matrix.data.fill(2),
+        lambda: setattr(number, "value", 2),
+        lambda: shift.__setitem__(0, 1.0),
+    )
+
+
+def test_only_the_columns_that_are_read_count(monkeypatch):
+    frame = pd.DataFrame({"a": X, "b": X, "text": list("abc")})
+    traces = counting_compiles(monkeypatch)
+    f = tl.jit(lambda x: x * frame.a.to_numpy())
+    f(X)
+    frame.loc[0, "b"] = 5.0
+    assert_allclose(f(X), X * X)
+    assert len(traces) == 1
+    follows(lambda x: x * frame[["a", "b"]].sum(axis=1), lambda: frame.__setitem__("b", X + 1))
+    follows(lambda x: x * frame.loc[1, "a"], lambda: frame.iloc.__setitem__((1, 0), 9.0))
+
+
+@pytest.mark.parametrize("dtype", ["<f8", ">f8", ">i4"])
+def test_memmaps_and_either_byte_order_are_read_live(dtype, tmp_path, monkeypatch, backend):
+    traces = counting_compiles(monkeypatch)
+    mapped = np.memmap(tmp_path / "data", dtype, "w+", shape=3)
+    array, index = X.astype(dtype), np.array([2, 0, 1], ">i8")
+    follows(
+        lambda x: x[index] * mapped + array,
+        lambda: mapped.fill(2),
+        lambda: array.fill(2),
+        lambda: index.fill(0),
+        args=(X.astype(dtype),),
+    )
+    assert len(traces) == 1
+    follows(lambda x: x * np.arange(3).astype(dtype) + x[np.array([1], ">i4")])
+
+
+def test_ordinary_pure_code_compiles():
+    class Kind(enum.Enum):
+        A = 2
+
+    @dataclasses.dataclass(frozen=True)
+    class Point:
+        x: float
+
+    @contextlib.contextmanager
+    def scope():
+        yield 2
+
+    Pair, lock, path = collections.namedtuple("Pair", "a b"), threading.Lock(), pathlib.Path("a.b")
+    normal, fixed = scipy.stats.norm(0, 2), Point(1.0)
+
+    def f(x):
+        with scope() as k, lock:
+            k += math.gamma(3.5) + sum(a * b for a, b in itertools.combinations(range(4), 2))
+        k += float(fractions.Fraction(1, 3)) + Kind.A.value + len(path.suffix)
+        k += normal.pdf(0.3) + scipy.linalg.expm(np.eye(2))[0, 0] + np.median(np.pad(X, 1))
+        k += np.random.default_rng(1).random() + random.Random(1).random()
+        k += np.polynomial.Polynomial([1, 2])(3) + collections.Counter("aab")["a"]
+        k += dataclasses.replace(fixed, x=2.0).x + datetime.timedelta(1).total_seconds()
+        if k < 0:
+            print(clock(), open)  # only what runs counts
+        return functools.reduce(operator.mul, sorted([k, 2])) * Pair(Point(x).x, 1).a
+
+    follows(f)
+
+
+# What cannot be checked is refused
+
+QUEUE, SIMPLE, NOW = queue.Queue(), queue.SimpleQueue(), functools.partial(clock)
+QUEUE.put(1.0)
+TEXT, COUNTER = io.StringIO("1\n2\n"), itertools.count().__next__
+
+
+@pytest.mark.parametrize(
+    "f, name, line",
+    [
+        (lambda x: x + QUEUE.get(), "queue.Queue.get", "QUEUE.get"),
+        (lambda x: x + SIMPLE.get(), "SimpleQueue.get", "SIMPLE.get"),
+        (lambda x: x + (clock() > 0), "time.time", "clock()"),
+        (lambda x: x + NOW(), "time.time", "NOW()"),
+        (lambda x: x + next(iter(clock, 0)), "time.time", "clock"),
+        (lambda x: x + COUNTER(), "iterator", "COUNTER()"),
+        (lambda x: x + (np.random.default_rng().random() < 2), "default_rng", "default_rng"),
+        (lambda x: x + (random.Random().random() < 2), "Random", "Random()"),
+        (lambda x: x + scipy.stats.norm.rvs(), "random numbers", "rvs"),
+        (lambda x: x + secrets.randbelow(9), "secrets.randbelow", "randbelow"),
+        (lambda x: x + uuid.uuid4().int % 2, "uuid", "uuid4"),
+        (lambda x: x + datetime.datetime.now().year, "now", "now()"),
+        (lambda x: x + len(open(__file__).read()), "open", "open("),  # noqa: SIM115
+        (lambda x: x + len(pathlib.Path(__file__).read_text()), "read_text", "read_text"),
+        (lambda x: x + os.path.exists("k"), "exists", "exists"),
+        (lambda x: x + np.loadtxt(__file__), "loadtxt", "loadtxt"),
+        (lambda x: x + np.fromfile(__file__)[0], "fromfile", "fromfile"),
+        (lambda x: x + float(TEXT.readline()), "readline", "readline"),
+        (lambda x: x + float(next(TEXT)), "next", "next(TEXT)"),
+    ],
+)
+def test_the_world_is_refused_by_name(f, name, line):
+    refuses(f, X, match=name, line=line)
+    assert QUEUE.qsize() == 1 and TEXT.tell() == 0
+
+
+def test_another_librarys_random_numbers_are_refused():
+    torch = pytest.importorskip("torch")
+    refuses(lambda x: x + torch.randn(3).numpy(), X, match="randn", line="torch.randn")
+
+
+def test_a_refusal_cannot_be_swallowed():
+    def f(x):
+        try:
+            return x * clock()
+        except TypeError:
+            return x
+
+    def g(x):
+        try:
+            return x * datetime.datetime.now().year
+        except Exception:
+            return x
+
+    assert tl.jit(f)(1.0) > 1e9
+    refuses(g, X, match="datetime.now", line="now()")
+
+
+def test_a_refusal_keeps_what_another_thread_did():
+    log, state = [], {"calls": 0, "other": 0}
+
+    def meanwhile(x):
+        work = threading.Thread(target=lambda: (log.append("theirs"), state.update(new=1)))
+        work.start()
+        work.join()
+        return x
+
+    def f(x):
+        state["calls"] += 1
+        log.append(pause(x) * len(log))
+
+    pause, done = tl.primitive(meanwhile, None), threading.Event()
+    threading.Thread(target=done.wait).start()
+    try:
+        refuses(f, X, match="changes `log`", line="log.append")
+    finally:
+        done.set()
+    assert log == ["theirs"] and state == {"calls": 0, "other": 0, "new": 1}
+
+
+# Handlers
+
+
+@pytest.mark.parametrize("order", [(1, -1, 1), (-1, 1, -1)])
+@pytest.mark.parametrize("uses_the_result", [True, False])
+def test_a_handler_is_not_baked_in(order, uses_the_result, backend):
+    def f(a):
+        try:
+            factor = np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return a * 0
+        return factor if uses_the_result else a * 2
+
+    compiled = tl.jit(f)
+    for sign in order:
+        assert_allclose(compiled(sign * 4 * np.eye(2)), f(sign * 4 * np.eye(2)))
+
+
+def test_floating_point_errors_reach_their_handlers():
+    def f(x):
+        try:
+            with np.errstate(divide="raise"):
+                return 1 / x
+        except FloatingPointError:
+            return -x
+
+    def g(x):
+        try:
+            return 1 / x
+        except ZeroDivisionError:
+            return 7.0
+
+    f, g = tl.jit(f), tl.jit(g)
+    assert_allclose([f(X), f(X - 1)], [1 / X, 1 - X])
+    assert [g(2.0), g(0.0), g(4.0)] == [0.5, 7, 0.25]
+
+
+# Output
+
+
+def test_printing_happens_on_every_call(capsys, caplog, backend):
+    logger, file = logging.getLogger("training"), io.StringIO()
+
+    def step(x, rate):
+        loss = np.sum(w * x)
+        w.grad = None
+        loss.backward()
+        print("loss", loss, [x, rate], f"{loss.data:8.3f} {x} {rate!r}", sep="|")
+        w.data -= rate * w.grad
+        message = f"w is {w.data}, " + ", ".join(f"{v:.1f}" for v in w.data)
+        print(message, file=sys.stderr)
+        logger.warning("%.2f %s", rate, x)
+        logging.error(f"{x[0]}")
+        file.write(f"{rate}\n")
+        print(x.sum(), file=file)
+
+    outputs = []
+    for f in (step, compiled := tl.jit(step)):
+        w = tl.Value(X, name="w")
+        for k in range(8):
+            f(X * 10**k, 0.5**k)
+        outputs.append([capsys.readouterr(), caplog.messages, file.getvalue()])
+        caplog.clear(), file.seek(0), file.truncate()
+    assert outputs[0] == outputs[1] and "not compiled" not in compiled.report()
+    assert "print" not in globals()
+
+
+@pytest.mark.filterwarnings("ignore:tl.jit runs")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: f"{x:.1f}",
+        lambda x: len(str(x)),
+        lambda x: float(f"{x:.0f}"),
+        lambda x: print(f"{x}".rjust(30)),
+        lambda x: print(f"{x!s:>30}", "%30s" % x),  # noqa: UP031
+        lambda x: print(text := f"{x}", "-" * len(text)),
+        lambda x: (lambda text: print(text, "-" * len(text)))(f"{x}"),
+    ],
+)
+def test_text_that_is_more_than_printed_is_real(f, capsys):
+    compiled = tl.jit(f)
+    for x in (1.25, 100.5):
+        assert (compiled(x), capsys.readouterr()) == (f(x), capsys.readouterr())
+
+
+def test_what_is_printed_before_an_error_is_shown(capsys):
+    def f(x):
+        print(x.sum())
+        raise ValueError(f"bad {x[0]}")
+
+    with pytest.raises(ValueError, match="bad 1.0"):
+        tl.jit(f)(X)
+    assert capsys.readouterr().out == "6.0\n"

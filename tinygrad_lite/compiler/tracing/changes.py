@@ -1,0 +1,92 @@
+"""After a trace: find what it changed outside itself, and put that back."""
+
+from __future__ import annotations
+
+import gc
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from .errors import JitError, RunPlain, side_effect
+from .known import NUMERICAL, top
+from .outside import Outside
+from .places import ABSENT, Place, same
+from .tracer import Tracer
+
+
+def undo(outside: Outside) -> JitError | RunPlain | None:
+    """Take the stand-ins away, undo side effects, and say what stops the compilation."""
+    changed, filled = [], []
+    for place, stand_in in outside.swapped:
+        mine = place.get() is stand_in
+        if not mine:
+            changed.append(place.path)
+        if mine or _is_mine(outside, place):
+            place.set(place.held)
+    for summary in outside.summaries:
+        if summary.undo and summary.read(summary.holder) != summary.held:
+            changed.append(summary.path)
+            summary.undo()
+    for place in outside.places:
+        if not same(place.get(), place.held):
+            (filled if _is_private(outside, place) else changed).append(place.path)
+            if _is_mine(outside, place):
+                place.set(place.held)
+    for place in _new_entries(outside):
+        is_memo = isinstance(place.holder, Mapping) and not _holds_stand_in(
+            place.get(), of_data=True
+        )
+        (filled if is_memo else changed).append(place.path)
+        if _is_mine(outside, place):
+            place.set(ABSENT)
+    changed += [s.path for s in outside.summaries if not filled and s.read(s.holder) != s.held]
+    for generator in outside.generators:
+        if generator.read(generator.holder) != generator.held:
+            return JitError(
+                "the function draws random numbers, and jit would repeat what the first call got. "
+                "Draw them outside, and pass them in as an argument",
+                outside.where(generator.path),
+            )
+    if changed:
+        return side_effect(changed[0], outside.where(changed[0]))
+    return RunPlain(f"it fills in `{filled[0]}`", once=True) if filled else None
+
+
+def _new_entries(outside: Outside) -> Iterator[Place]:
+    """The entries and attributes that did not exist before the trace. A list's last comes first."""
+    for holder, _, held, path, _, owner in outside.summaries:
+        keys: Iterable[Any] = ()
+        if isinstance(holder, list | deque):
+            keys = reversed(range(held, len(holder)))
+        elif isinstance(holder, dict) or owner:
+            keys = list(holder)[held if type(held) is int else len(held) :]
+        yield from (Place(holder, key, True, ABSENT, f"{path}.{key}", owner) for key in keys)
+    for x, path in outside.namespaces():
+        for name in outside.stored & vars(x).keys():
+            if not outside.has_place(vars(x), name):
+                yield Place(vars(x), name, True, ABSENT, f"{path}.{name}")
+
+
+def _is_mine(outside: Outside, place: Place) -> bool:
+    """Whether the trace made this change. What another thread may have done has to stay."""
+    if threading.active_count() == 1 or _holds_stand_in(place.get()):
+        return True
+    if place.held is ABSENT:
+        return place.key in outside.stored or "[]" in outside.stored and place.key in outside.lines
+    return ("[]" if place.path[-1] == "]" else place.path.rpartition(".")[2]) in outside.stored
+
+
+def _is_private(outside: Outside, place: Place) -> bool:
+    """Whether this is an attribute in which an object of NumPy's or SciPy's saves work."""
+    owners = (x for x, _ in outside.seen.values() if top(type(x).__module__) in NUMERICAL)
+    return str(place.key)[0] == "_" and any(
+        getattr(x, "__dict__", None) is place.holder for x in owners
+    )
+
+
+def _holds_stand_in(x: Any, of_data: bool = False, depth: int = 3) -> bool:
+    if type(x) is Tracer:
+        return not of_data or x.captured is None
+    parts = gc.get_referents(x) if depth and not callable(x) else ()
+    return any(_holds_stand_in(part, of_data, depth - 1) for part in parts)

@@ -1,0 +1,129 @@
+"""See each function that really runs during a trace, by way of Python's hook for profilers."""
+
+from __future__ import annotations
+
+import dis
+import gc
+import sys
+from types import FrameType
+from typing import Any
+
+from ...core.modes import current_mode
+from .effects import Effects
+from .errors import RunPlain, describe, side_effect, unknown_call, users_frame
+from .known import NUMERICAL, WORLD, Role, is_pure, role, top
+from .outside import CONTAINERS, Outside
+
+_RESIZING = {"append", "appendleft", "extend", "extendleft", "insert", "clear", "add", "discard"}
+_RESIZING |= {"pop", "popleft", "popitem", "remove"}
+_NORMAL_EXITS = {op for name, op in dis.opmap.items() if "RETURN" in name or "YIELD" in name}
+_NORMAL_EXITS.add(dis.opmap["RESUME"])
+_PROBES = {"__getattr__", "__index__", "__len__", "__iter__", "__hash__"}  # they fail on arrays too
+_UNWATCHED = {"importlib", "_frozen_importlib", "warnings", "_py_warnings"}
+
+
+class Watch:
+    """In a `with` block, reports Python code to `outside`, and refuses unknown native code."""
+
+    def __init__(self, outside: Outside, effects: Effects) -> None:
+        self.outside, self.effects = outside, effects
+        self.objection: BaseException | None = None  # kept, in case the function catches it
+        self.caught: RunPlain | None = None
+        self._skipped: FrameType | None = None  # nothing counts until this call returns
+
+    def __enter__(self) -> None:
+        self._profiler: Any = sys.getprofile()
+        self._collects = gc.isenabled()
+        gc.disable()  # or the finalisers of unrelated objects would seem part of the function
+        sys.setprofile(self._event)
+
+    def __exit__(self, *error: object) -> None:
+        profiler, self._skipped = self._profiler, None
+        sys.setprofile(profiler if callable(profiler) else None)
+        if hasattr(profiler, "enable"):  # cProfile
+            profiler.enable()
+        if self._collects:
+            gc.enable()
+
+    def _event(self, frame: FrameType, event: str, arg: Any) -> None:
+        try:
+            if self._skipped:
+                if event == "return" and frame is self._skipped:
+                    self._skipped = None
+                    self.outside.imported(arg)
+            elif event == "call":
+                self._call(frame)
+            elif event == "c_call":
+                self._native_call(frame, arg)
+            elif event == "return" and arg is None:
+                self._return(frame)
+        except (Exception, RunPlain) as objection:
+            self.objection = objection
+            raise
+
+    def _call(self, frame: FrameType) -> None:
+        module, code = frame.f_globals.get("__name__"), frame.f_code
+        if role(module) is Role.OURS:
+            return
+        # With no trace, this is an op's own code, which the compiled program calls each time.
+        if current_mode().trace is None or top(module) in _UNWATCHED:
+            self._skipped = frame
+        elif _judged_as(frame) is Role.USERS:
+            if code in self.outside.cached:
+                raise RunPlain(f"it fills the cache of `{code.co_name}`", once=True)
+            self.outside.enter(code, frame.f_globals)
+        else:
+            self._trusted_call(frame, list(frame.f_locals.values()))
+
+    def _trusted_call(self, frame: FrameType, args: list[Any]) -> None:
+        name = frame.f_code.co_qualname
+        if name in ("DataFrame.__getitem__", "NDFrame.__getattr__") and _is_column(*args[:2]):
+            self.outside.hand_over(*args[:2])
+            self._skipped = frame
+            return
+        if name == "Random.seed" and args[1] is None:
+            raise unknown_call(args[0].seed)
+        if name in ("errstate.__init__", "seterr") and "raise" in [
+            x for x in args if type(x) is str
+        ]:
+            raise RunPlain("it asks NumPy to raise floating-point errors, as native code cannot")
+        for x in args:
+            self.outside.hand_over(x)
+
+    def _native_call(self, frame: FrameType, function: Any) -> None:
+        if (judged := _judged_as(frame)) is not Role.USERS:
+            if judged is Role.TRUSTED and function.__module__ in WORLD and not is_pure(function):
+                raise unknown_call(function)
+            return
+        owner, name = function.__self__, function.__name__
+        if isinstance(owner, str):
+            self.effects.check_text_method(name)
+        elif isinstance(owner, CONTAINERS) and name in _RESIZING and id(owner) in self.outside.seen:
+            if frame is not users_frame():
+                raise unknown_call(function)
+            raise side_effect(self.outside.seen[id(owner)][1])
+        elif not is_pure(function):
+            refusal = unknown_call(function)
+            if name != "__exit__":  # which has to run, to release what it holds
+                raise refusal
+            self.objection = refusal
+
+    def _return(self, frame: FrameType) -> None:
+        """Note an exception that reaches the user's code, where a handler may be waiting."""
+        code, caller = frame.f_code, frame.f_back
+        if code.co_code[frame.f_lasti] in _NORMAL_EXITS or code.co_name in _PROBES:
+            return
+        module = frame.f_globals.get("__name__")
+        may_depend_on_data = role(module) is Role.OURS or top(module) in NUMERICAL
+        if may_depend_on_data and caller and _judged_as(caller) is Role.USERS:
+            self.caught = RunPlain(f"it catches an exception raised {describe()}", once=True)
+
+
+def _judged_as(frame: FrameType) -> Role:
+    while (found := role(frame.f_globals.get("__name__"))) is Role.STANDARD and frame.f_back:
+        frame = frame.f_back
+    return found
+
+
+def _is_column(table: Any, key: Any) -> bool:
+    return type(key) is str and table.ndim == 2 and key in table.columns
