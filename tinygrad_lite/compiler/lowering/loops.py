@@ -15,6 +15,7 @@ import numpy as np
 from ..tracing.loops import STEPS, Body
 from ..tracing.terms import Term
 from .fuse import fuse
+from .recurrences import Handover, written_out
 from .schedule import schedule
 from .statements import (
     BOOL,
@@ -36,6 +37,7 @@ from .statements import (
     number,
 )
 
+ROUNDS = 4096  # steps that a recurrence takes before the driver gets a turn; a power of two
 Lower = Callable[[dict[Term, View], list[tuple[Term, View]]], list[Step]]
 
 
@@ -79,6 +81,7 @@ class LoopSteps:
             for k, dtype in enumerate((INDEX, INDEX, BOOL))
         )
         count = count.cast(INDEX).op("maximum", 0).op("minimum", body.length)
+        self.by = -1 if body.reverse else 1
         self.first = count - 1 if body.reverse else number(0, INDEX)
         self._set((), self.counter, self.first)
         self._set((), limit, count)
@@ -95,7 +98,9 @@ class LoopSteps:
         }
         outputs = [(body.results[k], view) for k, view in homes.items()]
         outputs += [] if body.always_goes_on else [(body.go_on, go_on.detail)]
-        steps = fuse(lower(views, outputs))
+        steps = lower(views, outputs)
+        recurrence = written_out(steps, {view.buffer for _, view in outputs})
+        steps = [recurrence] if recurrence else fuse(steps)
         for p, k in body.carried.items():
             self._carry(p, inputs[p], views[p], homes[k], steps)
         for k in body.stacked:
@@ -103,12 +108,15 @@ class LoopSteps:
                 stack = self._stack(body.results[k], body.length)
                 self.places[homes[k].buffer] = _row(stack, body.results[k], self.counter)
                 self.results[k] = load(stack)
+        if recurrence:
+            pairs = [(p.shape, views[p], homes[k]) for p, k in body.carried.items()]
+            self._add_rounds(recurrence, pairs, limit, go_on)
 
         steps = [moved for step in flattened(schedule(steps)) for moved in self._moved(step)]
         held = [place.start for place in self.places.values()]
         work = sum(step.size + 16 for step in steps if isinstance(step, Kernel)) + 16
-        turn = Turn(control, 0, work, held)
-        steps = [turn, *steps, dataclasses.replace(turn, by=-1 if body.reverse else 1)]
+        turn = Turn(control, 0, work * (ROUNDS if recurrence else 1), held)
+        steps = [turn, *steps, dataclasses.replace(turn, by=self.by)]
         self.steps.append(Repeat(steps, [self.counter.detail, *self.written]))
 
     def _set(self, shape: Shape, target: Expr, value: Expr) -> None:
@@ -146,6 +154,19 @@ class LoopSteps:
         for k, start in stacks.items():
             key = [slice(start, start + body.length)]
             self.results[k] = load(stack.indexed((rows, *p.shape), key))
+
+    def _add_rounds(
+        self, kernel: Kernel, carries: list[tuple[Shape, View, View]], limit: Expr, go_on: Expr
+    ) -> None:
+        stored, t = {store.target: store.value for store in kernel.stores}, self.counter + self.by
+        kernel.stores += [Store(self.counter, t - self.by), Handover(self.counter, t)]
+        kernel.stores += [
+            Handover(load(now.indexed(shape, i)), stored[load(later.indexed(shape, i))])
+            for shape, now, later in carries
+            for i in np.ndindex(shape)
+        ]
+        again = t.test("below", limit).op("and", t.op("and", ROUNDS - 1).cast(BOOL))
+        kernel.stores.append(Handover(go_on, again.op("and", stored.get(go_on, True))))
 
     def _placed(self, e: Expr) -> Expr:
         place = self.places.get(e.detail.buffer)

@@ -9,7 +9,7 @@ from ...core.graph import history
 from ...ops import elementwise as ew
 from ...ops.indexing import gather
 from ...ops.products import matmul
-from ...ops.shape import assemble, broadcast
+from ...ops.shape import assemble, broadcast, select
 from ..tracing.loops import (
     STEPS,
     Body,
@@ -23,19 +23,21 @@ from ..tracing.loops import (
     result_of,
     with_check,
 )
-from ..tracing.terms import REDUCTIONS, Term
+from ..tracing.terms import REDUCTIONS, Term, apply
 from .bets import Bets, eliminate
 from .simplify import key_of, simplify
 
 # Computing these again costs no more than storing and loading them.
 _CHEAP = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.absolute, ew.astype}
 _CHEAP |= {ew.where, ew.maximum, ew.minimum, ew.square, assemble, broadcast, gather, *REDUCTIONS}
+FEW = 64  # entries computed
 
 
 def optimise(outputs: list[Term], bets: Bets | None) -> list[Term]:
     """`simplify`, for a program that may have loops."""
     if any(term.op is loop for term in history(outputs)):
         outputs = _prune(_share_work(rebuild(outputs, {}, _hoist)))
+        outputs = _prune(rebuild(outputs, {}, _take_out))
     return _simplify(outputs, bets)
 
 
@@ -85,9 +87,9 @@ def _share_work(outputs: list[Term]) -> list[Term]:
         first = _by_input(given, body)
         same = {p: first[x, p in body.rows] for p, x in given.items() if p not in body.carried}
         body = body.with_outputs(_share_work(rebuild(body.outputs, same)))
-        stacks = [x for p, x in given.items() if p in body.rows and x.op is result]
-        for source in dict.fromkeys(x.inputs[0] for x in stacks):
-            body = _reuse(source, given, body)
+        follows = [count, *(x for p, x in given.items() if p in body.rows)]
+        for source in dict.fromkeys(x.inputs[0] for x in follows if x.op is result):
+            body = _reuse(source, count, given, body)
         return loop_of(count, given, body)
 
     return simplify(outputs, change)
@@ -98,19 +100,19 @@ def _by_input(given: dict[Term, Term], body: Body) -> dict[tuple[Term, bool], Te
     return {(x, p in body.rows): p for p, x in reversed(given.items()) if p not in body.carried}
 
 
-def _reuse(source: Term, given: dict[Term, Term], body: Body) -> Body:
+def _reuse(source: Term, count: Term, given: dict[Term, Term], body: Body) -> Body:
     """A backward loop repeats each forward step. What is costly, let the forward loop stack."""
-    count, their_inputs, theirs = opened(source)
-    if theirs.length > 1 and not (count.is_constant and theirs.always_goes_on):
-        return body  # its stacks are only as long as memory for the carry allows
+    _, their_inputs, theirs = opened(source)
+    # The stacks of a `while` are as long as memory for its carry alone allows.
+    same_branch = theirs.length == 1 and count.inputs == (source,) and count.params == {"k": STEPS}
+    if theirs.length != body.length or not (same_branch or _is_counted(source)):
+        return body
     their_parameter, twins = _by_input(their_inputs, theirs), {}
     for p, x in given.items():
         if p in body.rows and x.inputs == (source,) and x.params["k"] in theirs.stacked:
             twins[p] = theirs.results[x.params["k"]]
         elif p not in body.carried and (x, p in body.rows) in their_parameter:
             twins[p] = their_parameter[x, p in body.rows]
-    if not any(given[p].inputs == (source,) for p in twins):
-        return body
     computed = {key_of(t, t.inputs): t for t in history(theirs.outputs)}
     room = max(16, sum(p.size for p in theirs.parameters if not theirs.is_shared(p)))
     rows = {}
@@ -135,6 +137,66 @@ def _worth_keeping(term: Term, body: Body) -> bool:
         # A few entries of a large array may be all that has to be kept of it.
         return x.size >= 32 * term.size and (not x.is_input or x in body.carried)
     return not (op is ew.power and term.inputs[1].is_constant)
+
+
+def _is_counted(term: Term) -> bool:
+    """Whether a loop always fills its stacks."""
+    count, _, body = opened(term)
+    return count.is_constant and count.value == body.length and body.always_goes_on
+
+
+def _take_out(term: Term) -> Term:
+    """Compute a result without its loop, where that is quicker."""
+    if term.op is loop:
+        count, given, body = opened(term)
+        return loop_of(count, given, body.with_outputs(rebuild(body.outputs, {}, _take_out)))
+    if term.op is not result:
+        return term
+    source, k = term.inputs[0], term.params["k"]
+    if source.params["body"].length == 1:
+        return _without_branching(source, k) or term
+    return (_is_counted(source) and _all_at_once(source, k)) or term
+
+
+def _is_total(term: Term) -> bool:
+    """Whether a term can be computed from any numbers at all."""
+    op = term.op
+    safe = op.elementwise and not (op is ew.power and term.dtype.kind != "f")
+    return op.builtin and op is not gather and (safe or op.view or op in _CHEAP)
+
+
+def _without_branching(source: Term, k: int) -> Term | None:
+    """A branch of a few operations costs less than the jumps around it."""
+    count, given, body = opened(source)
+    work = [t for t in history(body.outputs) if t.op]
+    if not all(map(_is_total, work)) or sum(t.size for t in work) > FEW:
+        return None
+    if k == STEPS:
+        return count
+    new = given | {p: apply(select, [given[p]], {"key": (0,)}) for p in body.rows}
+    (x,) = rebuild([body.results[k]], new)
+    for p in (p for p, carried in body.carried.items() if carried == k):
+        return apply(ew.where, [count, x, given[p]], {})
+    return apply(broadcast, [x], {"shape": (1, *x.shape)})
+
+
+def _all_at_once(source: Term, k: int) -> Term | None:
+    """A number that each step gives and no step reads is quicker to compute as a vector."""
+    _, given, body = opened(source)
+    if k not in body.stacked or body.results[k].op is None:
+        return None
+    whole = {p: x for p, x in given.items() if p not in body.carried}
+    whole |= {
+        body.results[j]: result_of(source, j) for j in body.stacked if body.results[j].is_input
+    }
+    for t in history([body.results[k]]):
+        if t.shape or not (
+            t in whole or t.is_constant or (t.op and t.op.elementwise and t.op.builtin)
+        ):
+            return None
+        if t not in whole:
+            whole[t] = apply(t.op, [whole[x] for x in t.inputs], t.params) if t.op else t
+    return apply(broadcast, [whole[body.results[k]]], {"shape": (body.length,)})
 
 
 def _prune(outputs: list[Term]) -> list[Term]:

@@ -16,6 +16,7 @@ from ...core.threads import cores, helpers
 from ..codegen import elimination, vector_math
 from ..codegen.drivers import HEADER_WORDS, PAUSE, RESUME, STEP_WORDS, TURN
 from ..codegen.emit import Emitter
+from ..codegen.rounds import emitter_of
 from ..lowering.statements import Kernel, Step, Turn
 from ..machine import NativeCode
 from .bridge import Words, builtin, driver, words
@@ -35,7 +36,7 @@ class Library:
         self.memory: list[Any] = []
         declarations: set[str] = set()
         for kernel in kernels:
-            emitter = Emitter(kernel)
+            emitter = emitter_of(kernel)
             name = self.functions.setdefault(emitter.text, f"kernel{len(self.functions)}")
             self.names[kernel] = name
             declarations |= emitter.declarations
