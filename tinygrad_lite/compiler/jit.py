@@ -48,7 +48,9 @@ class Jitted(Transformed, Generic[P, R]):
         _functions.add(self)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        with self._lock:  # a version has one set of buffers, and a step is all or nothing
+        # A version has one set of buffers, and a step is all or nothing. `with` would cost more.
+        try:
+            self._lock.acquire()
             self._calls += 1
             result: Any = self._versions[0](args, kwargs) if self._versions else _FIRST
             if type(result) is not Miss:
@@ -57,6 +59,11 @@ class Jitted(Transformed, Generic[P, R]):
             if type(result) is not Miss:
                 return result
             self._note_plain_call(result)
+        finally:
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:  # Ctrl-C came while this call was still waiting
+                pass
         return self.f(*args, **kwargs)
 
     def _search(self, miss: Miss, args: Any, kwargs: Any) -> Any:

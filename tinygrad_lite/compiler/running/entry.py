@@ -134,16 +134,17 @@ class Entry:
         ours = place.key in ("cell_contents", "__code__", "__defaults__", "__kwdefaults__")
         return f"{holder}.{place.key}" if ours else f"getattr({holder}, {key})"
 
-    def _list(self, summary: Summary, places: list[Place]) -> None:
-        """Check a whole list: a short one by unpacking it, a long one in a loop."""
+    def _entries(self, summary: Summary, places: list[Place]) -> None:
+        """Check all that a list or a dict holds: a few by unpacking them, many in a loop."""
         code, holder = self.code, self.code(summary.holder)
+        entries = f"{holder}.values()" if type(summary.holder) is dict else holder
         if len(places) <= 64:
             names = [code.fresh() for _ in places]
-            code.add(f"{', '.join(names)}, = {holder}")
+            code.add(f"{', '.join(names)}, = {entries}")
             for name, place in zip(names, places, strict=True):
                 self.same_object(name, place.held, f"`{place.path}`")
             return
-        pairs = f"{holder}, {code([place.held for place in places])}"
+        pairs = f"{entries}, {code([place.held for place in places])}"
         differs = (
             f"any(map({code(operator.is_not)}, {pairs})) and not all(map({code(same)}, {pairs}))"
         )
@@ -161,13 +162,15 @@ class Entry:
             absent = code(frozenset(trace.outside.lines.keys() - vars(module).keys()))
             self.check(f"not {code(vars(module).keys())}.isdisjoint({absent})", f"`{path}` changed")
         for s in trace.outside.summaries:
-            places = by_holder[id(s.holder)]
-            if type(s.holder) is list and 0 < len(places) == s.held:
-                self._list(s, by_holder.pop(id(s.holder)))
-                continue
-            failure = f"{code(s.read)}({code(s.holder)}) != {code(s.held)}"
-            is_empty = s.read in (len, tuple) and not s.held
-            self.check(code(s.holder) if is_empty else failure, f"`{s.path}` changed")
+            keys = tuple(place.key for place in by_holder[id(s.holder)])
+            is_list = type(s.holder) is list and keys and keys == tuple(range(s.held))
+            if s.read in (len, tuple) and not s.held:
+                self.check(code(s.holder), f"`{s.path}` changed")
+            elif not is_list:
+                failure = f"{code(s.read)}({code(s.holder)}) != {code(s.held)}"
+                self.check(failure, f"`{s.path}` changed")
+            if is_list or (type(s.holder) is dict and keys and _are(keys, s.held)):
+                self._entries(s, by_holder.pop(id(s.holder)))
         for place in itertools.chain(*by_holder.values()):
             if place.held is ABSENT and type(place.holder) is dict:
                 self.check(f"{code(place.key)} in {code(place.holder)}", f"`{place.path}` was set")
@@ -308,6 +311,10 @@ class Entry:
         if kind in (tuple, list):
             return f"({items})" if kind is tuple else f"[{items}]"
         return f"{self.code(container)}({self.code(kind)}, {self.code(keys)}, [{items}])"
+
+
+def _are(keys: tuple[Any, ...], held: Any) -> bool:
+    return type(held) is tuple and list(map(id, keys)) == list(map(id, held))
 
 
 def _left(looks: tuple[Look, ...], remaining: int) -> Miss:

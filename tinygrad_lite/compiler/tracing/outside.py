@@ -37,6 +37,7 @@ _CACHE = type(functools.cache(len))
 # Objects that hold others for good. The garbage collector can tell which.
 _WRAPPERS = (types.MethodType, types.MappingProxyType, functools.partial, property, classmethod)
 _WRAPPERS += (staticmethod, type({}.keys()), type({}.values()), type({}.items()))  # type: ignore
+_BARE = {*CONTAINERS, types.BuiltinFunctionType, types.MethodType}  # no attributes of their own
 _ANY_ATTRIBUTE = {"getattr", "setattr", "vars", "dir", "__dict__", "attrgetter", "methodcaller"}
 _NOT_CALLED_ON_INSTANCES = {"__init__", "__post_init__", "__new__", "__repr__"}
 
@@ -93,9 +94,9 @@ class Outside:
         self._waiting: dict[int, list[Any]] = {}  # for code that has not run yet, its functions
         self._class_dict = functools.cache(vars)  # one live proxy for each class
         self._any_attribute = False
-        self.reach(random.random, "random")
+        self.reach(_self(random.random), "random")
         if "numpy.random" in sys.modules:
-            self.reach(np.random.random, "random")
+            self.reach(_self(np.random.random), "random")
 
     # What the watch reports
 
@@ -137,7 +138,7 @@ class Outside:
             for x, path in self._objects:
                 self._attributes(x, path, [module.__name__.rpartition(".")[2]])
             self.reach(module, module.__name__)
-            self.reach(sys.modules.get("numpy.random") and np.random.random, "random")
+            self.reach(sys.modules.get("numpy.random") and _self(np.random.random), "random")
 
     def hand_over(self, x: Any, column: str | None = None) -> None:
         """Trusted code is given `x`, and may read any part of it."""
@@ -234,7 +235,7 @@ class Outside:
         elif not isinstance(x, type | types.ModuleType):
             self._native_object(x, path)
         closed = isinstance(x, Value | Op | Transformed | np.ndarray | tuple | np.ufunc)
-        if is_watched(kind.__module__) or not (closed or inspect.isbuiltin(x)):
+        if is_watched(kind.__module__) or not (closed or kind in _BARE):
             self._object(x, path)
 
     def _native_object(self, x: Any, path: str) -> None:
@@ -266,7 +267,7 @@ class Outside:
         keys = self.summaries[-1].held
         self._todo += [(key, path) for key in keys] if keyed else []
         for key in () if isinstance(x, set) else keys if keyed else range(keys):
-            self._place(x, key, True, f"{path}[{key!r}]")
+            self._place(x, key, True, f"{path}[{repr(key) if type(key) in PLAIN else ...}]")
 
     def _function(self, f: types.FunctionType, path: str) -> None:
         for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
@@ -282,14 +283,14 @@ class Outside:
             return
         self._is_new(x, "object")
         self._objects.append((x, path))
-        names, attributes = set(self.lines), getattr(x, "__dict__", {})
+        names, attributes = set(self.lines), getattr(x, "__dict__", ())
         for c in _classes(x):
             if is_watched(c.__module__):
                 self._count(self._class_dict(c), path, c)
                 special = {n for n, f in vars(c).items() if n[:2] == "__" and inspect.isfunction(f)}
                 names |= special if isinstance(x, type) else special - _NOT_CALLED_ON_INSTANCES
             elif role(c.__module__) is Role.OURS:
-                names |= _names_in_class(c) | {n for n, a in attributes.items() if _is_ours(a)}
+                names |= _names_in_class(c) | {n for n in attributes if _is_ours(attributes[n])}
         if type(attributes) is dict and not isinstance(x, types.ModuleType | types.FunctionType):
             self._count(attributes, path)
         self._attributes(x, path, names)

@@ -20,6 +20,7 @@ _NORMAL_EXITS = {op for name, op in dis.opmap.items() if "RETURN" in name or "YI
 _NORMAL_EXITS.add(dis.opmap["RESUME"])
 _PROBES = {"__getattr__", "__index__", "__len__", "__iter__", "__hash__"}  # they fail on arrays too
 _UNWATCHED = {"importlib", "_frozen_importlib", "warnings", "_py_warnings"}
+_ours: set[int] = set()  # the globals of our own modules
 
 
 class Watch:
@@ -46,6 +47,8 @@ class Watch:
             gc.enable()
 
     def _event(self, frame: FrameType, event: str, arg: Any) -> None:
+        if id(frame.f_globals) in _ours and (arg is not None or event == "call"):
+            return  # the usual case, which sets the speed of tracing
         try:
             if self._skipped:
                 if event == "return" and frame is self._skipped:
@@ -64,7 +67,7 @@ class Watch:
     def _call(self, frame: FrameType) -> None:
         module, code = frame.f_globals.get("__name__"), frame.f_code
         if role(module) is Role.OURS:
-            return
+            return _ours.add(id(frame.f_globals))
         # With no trace, this is an op's own code, which the compiled program calls each time.
         if current_mode().trace is None or top(module) in _UNWATCHED:
             self._skipped = frame
