@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import array_shapes, basic_indices
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
-from tinygrad_lite.compiler.lowering import lower, schedule
+from tinygrad_lite.compiler.lowering import matrices, schedule
 from tinygrad_lite.compiler.lowering.statements import NeedsCopy, dense
 from tinygrad_lite.compiler.running import bridge
 
@@ -255,7 +255,7 @@ def test_a_scalar_of_each_kind_reaches_the_kernel(kind):
 
 
 def test_a_large_product_goes_to_blas(monkeypatch):
-    monkeypatch.setattr(lower, "BLAS_FROM", 1000)
+    monkeypatch.setattr(matrices, "BLAS_FROM", 1000)
     a, b = normal((20, 30), (60, 10))
 
     def f(a, b):

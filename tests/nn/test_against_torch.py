@@ -364,3 +364,26 @@ def test_optimizer_states_travel_both_ways(name, size):
         slots.update({key: torch.tensor(x) for key, x in slots.items()})
     theirs.load_state_dict(to_them)
     follow(models, (ours, theirs), (8, 5), steps=2)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("images", "filters", "settings"),
+    [
+        ((3, 2, 150, 120), (5, 2, 3, 3), (1, 1, 1, 1)),  # unfolded and summed in parts
+        ((1, 36, 13, 9), (35, 36, 3, 2), ((2, 3), (0, 2), (2, 1), 1)),
+        ((2, 20, 9, 9), (20, 1, 3, 3), (1, 1, 1, 20)),
+        ((4, 6, 1, 1), (4, 3, 1, 1), (2, 0, 1, 2)),
+        ((0, 2, 4, 4), (3, 2, 2, 2), (1, 1, 1, 1)),
+    ],
+)
+def test_convolution(images, filters, settings, wrap):
+    def loss(x, w):
+        return np.sum(np.sin(tl.nn.conv2d(x, w, None, *settings)))
+
+    x, w = (torch.tensor(normal(*shape), requires_grad=True) for shape in (images, filters))
+    expected = F.conv2d(x, w, None, *settings).sin().sum()
+    expected.backward()
+    value, gradients = wrap(tl.value_and_grad(loss, (0, 1)))(normal(*images), normal(*filters))
+    for got, right in zip([value, *gradients], [expected.detach(), x.grad, w.grad], strict=True):
+        assert_allclose(got, right, rtol=1e-9, atol=1e-10)

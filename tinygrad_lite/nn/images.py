@@ -1,15 +1,11 @@
-"""Convolution and pooling, from shifted slices: the only loops are over the kernel's entries.
-
-Users pass (batch, channels, height, width). Inside, the batch axis comes last, where it makes
-long runs of adjacent numbers however small the image is, which is what NumPy is quick at.
-"""
+"""Convolution and pooling, for images of shape (batch, channels, height, width)."""
 
 from __future__ import annotations
 
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,6 +14,7 @@ from ..core.op import elementwise
 from ..ops.dispatch import array, only
 from ..ops.idioms import masked
 from ..ops.shape import along
+from .convolution import Sliding, convolve
 from .functional import cast, floats
 
 Size = int | tuple[int, ...]
@@ -43,14 +40,14 @@ def per_axis(size: Any, name: str, axes: int = 2, least: int = 1) -> tuple[int, 
     return sizes
 
 
-def _batch_last(x: Any, layer: str) -> Any:
+def _images(x: Any, layer: str) -> Any:
     if x.ndim not in (3, 4):
         raise ValueError(f"{layer} expects (batch, channels, height, width): got shape {x.shape}")
-    return x.transpose(1, 2, 3, 0) if x.ndim == 4 else x[..., None]
+    return x
 
 
-def _batch_first(y: Any, like: Any) -> Any:
-    return y.transpose(3, 0, 1, 2) if like.ndim == 4 else y[..., 0]
+def _pad(x: Any, widths: Iterable[tuple[int, int]], **how: Any) -> Any:
+    return np.pad(x, [*[(0, 0)] * (x.ndim - 2), *widths], **how)
 
 
 def _shifts(size: int, kernel: int, stride: int, dilation: int) -> list[slice]:
@@ -73,29 +70,28 @@ def conv2d(
     padding_mode: str = "zeros",
 ) -> Any:
     """Slide the filters `weight`, of shape (out, in / groups, height, width), over the images."""
-    images = cast(input, weight.dtype)
-    x = _batch_last(images, "Conv2d")
+    x = _images(cast(input, weight.dtype), "Conv2d")
     stride, dilation = per_axis(stride, "stride"), per_axis(dilation, "dilation")
     filters, channels, *kernel = weight.shape
-    if len(x) != channels * groups:
+    if x.shape[-3] != channels * groups:
         raise ValueError(
             f"Conv2d expects {channels * groups} channels, as (batch, channels, height, width): "
-            f"got {len(x)} in shape {images.shape}"
+            f"got {x.shape[-3]} in shape {x.shape}"
         )
     only(padding_mode=(padding_mode, PADDING_MODES))
     widths = _conv_padding(padding, kernel, stride, dilation)
-    if any(map(any, widths)):
-        x = np.pad(x, [(0, 0), *widths, (0, 0)], PADDING_MODES[padding_mode])  # type: ignore
-    rows, columns = map(_shifts, x.shape[1:3], kernel, stride, dilation)
-    patches = np.stack([x[:, i, j] for i in rows for j in columns], 1)
-
-    depth, pixels = channels * len(rows) * len(columns), patches.shape[2:]
-    split = (groups,) if groups > 1 else ()
-    patches = patches.reshape(*split, depth, math.prod(pixels))
-    y = weight.reshape(*split, filters // groups, depth) @ patches
-    if bias is not None:
-        y = y + bias.reshape(*split, filters // groups, 1)
-    return _batch_first(y.reshape(filters, *pixels), images)
+    if padding_mode != "zeros":
+        x, widths = _pad(x, widths, mode=PADDING_MODES[padding_mode]), [(0, 0)] * 2
+    sliding = Sliding(x.shape[-2:], (*kernel,), stride, dilation, (*widths,))
+    for sizes in zip(sliding.padded, kernel, stride, dilation, strict=True):
+        _shifts(*sizes)  # which checks that the kernel fits
+    if groups == 1 and x.ndim == 4:
+        y = convolve(x, weight, sliding=sliding)
+    else:  # each group is a convolution of its own, along a leading axis
+        grouped = x.reshape(math.prod(x.shape[:-3]), groups, channels, *x.shape[-2:]).swapaxes(0, 1)
+        y = convolve(grouped, weight.reshape(groups, -1, channels, *kernel), sliding=sliding)
+        y = y.swapaxes(0, 1).reshape(*x.shape[:-3], filters, *sliding.output)
+    return y if bias is None else y + bias.reshape(filters, 1, 1)
 
 
 def conv1d(
@@ -142,11 +138,8 @@ def max_pool2d(
     ceil_mode: bool = False,
 ) -> Any:
     """The largest entry of each window. On a tie, the first one gets the gradient."""
-    images = floats(input)
-    window = kernel_size, stride, padding, dilation, ceil_mode
-    return _batch_first(
-        _pool(_batch_last(images, "MaxPool2d"), first_max, -np.inf, *window), images
-    )
+    x = _images(floats(input), "MaxPool2d")
+    return _pool(x, first_max, -np.inf, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def avg_pool2d(
@@ -161,24 +154,22 @@ def avg_pool2d(
     """The mean of each window, or its sum over `divisor_override`."""
     if divisor_override == 0:
         raise ValueError("divisor_override cannot be 0")
-    images, window = floats(input), (kernel_size, stride, padding, 1, ceil_mode)
-    x = _batch_last(images, "AvgPool2d")
-    ones = np.ones((1, *x.shape[1:3], 1), x.dtype)
+    x, window = _images(floats(input), "AvgPool2d"), (kernel_size, stride, padding, 1, ceil_mode)
+    ones = np.ones(x.shape[-2:], x.dtype)
     counts = divisor_override or _pool(ones, np.add, int(count_include_pad), *window, beyond=0)
-    return _batch_first(_pool(x, np.add, 0, *window) / counts, images)
+    return _pool(x, np.add, 0, *window) / counts
 
 
 def adaptive_avg_pool2d(input: Any, output_size: int | tuple[int | None, int | None]) -> Any:
     """Means over as many windows as give an image of `output_size`. None keeps an axis's size."""
-    images = floats(input)
-    x = _batch_last(images, "AdaptiveAvgPool2d")
+    x = _images(floats(input), "AdaptiveAvgPool2d")
     sizes = output_size if isinstance(output_size, tuple | list) else [output_size] * 2
-    sizes = [x.shape[axis] if n is None else n for axis, n in enumerate(sizes, 1)]
-    for axis, n in enumerate(per_axis(sizes, "output_size"), 1):
+    sizes = [x.shape[axis] if n is None else n for axis, n in enumerate(sizes, x.ndim - 2)]
+    for axis, n in enumerate(per_axis(sizes, "output_size"), x.ndim - 2):
         size = x.shape[axis]
         windows = [slice(i * size // n, math.ceil((i + 1) * size / n)) for i in range(n)]
         x = np.stack([x[along(axis, window)].mean(axis) for window in windows], axis)
-    return _batch_first(x, images)
+    return x
 
 
 def _pool(
@@ -200,15 +191,15 @@ def _pool(
     if any(2 * pad > k for pad, k in zip(padding, kernel, strict=True)):
         raise ValueError(f"padding {padding} is more than half of the kernel size {kernel}")
     if any(padding):
-        x = np.pad(x, [(0, 0), *((n, n) for n in padding), (0, 0)], constant_values=fill)
+        x = _pad(x, [(n, n) for n in padding], constant_values=fill)
     # Along each row first and then down the columns, so that "first" means in reading order.
-    for axis in 2, 1:
-        k, step, pad, gap = (sizes[axis - 1] for sizes in (kernel, stride, padding, dilation))
+    for axis in -1, -2:
+        k, step, pad, gap = (sizes[axis] for sizes in (kernel, stride, padding, dilation))
         span = gap * (k - 1) + 1
         extra = (span - x.shape[axis]) % step if ceil_mode else 0
         if extra and pad + extra < span:  # a window must start inside the image
-            widths = [(0, extra * (i == axis)) for i in range(4)]
-            x = np.pad(x, widths, constant_values=fill if beyond is None else beyond)
-        shifted = [x[along(axis, shift)] for shift in _shifts(x.shape[axis], k, step, gap)]
-        x = functools.reduce(combine, shifted)
+            widths = [(0, extra * (i == axis)) for i in (-2, -1)]
+            x = _pad(x, widths, constant_values=fill if beyond is None else beyond)
+        shifts = _shifts(x.shape[axis], k, step, gap)
+        x = functools.reduce(combine, [x[along(x.ndim + axis, shift)] for shift in shifts])
     return x

@@ -1,16 +1,16 @@
 """The native code that calls kernels, on one thread or on several.
 
-A job is the words (links, current step, helpers at work, how long they linger, where to resume),
-then its steps. A link is (a table entry, where an array's address is kept, an offset), and says
-how to fill in the address of an input or output. A step is (kernel, table, chunks, chunks taken,
-chunks done, a spare word). Both lists end in a null.
+A job is the words (links, current step, helpers at work, how long they linger, where to resume,
+whether it is running), then its steps. A link is (a table entry, where an array's address is kept,
+an offset), and says how to fill in the address of an input or output. A step is (kernel, table,
+chunks, chunks taken, chunks done, a spare word). Both lists end in a null.
 
 In place of its chunks, a step may have TURN: (its loop's first step, the loop's control words,
 TURN, the step after the loop, how far to move the counter, the work in one round). Or it has
 PAUSE, and Python does that step. A long loop pauses by itself now and then, so Ctrl-C stops it.
 """
 
-RESUME, HEADER_WORDS, STEP_WORDS = 4, 5, 6
+RESUME, HEADER_WORDS, STEP_WORDS = 4, 6, 6
 TURN, PAUSE = -1, -2
 
 DRIVERS = """
@@ -39,7 +39,9 @@ define void @run(ptr %job) nounwind {
 entry:
   %current = getelementptr i64, ptr %job, i64 1
   %resume = getelementptr i64, ptr %job, i64 4
-  %first = getelementptr i64, ptr %job, i64 5
+  %running = getelementptr i64, ptr %job, i64 5
+  %first = getelementptr i64, ptr %job, i64 6
+  store atomic i64 1, ptr %running monotonic, align 8
   %paused.at = load ptr, ptr %resume
   store ptr null, ptr %resume
   %fresh = icmp eq ptr %paused.at, null
@@ -95,19 +97,20 @@ together:
   store atomic i64 0, ptr %done release, align 8
   store atomic i64 0, ptr %taken release, align 8
   store atomic ptr %step, ptr %current release, align 8
-  call i1 @work(ptr %step, i1 true)
+  call void @work(ptr %step, i1 true)
   br label %wait
 wait:
   %finished = load atomic i64, ptr %done acquire, align 8
   %all = icmp eq i64 %finished, %chunks
   br i1 %all, label %next, label %wait
 end:
+  store atomic i64 0, ptr %running monotonic, align 8
   ret void
 }
 
-; Do chunks until none is left, and say if there were any. The leader takes them from the front
-; and helpers from the back, so that a core mostly meets data that is already in its cache.
-define internal i1 @work(ptr %step, i1 %leads) nounwind {
+; Do chunks until none is left. The leader takes them from the front and helpers from the back,
+; so that a core mostly meets data that is already in its cache.
+define internal void @work(ptr %step, i1 %leads) nounwind {
 entry:
   %fields = load {ptr, ptr, i64}, ptr %step
   %kernel = extractvalue {ptr, ptr, i64} %fields, 0
@@ -118,7 +121,6 @@ entry:
   %one = select i1 %leads, i64 1, i64 4294967296
   br label %look
 look:
-  %worked = phi i1 [false, %entry], [%worked, %take], [true, %do]
   %both = load atomic i64, ptr %taken acquire, align 8
   %front = and i64 %both, 4294967295
   %back = lshr i64 %both, 32
@@ -138,24 +140,28 @@ do:
   atomicrmw add ptr %done, i64 1 release
   br label %look
 end:
-  ret i1 %worked
+  ret void
 }
 
-; Waking a thread takes longer than most kernels do, so a helper keeps looking for a while.
+; Waking a thread takes longer than most kernels do, so a helper keeps looking until the job has
+; stopped, and for a while after.
 define void @help(ptr %job) nounwind {
 entry:
   %current = getelementptr i64, ptr %job, i64 1
   %helpers = getelementptr i64, ptr %job, i64 2
   %linger.at = getelementptr i64, ptr %job, i64 3
   %linger = load i64, ptr %linger.at
+  %running.at = getelementptr i64, ptr %job, i64 5
   atomicrmw add ptr %helpers, i64 1 monotonic
   br label %look
 look:
   %patience = phi i64 [%linger, %entry], [%left, %look]
   %step = load atomic ptr, ptr %current acquire, align 8
-  %worked = call i1 @work(ptr %step, i1 false)
+  call void @work(ptr %step, i1 false)
   %less = sub i64 %patience, 1
-  %left = select i1 %worked, i64 %linger, i64 %less
+  %running = load atomic i64, ptr %running.at monotonic, align 8
+  %needed = trunc i64 %running to i1
+  %left = select i1 %needed, i64 %linger, i64 %less
   %stay = icmp sgt i64 %left, 0
   br i1 %stay, label %look, label %end
 end:

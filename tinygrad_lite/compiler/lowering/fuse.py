@@ -32,7 +32,7 @@ def fuse(steps: list[Step]) -> list[Step]:
     filled: dict[Buffer, tuple[int, int]] = {}
 
     for step in steps:
-        if not isinstance(step, Kernel) or step.is_product or step.is_routine:
+        if not isinstance(step, Kernel) or step.is_product or step.is_routine or step.pinned:
             group = _Group(step, (len(groups) + 1, 0))
             groups.append(group)
             writer |= {view.buffer: group for view in group.step.written}

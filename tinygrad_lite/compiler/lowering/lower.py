@@ -16,6 +16,7 @@ import numpy as np
 
 from ...core.data import hollow
 from ...core.graph import history
+from ...nn.convolution import CONVOLUTIONS, Sliding
 from ...ops.indexing import gather, scatter
 from ...ops.products import matmul
 from ...ops.reductions import largest, smallest, total
@@ -23,9 +24,10 @@ from ...ops.shape import ALL, assemble, broadcast, reshape, select, transpose
 from ..rewriting.bets import eliminate
 from ..tracing.loops import Body, loop, result
 from ..tracing.terms import Term
+from .convolutions import channels_last, convolution, padded, roles
 from .formulas import formula
 from .loops import LoopSteps
-from .matrices import BLAS_FROM, TINY, in_place, product
+from .matrices import TINY, in_place, product, suits_blas
 from .statements import (
     INDEX,
     Call,
@@ -61,6 +63,7 @@ class _Lowering:
         self.exprs = {term: load(view) for term, view in inputs.items()}
         self.homes = {term: view for term, view in outputs if term.shape}
         self.loops: dict[Term, LoopSteps] = {}
+        self.padded: dict[tuple[Term, object], View] = {}  # images, for each padding
         terms = history(term for term, _ in outputs)
         uses = Counter(x for term in terms for x in set(term.inputs))
         needed_whole = {x for term in terms for x in _read_from_memory(term)}
@@ -233,15 +236,40 @@ class _Lowering:
             )
             products = left.cast(term.dtype) * right.cast(term.dtype)
             return self.reduce(term, products, (*batch, m, k, n), [len(batch) + 1], "add")
-        if term.dtype.kind != "f" or m * n * k >= BLAS_FROM:
+        if term.dtype.kind != "f" or suits_blas(m, n, k):
             for x in (a, b):  # BLAS needs rows or columns that are dense
                 strides = self.view(x).full(2)[-2:]
                 if x.dtype.itemsize not in strides or min(strides) <= 0:
                     self.exprs[x] = self.keep(self.exprs[x], x.shape, dense(x.shape, x.dtype))
             return None
-        left, right = (load(self.view(x)).cast(term.dtype) for x in (a, b))
+        left, right = self.view(a), self.view(b)
         self.steps += product(result := self.new(term), left, right, batch, m, n, k)
         return load(result)
+
+    def _convolution(self, term: Term, a: Term, b: Term, sliding: Sliding) -> Expr | None:
+        if a.dtype != b.dtype or term.dtype.kind != "f":
+            return None
+        x, w, y = roles(term)
+        if x is term:
+            images, result, clear = padded(x, sliding)
+            self.steps.append(clear)
+        else:
+            images = self._padded(x, sliding)
+            result = self.new(term) if w is term else channels_last(term.shape, term.dtype)
+        filters, outputs = (result if t is term else self.view(t) for t in (w, y))
+        self.steps += convolution(term, images, filters, outputs, sliding)
+        return load(result)
+
+    def _padded(self, x: Term, sliding: Sliding) -> View:
+        """One padded copy serves both passes, and takes the place of `x` for all who read it."""
+        key, expr = (x, sliding.padding), self.exprs[x]
+        if sliding.padded == sliding.image and _layout(expr, x.shape)[-1:] == [len(x.shape) - 3]:
+            return self.view(x)
+        if key not in self.padded:
+            self.padded[key], inside, clear = padded(x, sliding)
+            self.steps.append(clear)
+            self.exprs[x] = self.keep(expr, x.shape, inside)
+        return self.padded[key]
 
     def _eliminate(self, term: Term, x: Term, t: Term | None = None, *, routine: str) -> Expr:
         triangle = self.view(t) if t else None
@@ -259,6 +287,7 @@ class _Lowering:
         scatter: _scatter,
         matmul: _matmul,
         eliminate: _eliminate,
+        **dict.fromkeys(CONVOLUTIONS, _convolution),
         **dict.fromkeys(_COMBINE, _reduction),
     }
 

@@ -1,111 +1,52 @@
-"""Matrix products too small for BLAS, as kernels that keep a tile of the result in registers.
-
-Each part of a tile is a store of its own, and the stores share their loads.
-"""
+"""Matrix products as native kernels, and the room that routines on whole matrices work in."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
 
 from ..machine import register_bytes, rounded_up
-from .statements import (
-    DOUBLE,
-    Expr,
-    Kernel,
-    Shape,
-    Store,
-    View,
-    dense,
-    load,
-    loads_in,
-    move,
-    number,
-)
+from .statements import DOUBLE, Expr, Kernel, Shape, Store, View, dense, load, number
+from .tiles import Indexed, parts, tiles
 
 TINY = 256  # multiplications; up to here, tiles gain nothing
-BLAS_FROM = 2**26  # multiplications; from here on, tiles gain little, and BLAS knows the caches
-L1_BYTES = 16_384  # what surely stays in the first cache
+BLAS_FROM = 2**26  # multiplications; see `suits_blas`
+L2_BYTES = 2**19  # the second cache
+MANY_ROWS = 256  # so many repay transposing the other factor
 
-Part = tuple[int, int, int]  # where it starts, how many tiles, and their length
+
+def suits_blas(m: int, n: int, k: int) -> bool:
+    """BLAS blocks for the caches, but its threads fight ours for the cores. Tiles keep up with it
+    for longer where the sums are short and each entry is used many times."""
+    return m * n * k >= BLAS_FROM * (16 if k <= 2048 and min(m, n) >= 128 else 1)
 
 
-def product(result: View, a: Expr, b: Expr, batch: Shape, m: int, n: int, k: int) -> list[Kernel]:
+def product(result: View, a: View, b: View, batch: Shape, m: int, n: int, k: int) -> list[Kernel]:
     """`result = a @ b`."""
+    lead = [f"batch {i}" for i in range(len(batch))]
+    sizes = dict(zip([*lead, *"mnk"], (*batch, m, n, k), strict=True))
+    z, x, y = (
+        Indexed.of(view, [*lead, *axes], (*batch, *(sizes[axis] for axis in axes)))
+        for view, axes in ((result, "mn"), (a, "mk"), (b, "kn"))
+    )
     width = register_bytes() // result.dtype.itemsize
-    if k >= 16 * width and k % width == 0 and _dense_along(a, -1) and _dense_along(b, -2):
-        tiles = itertools.product(_parts(m, 4), _parts(n, 3))
-        return [_dot_products(result, a, b, batch, *tile, k, width) for tile in tiles]
-    height = next((h for h in (6, 5, 4) if m % h == 0), 6)
-    return [
-        kernel
-        for columns in _parts(n, 2 * width)
-        for kernel in _panels(result, a, b, batch, list(_parts(m, height)), columns, k)
-    ]
+    rows = m * math.prod(sizes[axis] for axis in lead if not y.step(axis))
+    along_k = all(v.step("k") == v.start.dtype.itemsize for v in (x, y))
+    if not (along_k and k >= 16 * width and k % width == 0 and rows < MANY_ROWS):
+        # If only `b` stays in the cache, each row of `a` should be fetched just once.
+        order = "mn" if n * k * b.dtype.itemsize <= L2_BYTES < m * k * a.dtype.itemsize else "nm"
+        return tiles(z, x, y, sizes, [*lead, *order], "m", "n")
 
-
-def _parts(n: int, length: int) -> Iterator[Part]:
-    """Whole tiles, then what is left."""
-    if n >= length:
-        yield 0, n // length, length
-    if n % length:
-        yield n - n % length, 1, n % length
-
-
-def _dense_along(x: Expr, axis: int) -> bool:
-    return x.kind == "load" and x.detail.full(2)[axis] == x.dtype.itemsize
-
-
-def _looped(x: Expr, batch: Shape, start: tuple[int, int], *steps: tuple[int, int]) -> Expr:
-    """Matrix `x` from `start` on, where each loop takes a step of (rows, columns)."""
-
-    def how(view: View) -> View:
-        *lead, down, across = view.full(len(batch) + 2)
-        strides = [rows * down + columns * across for rows, columns in steps]
-        return view.moved(lead + strides, start[0] * down + start[1] * across)
-
-    return move(x, how)
-
-
-def _dot_products(
-    result: View, a: Expr, b: Expr, batch: Shape, rows: Part, columns: Part, k: int, lanes: int
-) -> Kernel:
-    """Loops over (tile of rows, tile of columns, k), with vectors along k."""
-    (top, row_tiles, height), (left, column_tiles, width) = rows, columns
-    stores = []
-    for i, j in itertools.product(range(top, top + height), range(left, left + width)):
-        target = _looped(load(result), batch, (i, j), (height, 0), (0, width), (0, 0))
-        x = _looped(a, batch, (i, 0), (height, 0), (0, 0), (0, 1))
-        y = _looped(b, batch, (0, j), (0, 0), (0, width), (1, 0))
-        stores.append(Store(target, x * y, "add", reduces=True))
-    shape = (*batch, row_tiles, column_tiles, k)
-    return Kernel(shape, stores, len(shape) - 1, lanes, is_product=True)
-
-
-def _panels(
-    result: View, a: Expr, b: Expr, batch: Shape, row_parts: list[Part], columns: Part, k: int
-) -> Iterator[Kernel]:
-    """Loops over (panel of columns, tile of rows, k, column), with vectors along the columns."""
-    left, panels, width = columns
-    ndim = len(batch) + 4
-    y = _looped(b, batch, (0, left), (0, width), (0, 0), (1, 0), (0, 1))
-    # A panel of `b` is read once for each tile of rows, so it should be one short, dense block.
-    spread = _dense_along(b, -1) and k * abs(b.detail.full(2)[-2]) > 2 * L1_BYTES and panels > 1
-    if not _dense_along(b, -1) or (spread and row_parts[0][1] >= 4):
-        varying = {i for e in loads_in([y]) for i, step in enumerate(e.detail.full(ndim)) if step}
-        shape = tuple(n if i in varying else 1 for i, n in enumerate((*batch, panels, 1, k, width)))
-        copy = load(dense(shape, result.dtype))
-        yield Kernel(shape, [Store(copy, y)])
-        y = copy
-    for top, tiles, height in row_parts:
+    # Both factors are dense along k, so vectors run along it, for a tile of dot products at once.
+    kernels, loops = [], [*lead, *"mnk"]
+    for down, across in itertools.product(parts(m, 4), parts(n, 3)):
+        tile = [v.cut("m", down, "row").cut("n", across, "column") for v in (z, x, y)]
         stores = []
-        for i in range(top, top + height):
-            target = _looped(
-                load(result), batch, (i, left), (0, width), (height, 0), (0, 0), (0, 1)
-            )
-            x = _looped(a, batch, (i, 0), (0, 0), (height, 0), (0, 1), (0, 0))
-            stores.append(Store(target, x * y, "add", reduces=True))
-        yield Kernel((*batch, panels, tiles, k, width), stores, ndim - 1, width, is_product=True)
+        for i, j in itertools.product(range(down[2]), range(across[2])):
+            target, left, right = (v.load(loops, row=i, column=j).cast(result.dtype) for v in tile)
+            stores.append(Store(target, left * right, "add", reduces=True))
+        kernels.append(Kernel((*batch, down[1], across[1], k), stores, len(batch) + 2, width, True))
+    return kernels
 
 
 def in_place(

@@ -156,7 +156,7 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
 
 def _share_out(kernel: Kernel, chunks: int) -> list[Kernel]:
     """Split a kernel's first axis into chunks. Returns kernels that sum up the chunks' results."""
-    if chunks < 2 or any(store.target.inputs for store in kernel.stores):
+    if chunks < 2 or kernel.serial or any(store.target.inputs for store in kernel.stores):
         return []
     step = kernel.lanes if kernel.vector_axis == 0 else 1
     chunk = math.ceil(kernel.shape[0] / (chunks * step)) * step

@@ -217,6 +217,8 @@ class Kernel:
     vector_axis: int | None = None
     lanes: int = 1
     is_product: bool = False  # a matrix product, whose loops are already laid out
+    pinned: bool = False  # a copy for the next kernels, which would waste memory if made sooner
+    serial: bool = False  # turns of its first loop write to the same places
     chunk: int = 0  # threads share out the first axis in chunks this long; 0 for no threads
 
     def change_views(self, how: Callable[[View], View]) -> None:

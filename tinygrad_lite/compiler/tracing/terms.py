@@ -15,6 +15,7 @@ from ...core.graph import history
 from ...core.modes import current_mode, switch
 from ...core.node import next_order
 from ...core.op import Op
+from ...nn.convolution import CONVOLUTIONS, result_shape
 from ...ops.elementwise import maximum
 from ...ops.indexing import gather, scatter
 from ...ops.products import as_matrices, matmul
@@ -138,6 +139,9 @@ def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dty
     if op is gather:
         picked = np.broadcast_shapes(*(index.shape for index in inputs[1:]))
         return picked + x.shape[len(inputs) - 1 :], x.dtype
+    if op in CONVOLUTIONS:
+        shape = result_shape(op, x.shape, inputs[1].shape, **params)
+        return shape, np.result_type(x.dtype, inputs[1].dtype)
     if op in REDUCTIONS:
         axes, ndim = params["axis"], len(x.shape)
         kept = [k for k in range(-ndim, 0) if params["keepdims"] or k not in axes]
