@@ -105,11 +105,6 @@ class Report:
     def group(self, name: str) -> list[Row]:
         return [row for row in self.rows if row.group == name]
 
-    def groups(self) -> tuple[list[Row], list[Row], list[Row]]:
-        """The eager workloads, those that also compile, and the transforms."""
-        eager = self.group("workloads")
-        return eager, [row for row in eager if row.compiles], self.group("transforms")
-
     def compiled(self, title: str, rows: list[Row], eager: bool = False) -> list[str]:
         """A table of `tl.jit` against the compiling peers, and the lines that sum it up."""
         speed, first_call = ("ours.jit", JIT_PEERS), ("ours.jit", ["jax.jit"], "first")
@@ -130,11 +125,11 @@ class Report:
         ]
 
     def markdown(self) -> str:
-        eager, jit, transforms = self.groups()
+        workloads, transforms = self.group("workloads"), self.group("transforms")
         cells, ratios, summary = self.cells, self.ratio_cells, self.summary
-        scalar = [row for row in eager if row.kind == "scalar"]
-        eager_columns = {name: cells(eager, name) for name in ["ours", *EAGER_PEERS]}
-        eager_columns["speed-up"] = ratios(eager, "ours", EAGER_PEERS)
+        scalar = [row for row in workloads if row.kind == "scalar"]
+        eager_columns = {name: cells(workloads, name) for name in ["ours", *EAGER_PEERS]}
+        eager_columns["speed-up"] = ratios(workloads, "ours", EAGER_PEERS)
         transform_columns = {name: cells(transforms, name) for name in ("ours", "autograd")} | {
             "torch.func": cells(transforms, "torch", prefix="func"),
             "torch.autograd": cells(transforms, "torch", prefix="autograd"),
@@ -148,10 +143,10 @@ class Report:
         failures = [f"- {a}, {b} ({c}): {error}" for (a, b, c), error in self.failures.items()]
         parts = [
             METHOD,
-            table("Eager", eager, eager_columns),
-            summary("Speed-up", eager, "ours", EAGER_PEERS),
+            table("Eager", workloads, eager_columns),
+            summary("Speed-up", workloads, "ours", EAGER_PEERS),
             summary("Against micrograd", scalar, "ours", ["micrograd"]),
-            *self.compiled("Compiled", jit),
+            *self.compiled("Compiled", workloads),
             *self.compiled("Compiled loops", self.group("loops")),
             *self.compiled("Code that writes in place", self.group("in-place"), eager=True),
             table("Transforms", transforms, transform_columns),
@@ -166,11 +161,11 @@ class Report:
         """Bars from 1× on a log scale, so that a loss is as long as a win of the same factor."""
         from matplotlib.figure import Figure
 
-        eager, jit, transforms = self.groups()
+        workloads, transforms = self.group("workloads"), self.group("transforms")
         loops = self.group("loops") + self.group("in-place")
         panels = [
-            ("Eager, against micrograd,\nautograd and PyTorch", eager, "ours", EAGER_PEERS),
-            ("jit, against jax.jit\nand torch.compile", jit, "ours.jit", JIT_PEERS),
+            ("Eager, against micrograd,\nautograd and PyTorch", workloads, "ours", EAGER_PEERS),
+            ("jit, against jax.jit\nand torch.compile", workloads, "ours.jit", JIT_PEERS),
             ("jit on loops and writes,\nagainst jax.jit", loops, "ours.jit", JIT_PEERS),
             ("Transforms, against\nautograd and PyTorch", transforms, "ours", EAGER_PEERS),
         ]

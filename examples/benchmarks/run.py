@@ -40,7 +40,7 @@ def new_process() -> ProcessPoolExecutor:
 def run_row(row: Row, processes: dict[str, Any], seconds: float, rounds: int) -> dict[str, dict]:
     """Each library's figures. They take turns, so that a busy spell of the machine slows all."""
     names = [name for name in processes if name in GROUPS[row.group]]
-    names = [name for name in names if row.compiles or not LIBRARIES[name].compiled]
+    names = [name for name in names if name not in row.skipped_by]
     figures: dict[str, dict] = {}
     for name in names * (1 + rounds):  # a library's first turn prepares the row
         try:

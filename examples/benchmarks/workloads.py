@@ -22,7 +22,7 @@ class Row:
     function: Callable
     arguments: Callable[[Random], tuple]  # of one call; successive calls get different ones
     group: str = "workloads"
-    compiles: bool = True
+    skipped_by: tuple[str, ...] = ()  # libraries that cannot run it
     # A peer's own way to write it. Several, by name, if `function` is not among its ways.
     native: dict[str, Callable | dict[str, Callable]] = field(default_factory=dict)
     floor: Callable[[Random], Callable] | None = None  # its matrix products alone
@@ -173,6 +173,17 @@ def fixed_point(xp: Any, b: Array, a: Array) -> Array:
     return xp.sum(new**2)
 
 
+def fixed_point_jax(xp: Any, b: Array, a: Array) -> Array:
+    """`lax.while_loop` has no reverse mode, so take enough steps, and stop changing when done."""
+
+    def advance(state: tuple, _: Array) -> tuple:
+        old, new = state
+        moves = xp.max(xp.abs(new - old)) > 1e-8
+        return xp.where(moves, new, old), xp.where(moves, xp.tanh(a @ new + b), new)
+
+    return xp.sum(jax_scan(advance, (b, xp.tanh(b)), xp.zeros(32))[1] ** 2)
+
+
 def layer(xp: Any, x: Array, a: Array) -> Array:
     return xp.tanh(a @ x) + x**2
 
@@ -242,10 +253,7 @@ def adam_step(name: str, network: Callable, layers: Callable, data: Callable, **
 
 
 def transform(kind: str, function: Callable, shapes: Callable, *sizes: int) -> list[Row]:
-    return [
-        Row(f"{kind}, {n:,}", kind, function, normal(*shapes(n)), "transforms", compiles=False)
-        for n in sizes
-    ]
+    return [Row(f"{kind}, {n:,}", kind, function, normal(*shapes(n)), "transforms") for n in sizes]
 
 
 # fmt: off
@@ -288,7 +296,7 @@ ROWS = [
     Row("diffusion, 20 steps", "grad", diffusion, normal(2000, 20, scale=0.5),
         native={"jax.jit": partial(diffusion, loop=jax_scan)}),
     Row("loop until converged", "grad", fixed_point, normal(20, (20, 20), scale=0.1),
-        compiles=False),
+        native={"jax.jit": {"masked scan": fixed_point_jax}}, skipped_by=("torch.compile",)),
     *transform("grad", energy, lambda n: [n], 10, 10**6),
     *transform("value_and_grad", energy, lambda n: [n], 10, 10**6),
     *transform("vjp", ripple, lambda n: [n, n], 10, 10**6),
@@ -297,7 +305,6 @@ ROWS = [
     *transform("hessian", energy, lambda n: [n], 10, 500),
     *transform("hvp", energy, lambda n: [n, n], 10, 10**6),
     *transform("vmap", energy, lambda n: [(n, 100)], 10, 10**4),
-    Row("grad, 1,000 entries of 200,000", "grad", one_at_a_time, normal(200_000), "transforms",
-        compiles=False),
+    Row("grad, 1,000 entries of 200,000", "grad", one_at_a_time, normal(200_000), "transforms"),
 ]
 # fmt: on
