@@ -160,18 +160,76 @@ rows(
 rows("np.average(x, weights=y); np.trapezoid(x, y, axis=0)", M, M, domain=POSITIVE)
 rows("np.average(x, axis=-1, weights=y); np.trapezoid(x, x=y)", M, V, domain=POSITIVE)
 
+rows(
+    each("np.nan#(x); np.nan#(spoil(x), 1, keepdims=True)", "prod max min var std median")
+    + ";"
+    + each("np.#(x, 1, where=MASK)", "sum prod mean var std nansum nanprod nanmean nanvar nanstd")
+    + ";"
+    + each("np.#(x, 0, where=MASK, initial=0.5)", "sum prod max min nansum nanprod nanmax nanmin")
+    + ";"
+    + each("np.#(x, dtype=np.float64)", "prod cumprod var std nansum nanprod nanvar nanstd trace")
+    + ";"
+    + each("np.#(x, 1, correction=1, mean=x[:, :1])", "var std nanvar nanstd")
+    + ";"
+    + each("np.#(spoil(x)); np.#(x, 1, np.float64)", "nancumsum nancumprod")
+    + ";"
+    + each("np.#(x > 0, 1, where=MASK, keepdims=True)", "any all")
+    + ";"
+    + each("np.quantile(x, [0.3, 0.5], method='#')", "lower nearest midpoint hazen inverted_cdf"),
+    M,
+)
+rows(
+    """np.nanvar(spoil(x), ddof=1); np.nanstd(x, 0, ddof=1); np.nanmean(x, dtype=np.float64)
+    np.nanquantile(spoil(x), [0.2, 1], 1, keepdims=True, method="linear")
+    np.nanpercentile(spoil(x), 30, axis=0, keepdims=True, method="linear")
+    np.percentile(x, [10, 80], 1, method="higher", keepdims=True); np.quantile(x, x[0, 0] ** 2 / 5)
+    np.max(x[:0], 0, initial=1); np.sum(x > 0, 1, bool); np.sort(x, stable=True)
+    np.argsort(x, kind="stable"); np.argsort(x, stable=True); np.average(x, 0, returned=True)
+    np.partition(x, 1); np.partition(x, (0, -2), None, kind="introselect")
+    np.partition(x, 0, 0)""",
+    M,
+)
+if hasattr(np, "matvec"):  # these are newer than NumPy 2.0
+    rows(
+        each("np.cumulative_#(x, axis=1, dtype=float, include_initial=True)", "sum prod")
+        + "; np.cumulative_sum(x[0]); np.unstack(x, axis=1); np.matvec(x, x); np.vecmat(x.T, x)",
+        M,
+    )
+
 # Shape
 
 rows(
+    each("np.rot90(x, #)", "0 1 2 -1")
+    + """; np.rot90(x, axes=(2, 1)); np.rollaxis(x, 2); np.rollaxis(x, 0, start=-1)
+    np.diagflat(x[0], 1)
+    np.resize(x, (5, 3)); np.roll(x, np.uint8(1)); np.linalg.matrix_transpose(x); np.triu(x, k=1)
+    np.lib.stride_tricks.sliding_window_view(x, 2, axis=1); np.linalg.diagonal(x, offset=-1)
+    np.lib.stride_tricks.sliding_window_view(x, (1, 2, 2))
+    np.linalg.trace(x, offset=-1, dtype=float)
+    np.meshgrid(x, C, copy=False); np.hstack([x, x], dtype=float); np.vstack([x, x], dtype=float)
+    np.concatenate([x, x], dtype=float); np.zeros_like(x, float, shape=2)
+    np.full_like(x, 2, int, shape=2)""",
+    T,
+)
+rows(
+    each("np.pad(x, (1, 2), '#')", "maximum minimum mean median linear_ramp")
+    + """; np.pad(x, 1, "mean", stat_length=2); np.pad(x, 2, "linear_ramp", end_values=(1, -1))
+    np.pad(x, 1, "reflect", reflect_type="odd"); np.pad(x, 2, "symmetric", reflect_type="odd")
+    np.pad(x, 1, "empty")[1:-1, 1:-1]""",
+    M,
+)
+
+rows(
     """np.reshape(x, (3, -1)); np.reshape(x, (4, 3), "F"); x.reshape(-1); x.reshape(2, 6)
-    x.reshape((6, 2), order="F"); np.ravel(x); x.ravel("F"); x.flatten(); np.transpose(x); x.T; x.mT
+    x.reshape((6, 2), order="F"); np.ravel(x, "F"); x.ravel(); x.flatten(); np.transpose(x); x.T
+    x.mT
     np.transpose(x, (1, -1, 0)); x.transpose(2, 0, 1); x.transpose(); np.matrix_transpose(x)
     np.swapaxes(x, 0, -2); x.swapaxes(1, 2); np.moveaxis(x, 0, -1); np.moveaxis(x, (0, 1), (2, 0))
     np.squeeze(x[:1, :, :1]); x[:1, :, :1].squeeze(-1); np.expand_dims(x, (0, -1))
     np.flip(x); np.flip(x, (0, -1)); np.fliplr(x); np.flipud(x); np.roll(x, 2); np.roll(x, -1, 1)
     np.roll(x, (1, 5), axis=(0, -2)); np.split(x, 3, axis=1); np.split(x, [1, 5], -2)
     np.array_split(x, 2, 1); np.hsplit(x, [1]); np.vsplit(x, 2); np.dsplit(x, 2)
-    np.diagonal(x); np.diagonal(x, 1, -1, 1); x.diagonal(-1, 1, 2); np.trace(x); x.trace(1, 0, 1)
+    np.diagonal(x); np.diagonal(x, 1, -1, 1); x.diagonal(-1, 1, 2); x.trace(); np.trace(x, 1, 2, 1)
     np.triu(x); np.tril(x, -1); list(x)""",
     T,
 )
@@ -187,7 +245,7 @@ rows(
     """np.repeat(x, 2, axis=-1); x.repeat([1, 0, 2], 1); np.tile(x, 2); np.diag(x, 1); np.diag(x, 5)
     np.pad(x, 1); np.pad(x, ((0, 1), (2, 0)), constant_values=(1.5, -1)); np.pad(x, (1, 2), "edge")
     np.pad(x, 3, mode="reflect"); np.pad(x, 1, "symmetric"); np.pad(x, (0, 4), "wrap")
-    np.zeros_like(x) + x; np.ones_like(x, int); np.empty_like(x)[:0]; np.full_like(x, 2.5)
+    np.zeros_like(x) + x; np.ones_like(x, int); np.empty_like(x, int, shape=0); np.full_like(x, 2.5)
     np.ones_like(x, shape=(2,)); np.full_like(x, x[0]); x * np.shape(x)[0]; x * np.ndim(x)
     x * np.size(x); x * np.size(x, 1); x * len(x); x.astype(np.result_type(x, 1.0))
     x * np.iscomplexobj(x); x * np.isrealobj(x)""",
@@ -226,6 +284,7 @@ for how in ("set", "add"):
     rows(each(f"tl.at(x)[#].{how}(y)", "0,1 x>0 MASK[:,0] :,I []"), M, ())
     rows(f"tl.at(x)[1:].{how}(2); tl.at(np.ones(3, x.dtype))[I[:3]].{how}(x)", V)
 rows(each("x[np.#_indices_from(x)]", "triu tril diag"), SQUARE)
+rows(each("x[np.#_indices_from(x, k=1)]", "triu tril"), M)
 
 # Products
 
@@ -261,6 +320,47 @@ rows(
     (4,),
 )
 
+# Choosing, counting and sampled functions
+
+rows(
+    """np.select([x > 1, x < 0], [x * x, C], default=x[0]); np.select([MASK], [x])
+    np.piecewise(x, [x < -1, x > 0], [np.sin, 3, lambda v: v * v])
+    np.piecewise(x, [MASK], [np.exp])
+    np.piecewise(x, [x > 0], [lambda v, a, b: a * v**b], 2, b=3); np.choose(MASK * 1, [x, x[0] * 2])
+    np.choose((x * 3).astype(int) // 2, [x, C, 1], mode="clip"); np.choose(I[:3], x, mode="wrap")
+    np.compress([0, 1, 1], x, axis=1); np.extract(MASK, x); np.apply_along_axis(np.prod, 0, x)
+    np.apply_along_axis(lambda v, k: np.outer(v, v[:k]), 0, x, k=1); np.fix(x); np.modf(x)
+    np.ldexp(x, I[:3]); np.copysign(1, x); np.array_equal(spoil(x), spoil(x), equal_nan=True)
+    np.isclose(x, 1, rtol=0.5, atol=0.1); np.nan_to_num(spoil(x, -np.inf), nan=1, neginf=-5)
+    np.clip(x, min=0, max=1); np.ediff1d(x); np.ediff1d(x, x[0, 0], to_begin=x[1])
+    np.unwrap(x * 4); np.unwrap(x, 1.5, 0, period=2); np.interp(x, GRID, GRID**2, period=3)""",
+    M,
+)
+rows(
+    """np.bincount(I % 3, x); np.bincount((y > 0) * 2, weights=x, minlength=4)
+    np.histogram(x, 3); np.histogram(x, GRID, weights=y); np.histogram(GRID[1:], 2, weights=y)
+    np.histogram(x, 3, range=(-2, 1), weights=abs(y)); np.histogram(x, 2, None, True, abs(y))
+    np.histogram2d(x, y, 2, weights=x); np.histogram2d(x, y, (2, 1), [(-2, 2), (-3, 3)], True)
+    np.polyadd(x, y[:2]); np.polysub(x[:2], y); np.polyder(x); np.polyder(x, m=2); np.polyint(x)
+    np.polyint(x, 2, k=y[:2]); np.vander(x); np.vander(x, N=2, increasing=True); np.vander(x, 0)""",
+    (4,),
+    (4,),
+)
+rows(
+    """np.gradient(x, 0.5, y[0]); np.gradient(x, edge_order=2); np.gradient(x, GRID[:3], GRID[1:])
+    np.gradient(x, np.cumsum(y), axis=1, edge_order=2); np.gradient(x, [0, 2, 4], axis=0)
+    np.trapezoid(x, dx=[[1], [10]], axis=0); np.trapezoid(x.T, y, axis=0)
+    np.cov(x, fweights=[1, 2, 3, 1]); np.cov(x, aweights=y, fweights=[1, 2, 3, 1], ddof=2)
+    np.cov(x, dtype=np.float64); np.corrcoef(x, rowvar=False, dtype=np.float64)
+    np.linspace(y[0], y, 3, retstep=True, axis=-1); np.linspace(y[0], 9, 4, dtype=int)
+    np.linspace(y[0], 1, 1); np.logspace(y[0], y, 3, False, dtype=np.float64, axis=1)
+    np.logspace(0, 1, 3, base=y); np.geomspace(y, 9, 4)
+    np.geomspace(-y, -1, 3, False, float, 1)""",
+    (3, 4),
+    (4,),
+    domain=POSITIVE,
+)
+
 # Linear algebra
 
 for shape in (SQUARE, STACK):
@@ -287,6 +387,42 @@ rows(
     """np.linalg.norm(x); np.linalg.norm(x, axis=1); np.linalg.norm(x, 3, -1, keepdims=True)
     np.linalg.norm(x, 1, (2, 1), True); np.linalg.norm(x, axis=(0, 2), keepdims=True)""",
     T,
+)
+
+
+rows(
+    """np.linalg.vector_norm(x); np.linalg.vector_norm(x, axis=(0, 2), keepdims=True, ord=4)
+    np.linalg.matrix_norm(x); np.linalg.matrix_norm(x, keepdims=True, ord=1); np.linalg.cond(x)
+    np.linalg.pinv(x); np.linalg.pinv(x.mT); np.linalg.pinv(x, rcond=0.7)
+    np.linalg.pinv(x, rtol=None)
+    np.linalg.matmul(x, x.mT); np.linalg.tensordot(x, x, axes=3); np.linalg.vecdot(x, x, axis=1)
+    np.linalg.outer(x[0, 0], x[1, 1]); np.linalg.cross(x, x[::-1], axis=1); np.cross(C, x, axisb=1)
+    np.linalg.multi_dot([x[0, 0], x[0].T, x[1], x[0, 1]])
+    np.einsum(x, [0, 1, 2], x, [0, 3, 2], [3, 1])
+    np.einsum(x, [..., 30, 1]); np.einsum("ijk->j", x > 0)
+    np.einsum("ijk,j", x, C, dtype=float)""",
+    T,
+)
+rows(  # these read one triangle
+    """np.linalg.cholesky(regular(x)); np.linalg.cholesky(regular(x), upper=True)
+    np.linalg.eigvalsh(x); np.linalg.eigvalsh(x, "U"); squares(np.linalg.eigh(x))
+    squares(np.linalg.svd(x, hermitian=True)); np.linalg.pinv(regular(x), hermitian=True)""",
+    SQUARE,
+)
+rows(
+    """np.linalg.cond(regular(x), 1); np.linalg.cond(x, -2); np.linalg.pinv(x, 0.5)
+    np.linalg.tensorinv(regular(x)[..., None], ind=1)
+    np.linalg.tensorsolve(regular(x)[None], x[0], axes=(0,))""",
+    SQUARE,
+)
+rows(
+    """np.linalg.lstsq(x, y); np.linalg.lstsq(x, x[:, ::-1] ** 2, rcond=-1)
+    np.linalg.lstsq(x.T, y[:2])
+    np.linalg.lstsq(x, y, 0.9)[0]; np.polyfit(y, x, 1)
+    np.polyfit(GRID, y, 2, rcond=1e-9, full=True)
+    np.polyfit(x[:, 0], y, 1, w=abs(x[:, 1]) + 1, cov=True); np.polyfit(y, x, 1, cov="unscaled")""",
+    (5, 2),
+    (5,),
 )
 
 scipy_rows.add_rows(rows, each, NAMES)

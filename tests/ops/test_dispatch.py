@@ -45,24 +45,17 @@ def test_parameters_have_numpys_names_order_and_defaults():
 @pytest.mark.parametrize(
     "call",
     [
-        *("np.sum(x, where=x > 2)", "np.max(x, initial=9)", "x.mean(0, None, np.zeros(3))"),
-        *("np.sum(x, 0, out=np.zeros(3))", "np.exp(x, where=x > 2, out=np.zeros((2, 3)))"),
-        *("np.add(x, 1, order='F')", "np.pad(x, 1, 'mean')", "np.ravel(x, 'K')"),
-        *("np.pad(x, 1, 'reflect', reflect_type='odd')", "np.quantile(x, 0.3, method='lower')"),
-        *("np.cov(x, fweights=[1, 2, 3])", "np.interp(x, [0, 1], [0, 1], period=2)"),
-        *(
-            "np.gradient(x[0], [0, 1, 3])",
-            "np.gradient(x[0], edge_order=2)",
-            "np.astype(x, complex)",
-        ),
-        *("np.einsum(x, [0, 1], [0])", "np.linspace(x, 9, 3, axis=1)", "np.add.reduceat(x, [0])"),
-        *("np.linalg.svd(x @ x.T, hermitian=True)[1]", "np.vecdot(x, x, axis=0)"),
-        *("np.var(x, correction=1)", "np.concatenate([x, x], dtype=float, casting='no')"),
+        *("x.mean(0, None, np.zeros(3))", "np.sum(x, 0, out=np.zeros(3))", "np.ravel(x, 'K')"),
+        *("np.exp(x, where=x > 2, out=np.zeros((2, 3)))", "np.add(x, 1, order='F')"),
+        *("np.pad(x, 5, 'reflect', reflect_type='odd')", "np.histogram(x, 'auto')[0]"),
+        *("np.nanquantile(x, 0.3, method='lower')", "np.astype(x, complex)"),
+        *("np.add.reduceat(x, [0])", "np.vecdot(x, x, axis=0)"),
+        "np.concatenate([x, x], dtype=float, casting='no')",
     ],
 )
 def test_an_argument_that_we_cannot_honour_is_refused(call):
     f = eval(f"lambda x: {call}", NAMES)
-    with pytest.raises(TypeError, match="not supported|does not take|give the subscripts"):
+    with pytest.raises(TypeError, match="not supported|does not take"):
         f(tl.Value(X))
     assert_allclose(f(tl.Value(X).detach()), f(X))  # with no gradient to lose, NumPy does it
 
@@ -80,6 +73,20 @@ def test_an_argument_that_we_cannot_honour_is_refused(call):
         *("np.quantile(x, 2)", "np.linalg.norm(x, 3)", "np.linalg.inv(x)", "np.max(x[:0])"),
         *("np.sort(x, 5)", "np.transpose(x, (0, 0))", "np.broadcast_to(x, 3)", "np.squeeze(x, 0)"),
         *("np.linalg.matrix_power(x, 1)", "np.vecdot(x, x[:, :1])", "np.repeat(x, -1)"),
+        *("np.linalg.matrix_power(x @ x.T, 0.5)", "np.max(x, where=MASK)", "np.gradient(x, C, C)"),
+        *("np.gradient(x, 1, 2, 3)", "np.gradient(x, edge_order=2)", "np.linspace(x, 1, -1)"),
+        *("np.select([x], [x])", "np.select([MASK], [x, x])", "np.piecewise(x, [MASK], [1, 2, 3])"),
+        *("np.choose(I[:3], x)", "np.compress(MASK, x)", "np.bincount(I[1:], x[0])"),
+        *("np.bincount(x[0])", "np.bincount([0], x[0])", "np.histogram(x, [1, 0])"),
+        *("np.histogram(x, 0)", "np.histogram(x, weights=C)", "np.vander(x)", "np.cov(x[None])"),
+        *("np.polyder(x[0], -1)", "np.polyfit(x[0], x, 1)", "np.polyfit(x[0], C, 2, cov=True)"),
+        *(
+            "np.linalg.lstsq(x, C)",
+            "np.linalg.cholesky(x)",
+            "np.linalg.multi_dot([x])",
+            "np.linalg.tensorinv(x, 0)",
+        ),
+        *("np.einsum(x, [0, 99])", "np.var(x, ddof=1, correction=1)", "np.rot90(x, axes=(0, 0))"),
         *("tl.at(x)[2].set(0)", "tl.at(x)[[2]].add(0)", "tl.at(x)[C > 0].set(0)"),
         *("tl.at(x)[0].set(x)", "tl.gelu(x, 'fast')", "np.clip(x, 1, 2, min=0)"),
     ],
@@ -100,14 +107,14 @@ def test_an_unsupported_call_shows_the_lines_that_add_it():
         TypeError, match=r"tl.elementwise\(scipy.special.spence, lambda g, y, x: g \*"
     ):
         sp.spence(tl.Value(X))
-    with pytest.raises(TypeError, match=r"pinv = tl.primitive\(np.linalg.pinv, lambda g, y, x"):
-        np.linalg.pinv(tl.Value(X))
-    with pytest.raises(TypeError, match="np.linalg.pinv"):
-        tl.vmap(np.linalg.pinv)(X[None])
+    with pytest.raises(TypeError, match=r"poly = tl.primitive\(np.poly, lambda g, y, x"):
+        np.poly(tl.Value(X[0]))
+    with pytest.raises(TypeError, match="np.poly"):
+        tl.vmap(np.poly)(X)
     constant = tl.Value(X).detach()
-    assert_allclose(np.linalg.pinv(constant), np.linalg.pinv(X))
+    assert_allclose(np.poly(constant[0]), np.poly(X[0]))
     assert_allclose(tl.vmap(sp.spence)(X), sp.spence(X))
-    assert_array_equal(np.select([X > 2], [constant]), np.select([X > 2], [X]))
+    assert_array_equal(np.lexsort([X[0], constant[1]]), np.lexsort(X))
 
 
 def test_repeated_indices():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.special as sp
 from numpy import inf, nan
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
 from tests.ops import checks
@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 norm = np.linalg.norm
 NAMES = {
     **{"np": np, "sp": sp, "tl": tl, "inf": inf, "norm": norm, "la": np.linalg},
+    "W": np.arange(9.0).reshape(3, 3) ** 2,
     "HOLED": np.array([[1.0, 2.0], [nan, inf], [3.0, 5.0]]),
 }
 
@@ -53,7 +54,7 @@ MODES = {
 KINKS = [
     ("np.max(x)", [7, 2, 7], [0.5, 0, 0.5]),
     ("np.min(x, 0)", [[1, 2], [1, 3]], [[0.5, 1], [0.5, 0]]),
-    ("np.sort(x) * [1, 2, 6]", [7, 2, 7], [4, 1, 4]),
+    ("np.sort(x) * [1, 2, 6]", [7, 2, 7], [2, 1, 6]),
     ("np.median(x)", [3, 3, 3], [1 / 3] * 3),
     ("np.maximum(x, x)", 1, 1),
     ("np.maximum(x, 0) + 3 * np.minimum(0, x) + np.fmax(x, 0)", 0, 2.5),
@@ -80,9 +81,19 @@ KINKS = [
     (
         "la.eigh(x)[1][0, 2] * la.eigh(x)[1][2, 2]",
         np.diag([1, 1, 2]),
-        np.fliplr(np.diag([0.5, 0, 0.5])),
+        [[0, 0, 0], [0, 0, 0], [1, 0, 0]],
     ),
-    ("la.cholesky(x)[1, 0]", np.eye(2), [[0, 0.5], [0.5, 0]]),
+    ("la.cholesky(x)[1, 0]", np.eye(2), [[0, 0], [1, 0]]),
+    ("la.cholesky(x, upper=True)[0, 1]", np.eye(2), [[0, 1], [0, 0]]),
+    ("la.eigvalsh(np.diag([1.0, 2]) + np.diag(x, -1))[0]", [0.5], [-(0.5**0.5)]),
+    ("la.eigvalsh(np.diag([1.0, 2]) + np.diag(x, -1), 'U')[0]", [0.5], [0]),
+    ("norm(x, 0.5)", [0, 4], [0, 1]),
+    ("norm(x, -1)", [1, 1, inf], [0.25, 0.25, 0]),
+    ("np.quantile(x, 0.25)", [3, 3, 9], [0.5, 0.5, 0]),
+    ("np.interp(x, [0, 1, 2], [0, 1, 4])", [0, 1, 2], [1, 3, 3]),
+    ("np.corrcoef(x, [1, 2, 12])[0, 1]", [1, 2, 12], [0, 0, 0]),
+    ("la.pinv(x)", np.ones((2, 2)), np.full((2, 2), -0.25)),
+    ("la.lstsq(x, [1, 2], 1e-6)[0]", np.eye(2), [[-1, -2], [-1, -2]]),
 ]
 UNUSED = [
     ("np.where(x > 0, np.sqrt(x), 3 * x)", [-4, 4], [3, 0.25]),
@@ -111,10 +122,16 @@ UNUSED = [
     ("np.einsum('ij,j->i', HOLED, x)[::2]", [1, 1], [4, 7]),
     ("np.convolve(HOLED.ravel(), x, 'valid')[::4]", [1, 1], [7, 4]),
     ("np.interp(0.5, [0, 1, 2], np.sqrt(x))", [1, 4, 0], [0.25, 0.125, 0]),
+    ("la.cholesky(np.sqrt(x))[0, 0]", [[1, -1], [0.25, 9]], [[0.25, 0], [0, 0]]),
+    ("np.sum(np.sqrt(x), where=x > 0) + np.nanmax(np.sqrt(x))", [-1, 4], [0, 0.5]),
+    ("np.piecewise(x, [x > 0], [np.sqrt, 1]) + np.select([x > 0], [np.log(x)])", [-1, 4], [0, 0.5]),
     ("np.interp(x, [0, 1], [0, 2])", [0.5, inf], [2, 0]),
     ("la.det(np.sqrt(x))[1] + la.inv(np.sqrt(x))[1]", [[[-1]], [[4]]], [[[0]], [[0.1875]]]),
 ]
 TAILS = [
+    ("np.prod(x)", [0, 0, 1e200, 1e200, 1e200], [0] * 5),
+    ("np.prod(x)", [1e-200, 1, 1e-100, 1e200, 1e200], [1e300, 1e100, 1e200, 1e-100, 1e-100]),
+    ("np.cumprod(x)", [0, 0, 1e200, 1e200, 1e200], [1, 0, 0, 0, 0]),
     ("tl.sigmoid(x)", -900, 0),
     ("tl.softplus(x)", 900, 1),
     ("tl.log_softmax(x)[0]", [0, 2000], [1, -1]),
@@ -149,9 +166,25 @@ def test_gradient_of_a_large_array(expression, x, expected, mode):
         ("np.sqrt(x) ** 2", 0, 1),
         ("np.cbrt(x) ** 3", 0, 1),
         ("np.exp(np.log(x))", 0, 1),
-        ("(e := la.eigh(x))[1] * np.exp(e[0]) @ e[1].T", np.eye(2), np.full((2, 2), np.e)),
-        ("(e := la.eigh(x))[1] * np.log(e[0]) @ e[1].T", np.eye(2), np.ones((2, 2))),
+        (
+            "(e := la.eigh(x))[1] * np.exp(e[0]) @ e[1].T",
+            np.eye(2),
+            np.e * np.array([[1, 0], [2, 1]]),
+        ),
+        ("(e := la.eigh(x))[1] * np.log(e[0]) @ e[1].T", np.eye(2), [[1, 0], [2, 1]]),
         ("(d := la.svd(x))[0] * d[1] @ d[2]", np.eye(2), np.ones((2, 2))),
+        # These ties hold only to rounding.
+        ("(d := la.svd(x))[0] * d[1] @ d[2] * W", np.ones((3, 3)) + np.eye(3), NAMES["W"]),
+        (
+            "(d := la.svd(x, False))[0] * d[1] @ d[2] * W[:, 1:]",
+            np.ones((3, 2)) / 3,
+            NAMES["W"][:, 1:],
+        ),
+        (
+            "(e := la.eigh(x + x.T))[1] * e[0] @ e[1].T * W",
+            np.ones((3, 3)) + np.eye(3),
+            NAMES["W"] + NAMES["W"].T,
+        ),
     ],
 )
 def test_a_gradient_is_right_or_nan(expression, x, truth, mode):
@@ -186,6 +219,12 @@ def second_derivatives(f, x):
         ("np.cumprod(x)", [0, 0, 7], [[0, 8, 0], [8, 0, 0], [0, 0, 0]]),
         ("la.det(x)", np.zeros((2, 2)), np.fliplr(np.diag([1, -1, -1, 1]))),
         ("np.logaddexp(x, 0) + tl.sigmoid(x) + np.tanh(x)", -900, 0),
+        ("np.sort(x) ** 2", [4, 4, 1], 2 * np.eye(3)),
+        ("np.partition(x, 1) ** 2", [4, 4, 1], 2 * np.eye(3)),
+        *((f"norm(x, {p})", [0, 2], np.zeros((2, 2))) for p in (2.5, 3, 4, "inf")),
+        ("norm(x, 4) ** 4", [1, 0, 2], np.diag([12, 0, 48])),
+        ("np.maximum(la.slogdet(x)[1], 6.0)", np.eye(2) + 0.5, np.zeros((4, 4))),
+        ("np.maximum(la.det(x), 6.0) + np.maximum(x[0] @ x[1], 6.0)", np.eye(2), np.zeros((4, 4))),
         ("np.var(x)", [1, 1], [[0.5, -0.5], [-0.5, 0.5]]),
         ("np.sinc(x)", 0, -(np.pi**2) / 3),
         ("(np.exp(x) - 1) ** 2", [0, 0], 2 * np.eye(2)),  # a residual that is exactly zero
@@ -216,6 +255,9 @@ def test_hessian(expression, x, expected):
         *((f"norm(x, {p}) ** 2", [[0]], 2) for p in (1, 2, "'nuc'")),
         ("la.eigvalsh(x + x.T) ** 2 / 4", np.eye(2), np.eye(4) + np.eye(4)[[0, 2, 1, 3]]),
         ("la.svdvals(x) ** 2", np.eye(2), 2 * np.eye(4)),
+        ("la.svdvals(x) ** 2", np.ones((3, 3)) + np.eye(3), 2 * np.eye(9)),
+        ("la.eigvalsh(np.ones((3, 3)) / 3 + np.diag(x)) ** 2", [0.1] * 3, 2 * np.eye(3)),
+        ("np.copysign(x, 1) ** 2", 0, 2),
     ],
 )
 def test_a_hessian_at_a_kink_is_right_or_nan(expression, x, truth):
@@ -280,3 +322,57 @@ def test_tails_against_mpmath(f, exact, points):
         expected = list(map(float, expected))
         assert_allclose([f(tl.Value(x)).data, first(x), second(x)], expected, 1e-10)
         assert_allclose(tl.jvp(f, ([x] * np.ones(2),), (np.ones(2),))[1], expected[1], 1e-10)
+
+
+def test_a_product_of_zeros_and_large_numbers_in_float32():
+    assert tl.grad(np.prod)(np.float32([0, 0, 1e15, 1e15, 1e15])).tolist() == [0] * 5
+
+
+@pytest.mark.parametrize(
+    ("expression", "x"),
+    [
+        ("np.linspace(x, 0.9, 5)[-1]", 0.3),
+        ("np.geomspace(x, 0.9, 5)[::4]", 0.3),
+        ("np.interp(x, [0, 1, 2], [5, 7, np.nan])", 1.0),
+        ("np.interp(x, [0, 1, 1], [5, 7, 9])", 1.0),
+        ("np.interp(x, [-inf, 0, 1, 2, 3], [1, 2, inf, inf, 3])", [-5, 0, 0.5, 1.5, 2.5, 3]),
+        ("np.interp(x, [1], [2])", [0, 1, nan]),
+        ("np.corrcoef(x, [1.0, 2, 12])[0, 1]", [1.0, 2, 12]),
+        ("np.trapezoid(x, dx=[[1], [10]], axis=0)", [[1.0, 2], [3, 4], [5, 6]]),
+        ("x @ np.zeros((1, 1))", [[nan], [1]]),
+        ("norm(x, -1)", [2, 2, inf]),
+        ("np.roll(x, np.uint8(1))", [1.0, 2, 3]),
+        ("np.copysign(1, x)", [-0.0, 2]),
+        ("np.gradient(x)", [1, nan, 3]),
+        ("np.gradient(x, [0, 1, 2])", [1, nan, 3]),
+        ("np.convolve(x, [np.nan, 1], 'full')", [1.0, 2, 3]),
+        ("np.mean(x)", [18 * 10**17] * 8),
+        ("np.einsum('ij->i', x > 0)", [[1.0, 2], [-1, -2]]),
+        ("np.concatenate([x.astype('i1'), x.astype('u1'), x.astype('f4')])", [1.0, 2]),
+    ],
+)
+def test_exactly_as_numpy(expression, x):
+    f, x = eval(f"lambda x: {expression}", NAMES), np.array(x)
+    results = [tl.vmap(f)(x[None])[0], tl.jit(f)(x)]
+    for got in [*results, f(tl.Value(x))] if x.dtype == float else results:
+        assert_array_equal(checks.plain(got), f(x), strict=True)
+
+
+@pytest.mark.parametrize("size", [3, 64, 10_000])
+def test_a_power_is_numpys_at_every_size(size):
+    x = np.linspace(-3.3, 7.7, size)
+    assert_array_equal((tl.Value(x) ** 5).data, x**5)
+
+
+def test_singular_values_of_an_infinite_matrix_are_nan():
+    a = np.array([[inf, 1, 2], [3, 4, 5], [6, 7, 9]])
+    assert np.isnan(np.linalg.svdvals(tl.Value(a)).data).all()
+    with pytest.raises(np.linalg.LinAlgError):
+        np.linalg.lstsq(tl.Value(a), np.ones(3))
+
+
+def test_an_ill_conditioned_fit_leaves_no_larger_residual_than_numpys():
+    a = np.vander(np.linspace(0, 1, 50), 14)
+    b = a @ np.ones(14)
+    x = np.linalg.lstsq(tl.Value(a), b)[0].data
+    assert norm(a @ x - b) < 10 * norm(a @ np.linalg.lstsq(a, b)[0] - b)

@@ -13,7 +13,12 @@ from tinygrad_lite.core.operand import TABLE
 from tinygrad_lite.ops.dispatch import SCIPY
 
 PAGE = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text(encoding="utf-8")
-MODULES = {"np": np, "np.linalg": np.linalg, "scipy.special": scipy.special}
+MODULES = {
+    "np": np,
+    "np.linalg": np.linalg,
+    "np.lib.stride_tricks": np.lib.stride_tricks,
+    "scipy.special": scipy.special,
+}
 
 
 def test_the_list_of_functions_is_complete_and_true():

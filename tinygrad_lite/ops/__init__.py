@@ -2,11 +2,18 @@
 
 from . import (  # noqa: F401
     calculus,
+    choosing,
+    convolution,
+    decompositions,
     dispatch,
     einsum,
     elementwise,
+    histograms,
     indexing,
+    least_squares,
     linalg,
+    norms,
+    padding,
     patterns,
     polynomials,
     products,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,67 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core.data import lift
 from ..core.op import primitive
-from ..core.operand import Operand
-from .dispatch import Unsupported, array, implements, only
-from .elementwise import where
+from .dispatch import array, implements, only
+from .elementwise import inexact, where
 from .indexing import gather
-from .shape import along, broadcast, concatenate
+from .reductions import (
+    cast,
+)
+from .shape import (
+    along,
+    broadcast,
+    concatenate,
+)
 
 
 @implements(np.linspace)
-def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
-    start, stop = lift(start), lift(stop)
-    if isinstance(num, Operand):
-        raise Unsupported("`num` must be a plain integer")
-    span = stop - start
-    t = np.linspace(0, 1, num, endpoint, dtype=np.result_type(span.dtype, 1.0))
-    return start + t.reshape((num,) + (1,) * span.ndim) * span
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    start, stop, num = lift(start) * 1.0, lift(stop) * 1.0, operator.index(num)
+    if num < 0:
+        raise ValueError(f"the number of samples cannot be negative: got {num}")
+    span, steps = array(stop - start), num - bool(endpoint)
+    counts = np.arange(num, dtype=span.real.dtype).reshape((num,) + (1,) * span.ndim)
+    y = start + counts * (span / max(steps, 1))
+    y = where(counts == steps, stop, y) if endpoint and steps > 0 else y  # exactly, not rounded
+    y = np.moveaxis(y, 0, axis) if axis else y
+    y = cast(np.floor(y) if np.dtype(dtype).kind in "iu" else y, dtype)
+    return (y, span / steps if steps > 0 else np.nan) if retstep else y
+
+
+@implements(np.logspace)
+def _logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    exponents = _linspace(start, stop, num, endpoint)
+    extra = (None,) * (np.ndim(base) + 1 - exponents.ndim)  # the samples' axis stays in front
+    return cast(np.moveaxis(np.power(base, exponents[:, *extra]), 0, axis), dtype)
+
+
+@implements(np.geomspace)
+def _geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Any:
+    start, stop = cast(start, float), cast(stop, float)
+    sign = np.sign(start)
+    start, stop = start / sign, stop / sign
+    y = _logspace(np.log10(start), np.log10(stop), num, endpoint)
+    counts = np.arange(num).reshape((num,) + (1,) * (y.ndim - 1))
+    y = sign * where(counts == 0, start, where(counts == num - bool(endpoint), stop, y))
+    return cast(np.moveaxis(y, 0, axis), dtype)
 
 
 @implements(np.diff)
@@ -44,22 +91,83 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     return a
 
 
+@implements(np.ediff1d)
+def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    steps = diff(array(ary).ravel())
+    return concatenate(
+        [cast(x, steps.dtype) for x in (to_begin, steps, to_end) if x is not None], None
+    )
+
+
+@implements(np.unwrap)
+def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    p = np.moveaxis(array(p), axis, 0)
+    steps = diff(p, axis=0)
+    # The whole periods to take from each step. A step of just half a period is left alone.
+    turns = np.sign(steps) * np.ceil(abs(steps / period) - 0.5)
+    turns = where(abs(steps) < (period / 2 if discont is None else discont), 0, turns)
+    turns = where(np.isinf(turns), np.nan, turns)
+    y = concatenate([p[:1], p[1:] - period * turns.cumsum(0)], dtype=(p[:0] * period).dtype)
+    return np.moveaxis(y, 0, axis)
+
+
 @implements(np.trapezoid)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = np.moveaxis(array(y), axis, -1)
+    y = array(y)
+    k = normalize_axis_index(axis, y.ndim)
     if x is not None:
-        dx = diff(x if np.ndim(x) == 1 else np.moveaxis(array(x), axis, -1))
-    return np.sum(dx * (y[..., 1:] + y[..., :-1]) / 2, -1)
+        x = array(x)
+        dx = diff(x)[:, *[None] * (y.ndim - 1 - k)] if x.ndim == 1 else diff(x, axis=axis)
+    return np.sum(lift(dx) * (y[along(k, slice(1, None))] + y[along(k, slice(-1))]) / 2.0, axis)
+
+
+def _parabola_slope(f: Any, left: Any, right: Any, t: Any) -> Any:
+    """For each three neighbours in `f`, which lie at 0, `left` and `left + right`, the slope at
+    `t` of the parabola through them."""
+    width = left + right
+    middle = where((2 * t == width) & ~np.isfinite(f[1:-1]), 0, f[1:-1])  # it has no weight there
+    return (
+        (2 * t - left - width) / (left * width) * f[:-2]
+        + (width - 2 * t) / (left * right) * middle
+        + (2 * t - left) / (right * width) * f[2:]
+    )
+
+
+def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
+    """`np.gradient` along the first axis. `spacing` is one step, or the coordinates."""
+    if len(f) <= edge_order:
+        raise ValueError(f"edge_order={edge_order} needs more than {len(f)} entries along an axis")
+    if not np.ndim(spacing):
+        h = [spacing] * 2
+        inner = (f[2:] - f[:-2]) / (2.0 * spacing)
+    elif np.shape(spacing) == f.shape[:1]:
+        h = diff(inexact(spacing))[:, *[None] * (f.ndim - 1)]
+        inner = _parabola_slope(f, h[:-1], h[1:], h[:-1])
+    else:
+        raise ValueError(f"coordinates of shape {np.shape(spacing)} do not fit {len(f)} entries")
+    if edge_order == 1:
+        first, last = (f[1:2] - f[:1]) / h[0], (f[-1:] - f[-2:-1]) / h[-1]
+    else:
+        first = _parabola_slope(f[:3], h[0], h[1], 0)
+        last = _parabola_slope(f[-3:], h[-2], h[-1], h[-2] + h[-1])
+    return concatenate([first, inner, last], dtype=f.dtype)
 
 
 @implements(np.gradient)
-def _gradient(f: Any, spacing: Any = 1.0, *, axis: Any = None) -> Any:
-    only(**{"np.ndim(spacing)": (np.ndim(spacing), [0])})
-    slopes = []
-    for k in range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim):
-        steps = np.moveaxis(diff(f, axis=k), k, 0) / spacing
-        joined = concatenate([steps[:1], (steps[1:] + steps[:-1]) / 2, steps[-1:]])
-        slopes.append(np.moveaxis(joined, 0, k))
+def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    only(edge_order=(edge_order, [1, 2]))
+    f, spacings = inexact(f), [lift(h) for h in varargs or [1.0]]
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    if len(spacings) == 1 and not np.ndim(spacings[0]):
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError(f"give one spacing, or one for each of the {len(axes)} axes")
+    slopes = [
+        np.moveaxis(_slopes(np.moveaxis(f, k, 0), h, edge_order), 0, k)
+        if k
+        else _slopes(f, h, edge_order)
+        for k, h in zip(axes, spacings, strict=True)
+    ]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -67,20 +175,34 @@ def _rank_among(edges: Any, x: Any) -> Any:
     """How many of the sorted `edges` each entry of `x` has reached. Leading axes are batches."""
     if edges.ndim == 1:
         return np.searchsorted(edges, x, "right")
-    return (edges[..., None, :] <= x[..., None]).sum(-1)
+    return np.vectorize(_rank_among, [np.intp], signature="(n),(m)->(m)")(edges, x)
 
 
 rank_among = primitive(_rank_among, None, None)
 
 
 @implements(np.interp)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = (array(v).astype(float) for v in (x, xp, fp))
+@np.errstate(invalid="ignore")
+def _interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    x, xp, fp = cast(x, float), cast(xp, float), array(fp)
+    fp = cast(fp, np.result_type(fp.dtype, float))
     if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
         raise ValueError(f"xp and fp must be vectors of one length: got {xp.shape}, {fp.shape}")
-    i = np.clip(rank_among(xp, x.ravel()).reshape(x.shape) - 1, 0, max(len(xp) - 2, 0))
-    j = np.minimum(i + 1, len(xp) - 1)
-    x0, f0, run = gather(xp, i), gather(fp, i), gather(xp, j) - gather(xp, i)
-    inside = f0 + (gather(fp, j) - f0) / where(run == 0, 1, run) * (x - x0)
-    inside = where(x > xp[-1], fp[-1] if right is None else right, inside)
-    return where(x < xp[0], fp[0] if left is None else left, inside)
+    if period is not None:  # one period, with a knot of its neighbours at each end
+        period, order = abs(period), np.argsort(xp % abs(period))
+        x, xp, fp = x % period, gather(xp % period, order), gather(fp, order)
+        xp = concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        return _interp(x, xp, concatenate([fp[-1:], fp, fp[:1]]))
+    last = len(xp) - 1
+    i = np.maximum(rank_among(xp, x.ravel()).reshape(x.shape) - 1, 0)  # the knot at or before x
+    j = np.where(i < last, i + 1, max(last - 1, 0))  # the other end of its line
+    (x0, x1), (f0, f1) = ((gather(v, i), gather(v, j)) for v in (xp, fp))
+    slope = (f1 - f0) / where(x1 == x0, np.inf, x1 - x0)
+    y = f0 + slope * (x - x0)
+    # Beside an inf or a NaN, that can be NaN where there is an answer.
+    from_other_end = where(f0 == f1, f0, f1 + slope * (x - x1))
+    y = where(np.isnan(y) & ~np.isnan(x), where(x == x0, f0, from_other_end), y)
+    y = where(x > xp[-1], fp[-1] if right is None else right, y if last else f0)
+    return where(x < xp[0], fp[0] if left is None else left, y)

@@ -9,9 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from .dispatch import Unsupported, array, implements
+from .dispatch import array, implements
 from .patterns import diagonal
 from .products import matmul
+from .reductions import cast
+
+
+def _from_lists(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`einsum(a, [0, 1], b, [1, 2], [0, 2])` as `einsum("AB,BC->AC", a, b)`."""
+    letters = string.ascii_uppercase + string.ascii_lowercase
+
+    def spelt(labels: Any) -> str:
+        if not all(k is ... or 0 <= k < len(letters) for k in labels):
+            raise ValueError(f"the labels of axes must lie in range({len(letters)}): got {labels}")
+        return "".join("..." if k is ... else letters[k] for k in labels)
+
+    output = "->" + spelt(operands[-1]) if len(operands) % 2 else ""
+    return ",".join(map(spelt, operands[1::2])) + output, *operands[:-1:2]
 
 
 def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
@@ -38,16 +52,17 @@ def _keep(x: Any, have: str, want: str) -> Any:
             x = diagonal(x, 0, have.index(c), have.index(c, have.index(c) + 1))
             have = have.replace(c, "", 2) + c
     if set(have) - set(want):
-        x = x.sum(tuple(k for k, c in enumerate(have) if c not in want))
+        x = x.sum(tuple(k for k, c in enumerate(have) if c not in want), x.dtype)
         have = "".join(c for c in have if c in want)
     return x if have == want else x.transpose([have.index(c) for c in want])
 
 
 @implements(np.einsum)
-def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
-    if not isinstance(subscripts, str):
-        raise Unsupported("give the subscripts as a string, such as 'ij,jk->ik'")
-    arrays = [array(x) for x in operands]
+def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
+    subscripts, *arrays = operands if isinstance(operands[0], str) else _from_lists(operands)
+    arrays = [array(x) for x in arrays]
+    dtype = dtype or np.result_type(*(x.dtype for x in arrays))
+    arrays = [cast(x, dtype) for x in arrays]
     # NumPy checks the subscripts, on one entry of each operand.
     np.einsum(subscripts, *(np.ones((1,) * x.ndim) for x in arrays))
     terms, output = _labels(subscripts, [x.ndim for x in arrays])

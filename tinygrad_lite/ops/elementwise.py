@@ -16,7 +16,7 @@ from ..core.data import dtype_of, lift
 from ..core.op import Op, elementwise
 from ..core.operand import TABLE, Operand
 from .dispatch import Unsupported, array, implements
-from .idioms import masked, raised
+from .idioms import masked
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -32,13 +32,15 @@ sqrt = elementwise(np.sqrt, lambda g, y, x: 0.5 * g / abs(y), scalar=math.sqrt)
 cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y))
 
 
-def _power(a: Any, b: Any) -> Any:
-    return raised(a, b) if type(a) is np.ndarray else np.power(a, b)
+def inexact(x: Any) -> Any:
+    """`x` as an array that can hold fractions: integers and booleans become float64."""
+    x = array(x)
+    return x if x.dtype.kind in "fc" else x.astype(float)
 
 
 def _power_base(g: Any, y: Any, a: Any, b: Any) -> Any:
     if type(b) in (float, int, np.float64):
-        return g * b * a if b == 2 else g * b * raised(a, b - 1 if b else 0)
+        return g * b * a if b == 2 else g * b * a ** (b - 1 if b else 0)
     # x**0 is flat at 0, where b * x**(b - 1) would be 0 * inf.
     return g * b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1.0)
 
@@ -47,12 +49,13 @@ def _power_exponent(g: Any, y: Any, a: Any, b: Any) -> Any:
     return g * y * np.log(np.where((a == 0) & (b >= 0), 1, a))  # 0**b is flat
 
 
-power = TABLE[np.power] = elementwise(_power, _power_base, _power_exponent, name="power")
+power = elementwise(np.power, _power_base, _power_exponent)
 remainder = elementwise(np.remainder, lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b))
 fmod = elementwise(np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: -g * np.rint((a - y) / b))
 
 exp = elementwise(np.exp, lambda g, y, x: g * y, scalar=math.exp)
 exp2 = elementwise(np.exp2, lambda g, y, x: g * LN2 * y)
+ldexp = elementwise(np.ldexp, lambda g, y, x, n: np.ldexp(g, n), None)
 expm1 = elementwise(np.expm1, lambda g, y, x: g * np.exp(x), scalar=math.expm1)
 log = elementwise(np.log, lambda g, y, x: g / x, scalar=math.log)
 log2 = elementwise(np.log2, lambda g, y, x: g / LN2 / x)
@@ -133,6 +136,13 @@ def _share(g: Any, wins: Any, ties: Any) -> Any:
 
 
 absolute = elementwise(np.absolute, lambda g, y, x: signed(g, x), scalar=abs)
+# `size` is not negative: it comes from `abs`, which deals with the kink.
+with_sign = elementwise(
+    lambda size, b: np.copysign(size, b),
+    lambda g, y, size, b: np.where(np.signbit(b), -g, g),
+    lambda g, y, size, b: y.dtype.type(0),
+    name="copysign",
+)
 maximum = elementwise(
     np.maximum,
     lambda g, y, a, b: _share(g, (a > b) | (a != a), a == b),
@@ -188,13 +198,15 @@ for _ufunc in (
 
 TABLE.update(
     {
-        np.fabs: absolute,
+        np.fabs: lambda x: absolute(inexact(x)),
         np.conjugate: positive,
         np.real: lambda val: val,
         np.imag: lambda val: np.zeros_like(val),
         np.float_power: lambda a, b: power(astype(a, dtype=np.float64), b),
         np.divmod: lambda a, b: (floor_divide(a, b), remainder(a, b)),
-        np.copysign: lambda a, b: where(np.signbit(b), -abs(array(a)), abs(array(a))),
+        np.copysign: lambda a, b: with_sign(abs(lift(a)), b),
+        np.fix: lambda x: trunc(x),
+        np.modf: lambda x: (where(np.isinf(x), 0, x - trunc(inexact(x))), trunc(inexact(x))),
         np.fmax: lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, maximum(a, b))),
         np.fmin: lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, minimum(a, b))),
         np.isposinf: lambda x: x == np.inf,
@@ -220,15 +232,21 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     a = array(a)
     low, high = a_min if min is None else min, a_max if max is None else max
     if a.dtype.kind != "f":
-        a = a if low is None else maximum(a, low)
-        return a if high is None else minimum(a, high)
+        if a.dtype.kind in "iu":  # a Python integer that does not fit is no bound
+            low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
+            high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
+        if low is not None and high is not None:
+            return clip(a.astype(np.result_type(a, lift(low), lift(high))), low, high)
+        return (
+            minimum(a, high) if high is not None else a.copy() if low is None else maximum(a, low)
+        )
     return clip(a, -np.inf if low is None else low, np.inf if high is None else high)
 
 
 @implements(np.round, np.around)
 def _round(a: Any, decimals: int = 0) -> Any:
-    if a.dtype.kind != "f":
-        return a if decimals >= 0 else _astype(_round(a / 1, decimals), a.dtype)
+    if a.dtype.kind in "iu":
+        return a.copy() if decimals >= 0 else _astype(_round(a / 1, decimals), a.dtype)
     scale = 10.0 ** abs(decimals)
     return rint(a * scale) / scale if decimals >= 0 else rint(a / scale) * scale
 
@@ -237,7 +255,7 @@ def _round(a: Any, decimals: int = 0) -> Any:
 def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     if np.dtype(dtype).kind not in "fiub":
         raise Unsupported(f"{np.dtype(dtype)} is not supported on Values, which hold real numbers")
-    return astype(x, dtype=np.dtype(dtype))
+    return astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
 
 
 @implements(np.copy)
@@ -248,17 +266,18 @@ def _copy(a: Any, order: str = "K") -> Any:
 @implements(np.nan_to_num)
 def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if x.dtype.kind != "f":
-        return x
+        return x.copy()
     largest = np.finfo(x.dtype).max
-    x = where(x == np.inf, largest if posinf is None else posinf, x)
-    return where(np.isnan(x), nan, where(x == -np.inf, -largest if neginf is None else neginf, x))
+    y = where(x == np.inf, largest if posinf is None else posinf, x)
+    y = where(x == -np.inf, -largest if neginf is None else neginf, y)
+    return where(np.isnan(x), nan, y).astype(x.dtype, copy=False)
 
 
 @implements(np.isclose)
 def _isclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Any:
-    a, b = array(a), array(b)
+    a, b = lift(a), lift(b) * 1.0
     with np.errstate(invalid="ignore"):
         close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
@@ -271,8 +290,9 @@ def _allclose(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @implements(np.array_equal)
-def _array_equal(a1: Any, a2: Any) -> Any:
-    return array(a1).shape == array(a2).shape and np.all(array(a1) == array(a2))
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = array(a1), array(a2)
+    return a.shape == b.shape and np.all((a == b) | (np.isnan(a) & np.isnan(b) & equal_nan))
 
 
 @implements(np.sinc)

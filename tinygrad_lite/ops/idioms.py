@@ -55,14 +55,6 @@ def extreme(ufunc: np.ufunc, x: Any, axis: Axes, keepdims: bool) -> Any:
     return ufunc.reduce(x, axis, keepdims=keepdims)
 
 
-def raised(x: Any, n: Any) -> Any:
-    """`x ** n`. For a small whole power, multiplying is many times quicker than NumPy's `pow`."""
-    if type(x) is np.ndarray and type(n) in (int, float) and n in (3, 4, 5, 6) and x.size >= 64:
-        x = x.astype(np.result_type(x, n), copy=False)
-        return raised(x, n - 1) * x if n % 2 else raised(x * x, n // 2)
-    return x**n
-
-
 def masked(x: Any, keep: Any) -> Any:
     """`np.where(keep, x, 0)`. Multiplying the bits by 1 or 0 does that with no branches."""
     plain = type(keep) is np.ndarray and type(x) in (np.ndarray, np.float32, np.float64)

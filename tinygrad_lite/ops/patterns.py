@@ -1,4 +1,4 @@
-"""Flipping, rolling, repeating and padding an array, and its diagonals and triangles."""
+"""Flipping, rolling and repeating an array, and its diagonals and triangles."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core.operand import TABLE
-from .dispatch import implements, only
+from .dispatch import implements
 from .shape import ALL, along, as_shape, assemble, broadcast, concatenate
 
 
@@ -18,13 +19,20 @@ def _flip(m: Any, axis: Any = None) -> Any:
     return m[tuple(slice(None, None, -1) if k in axes else ALL for k in range(m.ndim))]
 
 
+@implements(np.rot90)
+def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    m = _flip(m, [(), second, (first, second), first][k % 4])
+    return m.swapaxes(first, second) if k % 2 else m
+
+
 @implements(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None and a.ndim != 1:
         return _roll(a.ravel(), shift).reshape(a.shape)
     for steps, k in np.broadcast(shift, 0 if axis is None else axis):
         k = normalize_axis_index(k, a.ndim)
-        cut = int(-steps % max(a.shape[k], 1))
+        cut = -int(steps) % max(a.shape[k], 1)
         a = concatenate([a[along(k, slice(cut, None))], a[along(k, slice(cut))]], k)
     return a
 
@@ -49,27 +57,18 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     return copies.reshape(*before, n * int(repeats), *after)
 
 
-@implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    only(mode=(mode, ["constant", "edge", "reflect", "symmetric", "wrap"]))
-    if mode != "constant":
-        only(constant_values=(constant_values, [0]))
-    a, widths = array, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    if min(map(min, widths), default=0) < 0:
-        raise ValueError(f"pad_width cannot be negative: got {pad_width}")
-    if mode == "constant" and type(constant_values) in (int, float) and constant_values == 0:
-        key = tuple(slice(lo, lo + n) for (lo, _), n in zip(widths, a.shape, strict=True))
-        shape = tuple(n + lo + hi for (lo, hi), n in zip(widths, a.shape, strict=True))
-        return assemble(a, shape=shape, keys=(key,), tiles=False)
-    fills = broadcast(constant_values, shape=(a.ndim, 2)).astype(a.dtype)
-    for axis, width in enumerate(widths):
-        if mode == "constant":
-            shapes = [(*a.shape[:axis], n, *a.shape[axis + 1 :]) for n in width]
-            before, after = (broadcast(fills[axis, k], shape=shapes[k]) for k in (0, 1))
-            a = concatenate([before, a, after], axis)
-        else:
-            a = a[along(axis, np.pad(np.arange(a.shape[axis]), width, mode))]  # type: ignore
-    return a
+@implements(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    return (
+        a.ravel()[np.resize(np.arange(a.size), new_shape)]
+        if a.size
+        else np.zeros_like(a, shape=new_shape)
+    )
+
+
+@implements(sliding_window_view)
+def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    return x.ravel()[sliding_window_view(np.arange(x.size).reshape(x.shape), window_shape, axis)]
 
 
 @implements(np.diagonal)
@@ -103,6 +102,8 @@ def _triangle(keep: Any, m: Any, k: int) -> Any:
 
 TABLE.update(
     {
+        np.diagflat: lambda v, k=0: _diag(v.ravel(), k),
+        np.linalg.diagonal: lambda x, *, offset=0: diagonal(x, offset, -2, -1),
         np.fliplr: lambda m: _flip(m, 1),
         np.flipud: lambda m: _flip(m, 0),
         np.triu: lambda m, k=0: _triangle(np.triu, m, k),

@@ -1,23 +1,20 @@
-"""Products of arrays. All but convolution come down to one primitive, `matmul`."""
+"""Products of arrays. All come down to one primitive, `matmul`."""
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core.chain import unbroadcast
-from ..core.data import LARGE
 from ..core.op import Op, primitive
 from ..core.operand import TABLE
-from .dispatch import array, implements, only
+from .dispatch import array, implements
 from .elementwise import where
 from .patterns import diagonal
-from .shape import atleast_1d, stack
+from .shape import stack
 
 
 def as_matrices(a: Any, b: Any, y: Any = None) -> tuple[Any, Any, Any]:
@@ -35,8 +32,6 @@ def _rows(x: Any) -> Any:
 
 def _matmul(a: Any, b: Any) -> Any:
     try:
-        if 0 < a.ndim <= 2 and 0 < b.ndim <= 2 and a.size + b.size < LARGE:
-            return a.dot(b)  # the same, with less to set up
         if a.ndim > 2 and b.ndim == 2:  # one large product beats a stack of small ones
             return np.matmul(_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
         return np.matmul(a, b)
@@ -70,20 +65,20 @@ def _matmul_right(g: Any, y: Any, a: Any, b: Any) -> Any:
     return _product(_rows(a).T, _rows(g))
 
 
-def _only_used(used: list[Any], i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def only_used(used: list[Any], i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
     """In a product, zero the other factor's unused entries, which may be NaN."""
     return used[i], (y, where(used[0], a, 0), b) if i else (y, a, where(used[1], b, 0))
 
 
 def _live_in_matmul(live: Any, i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    live = as_matrices(a, b, live)[2]
+    live = as_matrices(a, b, array(live))[2]
     rows, columns = np.any(live, -1, keepdims=True), np.any(live, -2, keepdims=True)
     used = []
     for x, reaches in ((a, rows), (b, columns)):
         reaches = np.any(reaches) if x.ndim == 1 else reaches
         shape = x.shape[:-2] + reaches.shape[-2:]
         used.append(unbroadcast(reaches, shape) != 0)
-    return _only_used(used, i, y, a, b)
+    return only_used(used, i, y, a, b)
 
 
 matmul: Op = primitive(
@@ -149,61 +144,55 @@ def _cross(
     return stack(parts, axisc)
 
 
-def _slide(x: Any, kernel: Any) -> Any:
-    """The dot product of `kernel` with each window of `x`, along the last axis."""
-    if x.ndim == kernel.ndim == 1:
-        return np.correlate(x, kernel, "valid")
-    return np.einsum("...ij,...j->...i", sliding_window_view(x, kernel.shape[-1], -1), kernel)
+@implements(np.linalg.multi_dot)
+def _multi_dot(arrays: Any) -> Any:
+    arrays = [array(a) for a in arrays]
+    if len(arrays) < 2:
+        raise ValueError("multi_dot takes at least two arrays")
+    # Factor k has sizes[k] rows and sizes[k + 1] columns. A vector at either end has one.
+    rows, columns = math.prod(arrays[0].shape[:-1]), math.prod(arrays[-1].shape[1:])
+    sizes = [rows, *(len(a) for a in arrays[1:]), columns]
+    # For the product of arrays[i:j], the fewest multiplications, and where to split it for that.
+    best = {(i, i + 1): (0, i) for i in range(len(arrays))}
+    for j in range(2, len(sizes)):
+        for i in reversed(range(j - 1)):
+            best[i, j] = min(
+                (best[i, k][0] + best[k, j][0] + sizes[i] * sizes[k] * sizes[j], k)
+                for k in range(i + 1, j)
+            )
+
+    def product(i: int, j: int) -> Any:
+        k = best[i, j][1]
+        return arrays[i] if k == i else dot(product(i, k), product(k, j))
+
+    return product(0, len(arrays))
 
 
-def _padded(x: Any, before: int, after: int) -> Any:
-    return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
+@implements(np.trace)
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-def _full_convolution(a: Any, b: Any) -> Any:
-    short, long = sorted([a, b], key=lambda x: x.shape[-1])  # sliding the long one would cost n²
-    return slide(_padded(long, short.shape[-1] - 1, short.shape[-1] - 1), short[..., ::-1])
+@implements(np.outer, np.linalg.outer)
+def _outer(a: Any, b: Any) -> Any:
+    return array(a).ravel()[:, None] * array(b).ravel()
 
 
-def _live_in_slide(live: Any, i: int, y: Any, x: Any, k: Any) -> tuple[Any, Any]:
-    covered = _full_convolution(live.astype(y.dtype), np.ones(k.shape[-1], y.dtype))
-    return _only_used([unbroadcast(covered, x.shape) != 0, np.any(live)], i, y, x, k)
-
-
-slide: Op = primitive(
-    _slide,
-    lambda g, y, x, k: _full_convolution(g, k),
-    lambda g, y, x, k: slide(x, g),
-    name="correlate",
-    bilinear=True,
-    restrict=_live_in_slide,
-)
-
-
-@implements(np.convolve)
-def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    only(mode=(mode, ["full", "same", "valid"]))
-    v, a = sorted([atleast_1d(v), atleast_1d(a)], key=len)
-    if a.ndim != 1 or v.ndim != 1 or not len(v):
-        raise ValueError(f"convolve takes two non-empty vectors: got {a.shape} and {v.shape}")
-    extra = len(v) - 1
-    ends = {"full": (extra, extra), "same": (len(v) // 2, extra // 2), "valid": (0, 0)}[mode]
-    return slide(_padded(a, *ends), v[::-1])
-
-
-@implements(np.correlate)
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = array(a), array(v)
-    return _convolve(a, v[::-1], mode) if len(a) >= len(v) else _convolve(v, a[::-1], mode)[::-1]
+@implements(np.vecdot, np.linalg.vecdot)
+def _vecdot(a: Any, b: Any, /, *, axis: int = -1) -> Any:
+    a, b = (array(x) if axis == -1 else np.moveaxis(array(x), axis, -1) for x in (a, b))
+    return matmul(a[..., None, :], b[..., None])[..., 0, 0]
 
 
 TABLE.update(
     {
-        np.outer: lambda a, b: array(a).ravel()[:, None] * array(b).ravel(),
-        np.linalg.cross: lambda a, b, *, axis=-1: _cross(a, b, axis=axis),
         np.vdot: lambda a, b: matmul(array(a).ravel(), array(b).ravel()),
-        np.vecdot: lambda a, b: matmul(array(a)[..., None, :], array(b)[..., None])[..., 0, 0],
-        np.trace: lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis1, axis2).sum(-1),
-        np.linalg.multi_dot: lambda arrays: functools.reduce(dot, arrays),
+        np.linalg.cross: lambda a, b, *, axis=-1: _cross(a, b, axis=axis),
+        np.linalg.matmul: lambda a, b: matmul(a, b),
+        np.linalg.tensordot: lambda a, b, *, axes=2: tensordot(a, b, axes),
+        np.linalg.trace: lambda x, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype),
     }
 )
+if hasattr(np, "matvec"):  # from NumPy 2.2
+    implements(np.matvec)(lambda a, v: matmul(a, array(v)[..., None])[..., 0])
+    implements(np.vecmat)(lambda v, a: matmul(array(v)[..., None, :], a)[..., 0, :])

@@ -6,6 +6,7 @@ The primitives count their axes from the end, so a batch axis in front changes n
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core.op import Op, primitive
 from ..core.operand import TABLE
 from .dispatch import array, implements
-from .elementwise import outwards
+from .elementwise import inexact, outwards
 from .idioms import Axes, add_up, extreme, masked
 from .shape import broadcast, concatenate
 
@@ -42,9 +43,15 @@ def kept(reduced: Any, x: Any, axis: Axes) -> Any:
     return reduced.reshape([1 if k in axis else x.shape[k] for k in range(-x.ndim, 0)])
 
 
-def reduction(op: Op, x: Any, axis: Any, keepdims: bool, dtype: Any = None) -> Any:
-    x = array(x) if dtype is None else array(x).astype(dtype)
+def reduction(op: Op, x: Any, axis: Any, keepdims: bool) -> Any:
+    x = array(x)
     return op(x, axis=from_end(axis, x.ndim), keepdims=bool(keepdims))
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    """`x` as an array of `dtype`, if one is given."""
+    x = array(x)
+    return x if dtype is None or x.dtype == dtype else x.astype(dtype)
 
 
 total = TABLE["sum"] = primitive(
@@ -73,14 +80,31 @@ def shifted(x: Any, by: int, fill: int) -> Any:
     )
 
 
+def _balance(x: Any) -> Any:
+    """A power of 2 for each entry. Divided by these, the running products stay near 1 in size."""
+    sizes = np.log2(abs(np.where(np.isfinite(x) & (x != 0), x, 1)), dtype=float)
+    return np.diff(np.rint(sizes.cumsum(-1)), prepend=0).astype(np.int32)
+
+
+balance = primitive(_balance, None)
+
+
 def _prod_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     # The product of the others is (all before) * (all after). Dividing y by x would fail at 0.
     last = range(-len(axis), 0)
     moved = np.moveaxis(x, axis, last)
     flat = moved.reshape(*moved.shape[: x.ndim - len(axis)], count(x, axis))
+    powers = balance(flat)  # either part may overflow where their product does not
+    flat = np.ldexp(flat, -powers)
     before = cumprod(shifted(flat, 1, 1), axis=-1)
     after = cumprod(shifted(flat[..., ::-1], 1, 1), axis=-1)[..., ::-1]
-    return kept(g, x, axis) * np.moveaxis((before * after).reshape(moved.shape), last, axis)
+    others = np.ldexp(before * after, powers.sum(-1, keepdims=True) - powers)
+    return kept(g, x, axis) * np.moveaxis(others.reshape(moved.shape), last, axis)
+
+
+def _times(a: Any, b: Any) -> Any:
+    """a * b, where 0 times a product that has overflowed is 0."""
+    return np.where(np.isinf(a) & (b == 0), 0, a) * np.where(np.isinf(b) & (a == 0), 0, b)
 
 
 def _cumprod_rule(g: Any, y: Any, x: Any, axis: int) -> Any:
@@ -89,9 +113,10 @@ def _cumprod_rule(g: Any, y: Any, x: Any, axis: int) -> Any:
     g, y, x = (np.moveaxis(v, axis, -1) for v in (g, y, x))
     s, factor, reach = g[..., ::-1], shifted(x[..., ::-1], 1, 0), 1
     while reach < x.shape[-1]:
-        s, factor = s + factor * shifted(s, reach, 0), factor * shifted(factor, reach, 0)
+        s = s + _times(factor, shifted(s, reach, 0))
+        factor = _times(factor, shifted(factor, reach, 0))
         reach *= 2
-    return np.moveaxis(shifted(y, 1, 1) * s[..., ::-1], -1, axis)
+    return np.moveaxis(_times(shifted(y, 1, 1), s[..., ::-1]), -1, axis)
 
 
 cumsum: Op = primitive(
@@ -138,24 +163,56 @@ argmax = primitive(lambda x, axis: x.argmax(axis), None, name="argmax")
 argmin = primitive(lambda x, axis: x.argmin(axis), None, name="argmin")
 
 
-@implements(np.sum)
-def _sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return reduction(total, a, axis, keepdims, dtype)
+def _accumulating(op: Op, combine: np.ufunc) -> Callable[..., Any]:
+    """`np.sum` or `np.prod`."""
+
+    def implementation(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        result = reduction(op, _filled(cast(a, dtype), where, combine.identity), axis, keepdims)
+        return cast(
+            result if initial is None else combine(result, cast(initial, result.dtype)), dtype
+        )
+
+    return implementation
 
 
-@implements(np.prod)
-def _prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return reduction(product, a, axis, keepdims, dtype)
+def _extreme(op: Op, combine: np.ufunc) -> Callable[..., Any]:
+    """`np.max` or `np.min`."""
+
+    def implementation(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        if initial is None:
+            if where is not True:
+                raise ValueError("with where=, give initial=: the result if no entry is chosen")
+            return reduction(op, a, axis, keepdims)
+        a = array(a)
+        if not a.size:
+            return _sum(a, axis, a.dtype, keepdims=keepdims, initial=initial)
+        result = reduction(op, _filled(a, where, initial), axis, keepdims)
+        return combine(result, cast(initial, a.dtype))
+
+    return implementation
 
 
-@implements(np.max, np.amax)
-def _max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return reduction(largest, a, axis, keepdims)
+def _filled(a: Any, where: Any, others: Any) -> Any:
+    """`a`, with `others` in place of the entries that a reduction's `where=` leaves out."""
+    return (
+        a if where is True else np.where(np.broadcast_to(where, a.shape), a, cast(others, a.dtype))
+    )
 
 
-@implements(np.min, np.amin)
-def _min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return reduction(smallest, a, axis, keepdims)
+_sum = implements(np.sum)(_accumulating(total, np.add))
+implements(np.prod)(_accumulating(product, np.multiply))
+implements(np.max, np.amax)(_extreme(largest, np.maximum))
+implements(np.min, np.amin)(_extreme(smallest, np.minimum))
 
 
 mean = primitive(
@@ -167,9 +224,24 @@ mean = primitive(
 )
 
 
+def chosen(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    """How many entries of `a` each result of a reduction comes from."""
+    if where is True:
+        return count(a, from_end(axis, a.ndim))
+    return _sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims).astype(a.real.dtype)
+
+
 @implements(np.mean)
-def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return reduction(mean, a, axis, keepdims, dtype)
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Any:
+    a = inexact(cast(a, dtype))  # a sum of integers could overflow
+    if a.dtype == np.float16:  # and so could this
+        return _mean(a, axis, np.float32, keepdims=keepdims, where=where).astype(np.float16)
+    if where is True:
+        return cast(reduction(mean, a, axis, keepdims), dtype)
+    sums = _sum(a, axis, keepdims=keepdims, where=where)
+    return cast(sums / chosen(a, axis, keepdims, where), dtype)
 
 
 def one_axis(a: Any, axis: int | None) -> tuple[Any, int]:
@@ -179,10 +251,27 @@ def one_axis(a: Any, axis: int | None) -> tuple[Any, int]:
     return a, normalize_axis_index(axis, a.ndim) - a.ndim
 
 
-def _running(op: Op) -> Any:
+def _running(op: Op) -> Callable[..., Any]:
+    """`np.cumsum` or `np.cumprod`."""
+
     def implementation(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-        a, axis = one_axis(a if dtype is None else a.astype(dtype), axis)
-        return op(a, axis=axis)
+        a, axis = one_axis(cast(a, dtype), axis)
+        return cast(op(a, axis=axis), dtype)
+
+    return implementation
+
+
+def _cumulative(running: Callable[..., Any], initial: int) -> Callable[..., Any]:
+    """`np.cumulative_sum` or `np.cumulative_prod`."""
+
+    def implementation(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    ) -> Any:
+        if axis is None and x.ndim > 1:
+            raise ValueError(f"an array of shape {x.shape} needs axis=")
+        y = running(x, axis, dtype)
+        widths = [(int(k == (axis or 0) % y.ndim), 0) for k in range(y.ndim)]
+        return np.pad(y, widths, constant_values=initial) if include_initial else y
 
     return implementation
 
@@ -203,18 +292,25 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return _sum(a if a.dtype == bool else a != 0, axis, keepdims=keepdims)
 
 
-TABLE.update(
-    {
-        np.cumsum: _running(cumsum),
-        np.cumprod: _running(cumprod),
-        np.argmax: _position(argmax),
-        np.argmin: _position(argmin),
-        np.any: lambda a, axis=None, *, keepdims=False: (
-            _count_nonzero(a, axis, keepdims=keepdims) > 0
-        ),
-        np.all: lambda a, axis=None, *, keepdims=False: _sum(a == 0, axis, keepdims=keepdims) == 0,
-        np.ptp: lambda a, axis=None, *, keepdims=False: (
-            _max(a, axis, keepdims=keepdims) - _min(a, axis, keepdims=keepdims)
-        ),
-    }
-)
+@implements(np.any)
+def _any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+    return _sum(cast(a, bool), axis, keepdims=keepdims, where=where) > 0
+
+
+@implements(np.all)
+def _all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+    return _sum(array(a) == 0, axis, keepdims=keepdims, where=where) == 0
+
+
+@implements(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return reduction(largest, a, axis, keepdims) - reduction(smallest, a, axis, keepdims)
+
+
+implements(np.cumsum)(_running(cumsum))
+implements(np.cumprod)(_running(cumprod))
+implements(np.argmax)(_position(argmax))
+implements(np.argmin)(_position(argmin))
+if hasattr(np, "cumulative_sum"):  # from NumPy 2.1
+    implements(np.cumulative_sum)(_cumulative(np.cumsum, 0))
+    implements(np.cumulative_prod)(_cumulative(np.cumprod, 1))

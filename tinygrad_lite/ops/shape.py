@@ -121,11 +121,21 @@ def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     return transpose(a, axes=tuple(axes))
 
 
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def _matrix_transpose(x: Any) -> Any:
+    return _swapaxes(x, -1, -2)
+
+
 @implements(np.moveaxis)
 def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
     # NumPy works out the order, on an empty array whose lengths are the axis numbers.
     axes = np.moveaxis(np.empty(range(a.ndim)), source, destination).shape
     return transpose(a, axes=axes)
+
+
+@implements(np.rollaxis)
+def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    return transpose(a, axes=np.rollaxis(np.empty(range(a.ndim)), axis, start).shape)
 
 
 def _reshapes_like(function: Any) -> None:
@@ -167,19 +177,21 @@ def _broadcast_arrays(*args: Any) -> Any:
 
 
 @implements(np.meshgrid)
-def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> Any:
+def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     only(indexing=(indexing, ["xy", "ij"]))
     axes = [1 - k if k < 2 <= len(xi) and indexing == "xy" else k for k in range(len(xi))]
     lines = [
         array(x).reshape([-1 if k == axis else 1 for k in range(len(xi))])
         for x, axis in zip(xi, axes, strict=True)
     ]
-    return tuple(lines) if sparse else _broadcast_arrays(*lines)
+    return tuple(x.copy() if copy else x for x in (lines if sparse else _broadcast_arrays(*lines)))
 
 
 def _join(arrays: list[Any], shape: Shape, keys: list[Any], dtype: Any) -> Any:
-    result = assemble(*arrays, shape=shape, keys=tuple(keys), tiles=True)
-    return result if dtype is None else result.astype(dtype)
+    # Each part goes straight to the result's dtype, as a wider one on the way could round it.
+    dtype = np.result_type(*{a.dtype for a in arrays}) if dtype is None else dtype
+    arrays = [a if a.dtype == dtype else a.astype(dtype) for a in arrays]
+    return assemble(*arrays, shape=shape, keys=tuple(keys), tiles=True)
 
 
 @implements(np.concatenate)
@@ -282,7 +294,6 @@ TABLE.update(
         np.iscomplexobj: lambda x: False,
         np.isrealobj: lambda x: True,
         np.ravel: lambda a, order="C": _reshape(a, a.size, order),
-        np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),
         np.vstack: lambda tup, *, dtype=None: concatenate(map(atleast_2d, tup), 0, dtype=dtype),
         np.dstack: lambda tup: concatenate(map(atleast_3d, tup), 2),
         np.column_stack: _columns,
@@ -296,3 +307,7 @@ TABLE.update(
         np.ones_like: _filler(1),
     }
 )
+
+
+if hasattr(np, "unstack"):  # from NumPy 2.1
+    implements(np.unstack)(lambda x, *, axis=0: tuple(_moveaxis(x, axis, 0)))

@@ -2,73 +2,138 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..core.data import lift
 from ..core.op import primitive
-from .dispatch import array, implements, only
-from .elementwise import where
+from .choosing import require
+from .dispatch import Unsupported, array, implements
+from .elementwise import inexact, where
 from .indexing import gather, scatter, take_along_axis
-from .reductions import count, cumsum, from_end, one_axis, shifted
-from .shape import broadcast
+from .reductions import (
+    cast,
+    count,
+    cumsum,
+    from_end,
+    one_axis,
+    shifted,
+)
+from .shape import (
+    as_shape,
+)
 
-argsort = primitive(lambda x, axis: x.argsort(axis, kind="stable"), None, name="argsort")
+argsort = primitive(lambda x, axis, kind: x.argsort(axis, kind), None, name="argsort")
 
 
 @implements(np.argsort)
 def _argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a, axis = one_axis(a, axis)
-    return argsort(a, axis=axis)  # a stable sort serves every `kind`
-
-
-def _ties_shared(g: Any, y: Any, x: Any, axis: int) -> Any:
-    """In sorted `x`, give each entry the mean of `g` over its run of equal entries."""
-    g, x = np.moveaxis(g, axis, -1), np.moveaxis(x, axis, -1)
-    runs = cumsum((x != shifted(x, 1, 0)) | (np.arange(x.shape[-1]) == 0), axis=-1) - 1
-    key = (*np.indices(x.shape, sparse=True)[:-1], runs)
-    sums, sizes = (scatter(v, *key, shape=x.shape) for v in (g, np.ones(x.shape, y.dtype)))
-    return np.moveaxis(gather(sums, *key) / gather(sizes, *key), -1, axis)
-
-
-share_ties = primitive(lambda x, axis: x, _ties_shared, name="sort", selects=True, composite=True)
+    return argsort(a, axis=axis, kind="stable" if stable else kind)
 
 
 @implements(np.sort)
 def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    # Equal entries keep their order. If they shared their gradients, as in `max`, a smooth
+    # function of all the sorted entries would get a wrong Hessian.
     a, axis = one_axis(a, axis)
-    return share_ties(take_along_axis(a, argsort(a, axis=axis), axis), axis=axis)
+    return take_along_axis(a, argsort(a, axis=axis, kind="stable"), axis)
 
 
-@implements(np.quantile)
-def _quantile(
-    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-) -> Any:
-    only(method=(method, ["linear"]))
-    a, q = array(a), np.asarray(q, float)
-    dtype = np.result_type(a.dtype, q if q.ndim else 1.0)
-    if np.any((q < 0) | (q > 1)):
-        raise ValueError(f"quantiles must lie between 0 and 1: got {q}")
+def _partition_order(x: Any, kth: Any, axis: int) -> Any:
+    """Where each entry of `np.partition` comes from; `np.argpartition` may pick another order."""
+    ranks = np.partition(x, kth, axis).argsort(axis, "stable").argsort(axis)
+    return np.take_along_axis(x.argsort(axis, "stable"), ranks, axis)
+
+
+partition_order = primitive(_partition_order, None)
+
+
+@implements(np.partition)
+def _partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Any:
+    a, axis = one_axis(a, axis)
+    return take_along_axis(a, partition_order(a, kth=as_shape(kth), axis=axis), axis)
+
+
+def _ties_shared(g: Any, y: Any, x: Any) -> Any:
+    """In sorted `x`, give each entry the mean of `g` over its run of equal entries."""
+    runs = cumsum((x != shifted(x, 1, 0)) | (np.arange(x.shape[-1]) == 0), axis=-1) - 1
+    key = (*np.indices(x.shape, sparse=True)[:-1], runs)
+    sums, sizes = (scatter(v, *key, shape=x.shape) for v in (g, np.ones(x.shape, y.dtype)))
+    return gather(sums, *key) / gather(sizes, *key)
+
+
+share_ties = primitive(lambda x: x, _ties_shared, name="share ties", selects=True, composite=True)
+
+
+def _ordered(a: Any, axis: Any, keepdims: bool, skip_nan: bool) -> tuple[Any, Any]:
+    """The entries behind each result, sorted along a last axis, and how many of them count."""
+    a = array(a)
     axes = from_end(axis, a.ndim)
-    n, moved = count(a, axes), np.moveaxis(a, axes, range(len(axes)))
-    if not n:
-        undefined = np.mean(a, axis, keepdims=keepdims)
-        return broadcast(undefined, shape=q.shape + undefined.shape)
-    ordered = _sort(moved.reshape(n, *moved.shape[len(axes) :]), 0)
-    place = q * (n - 1)
-    low, high = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
-    t = (place % 1).astype(dtype).reshape(q.shape + (1,) * (ordered.ndim - 1))
-    result = where(t == 0, low, (1 - t) * low + np.where(t == 0, 1, t) * high)
-    result = where(np.isnan(ordered[-1]), ordered[-1], result)  # NaN sorts last
-    shape = [1 if k in axes else a.shape[k] for k in range(-a.ndim, 0)]
-    return result.reshape(*q.shape, *shape) if keepdims else result
+    shape = [1 if k in axes else a.shape[k] for k in range(-a.ndim, 0) if keepdims or k not in axes]
+    rows = np.moveaxis(a, axes, range(-len(axes), 0)).reshape(*shape, count(a, axes))
+    if not rows.shape[-1]:
+        return np.mean(rows, -1, keepdims=True), 1  # NaN
+    rows = share_ties(_sort(rows))  # NaN sorts last
+    if skip_nan:
+        return rows, np.maximum(np.sum(~np.isnan(rows), -1), 1)
+    return where(np.isnan(rows[..., -1:]), rows[..., -1:], rows), rows.shape[-1]
 
 
-@implements(np.median)
-def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _quantile(a, 0.5, axis, keepdims=keepdims)
+def _entry(rows: Any, place: Any) -> Any:
+    """From each row, the entry at its `place`, which may have more axes in front."""
+    return gather(rows, *np.indices(rows.shape[:-1], sparse=True), place)
 
 
-@implements(np.percentile)
-def _percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _quantile(a, np.asarray(q) / 100, axis, keepdims=keepdims)
+def _median(skip_nan: bool) -> Callable[..., Any]:
+    def implementation(
+        a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Any:
+        rows, n = _ordered(inexact(a), axis, keepdims, skip_nan)
+        low, high = _entry(rows, (n - 1) // 2), _entry(rows, n // 2)
+        return where(n % 2 == 1, low, (low + high) / 2)
+
+    return implementation
+
+
+def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
+    """`np.quantile` if the whole is 1, and `np.percentile` if it is 100."""
+
+    def implementation(
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        *,
+        overwrite_input: bool = False,
+        method: Any = "linear",
+        keepdims: bool = False,
+    ) -> Any:
+        rows, n = _ordered(a, axis, keepdims, skip_nan)
+        dtype = (np.ones((), rows.dtype) * 1.0 * lift(q)).dtype  # a Python number gives way
+        q = cast(q, float) / whole
+        require((q >= 0) & (q <= 1), f"q must lie between 0 and {whole}")
+        q = q.reshape(q.shape + (1,) * (rows.ndim - 1))
+        if method == "linear":
+            place = q * (n - 1)
+        elif skip_nan:
+            raise Unsupported(f"method={method!r} is not supported where NaN is skipped")
+        else:  # the quantile of the places is the place of the quantile
+            place = np.quantile(np.arange(n), np.ravel(q), method=method).reshape(q.shape)
+        if place.dtype.kind != "f":
+            return _entry(rows, place)
+        below = np.floor(place).astype(int)
+        low, high = (cast(_entry(rows, k), dtype) for k in (below, np.minimum(below + 1, n - 1)))
+        t = cast(place - below, dtype)
+        return where(t < 0.5, low + (high - low) * t, high - (high - low) * (1 - t))
+
+    return implementation
+
+
+implements(np.median)(_median(skip_nan=False))
+implements(np.nanmedian)(_median(skip_nan=True))
+implements(np.quantile)(_quantile(1, skip_nan=False))
+implements(np.nanquantile)(_quantile(1, skip_nan=True))
+implements(np.percentile)(_quantile(100, skip_nan=False))
+implements(np.nanpercentile)(_quantile(100, skip_nan=True))

@@ -10,7 +10,7 @@ import scipy.linalg
 from ..core.op import Op, primitive
 from ..mirror import instead_of, mirror
 from ..ops.dispatch import array, only
-from ..ops.linalg import _live_matrices
+from ..ops.linalg import live_matrices
 
 if TYPE_CHECKING:
     from scipy.linalg import *  # noqa: F403
@@ -31,7 +31,7 @@ substitute: Op = primitive(
     lambda g, y, a, b, lower: _triangle(-substitute(a.mT, g, lower=not lower) @ y.mT, lower),
     lambda g, y, a, b, lower: substitute(a.mT, g, lower=not lower),
     name="solve_triangular",
-    restrict=_live_matrices,
+    restrict=live_matrices,
 )
 
 
@@ -92,7 +92,7 @@ def _expm_slope_rule(g: Any, y: Any, a: Any, e: Any) -> Any:
 
 expm_slope: Op = primitive(_expm_slope, _expm_slope_rule, lambda g, y, a, e: expm_slope(a.mT, g))
 exponential = primitive(
-    scipy.linalg.expm, lambda g, y, a: expm_slope(a.mT, g), name="expm", restrict=_live_matrices
+    scipy.linalg.expm, lambda g, y, a: expm_slope(a.mT, g), name="expm", restrict=live_matrices
 )
 
 

@@ -1,0 +1,97 @@
+"""Choosing among arrays entry by entry, and applying a function to parts of one."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..core.data import lift
+from ..core.operand import Operand
+from .dispatch import array, call, implements, only
+from .elementwise import where
+from .indexing import in_range
+from .reductions import (
+    cast,
+)
+from .shape import (
+    stack,
+)
+from .writes import at
+
+
+def require(condition: Any, complaint: str) -> Any:
+    """Raise a ValueError unless `condition` holds everywhere. Under jit, each call is checked."""
+    in_range(np.logical_not(condition).astype(int), size=1, complaint=complaint)
+
+
+@implements(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError("np.select needs one or more conditions, and as many choices")
+    result = default
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        if array(condition).dtype != bool:
+            raise TypeError("the conditions of np.select must be boolean")
+        result = where(condition, choice, result)
+    return result
+
+
+@implements(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x, conditions = array(x), cast(condlist, bool)
+    conditions = list(conditions if conditions.ndim > min(x.ndim, 1) else [conditions])
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~functools.reduce(operator.or_, conditions))
+    if len(funclist) != len(conditions):
+        raise ValueError(f"give {len(conditions)} functions, or one more for all other entries")
+    y = np.zeros(x.shape, x.dtype)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        if not callable(piece) or isinstance(condition, Operand):
+            with np.errstate(all="ignore"):
+                y = where(
+                    condition, cast(piece(x, *args, **kw) if callable(piece) else piece, x.dtype), y
+                )
+        elif condition.any():
+            y = at(y)[condition].set(cast(piece(x[condition], *args, **kw), x.dtype))
+    return y
+
+
+@implements(np.choose)
+def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
+    only(mode=(mode, ["raise", "wrap", "clip"]))
+    a, n = array(a).astype(np.intp), len(choices)
+    a = a % n if mode == "wrap" else np.clip(a, 0, n - 1) if mode == "clip" else a
+    a = in_range(a, size=n, complaint=f"np.choose got {{}}, which is not in range({n})")
+    return _select(
+        [a == k for k in range(n)], choices, np.zeros((), np.result_type(*map(lift, choices)))
+    )
+
+
+@implements(np.compress)
+def _compress(condition: Any, a: Any, axis: int | None = None) -> Any:
+    if np.ndim(condition) != 1:
+        raise ValueError(f"the condition must be a vector: got shape {np.shape(condition)}")
+    return call(np.take, a, np.nonzero(condition)[0], axis)
+
+
+@implements(np.extract)
+def _extract(condition: Any, arr: Any) -> Any:
+    return _compress(array(condition).ravel(), arr)
+
+
+@implements(np.apply_along_axis)
+def _apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
+) -> Any:
+    axis = normalize_axis_index(axis, arr.ndim)
+    rows = np.moveaxis(arr, axis, -1)
+    results = [array(func1d(rows[k], *args, **kwargs)) for k in np.ndindex(rows.shape[:-1])]
+    y = stack(results, dtype=results[0].dtype if results else None)
+    extra = y.shape[1:]  # the axes of one result take the place of `axis`
+    y = y.reshape(rows.shape[:-1] + extra)
+    return np.moveaxis(y, range(-len(extra), 0), range(axis, axis + len(extra)))

@@ -1,0 +1,80 @@
+"""`np.pad`, which adds a margin at both ends of each axis in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.data import lift
+from .dispatch import Unsupported, implements, only
+from .reductions import (
+    cast,
+)
+from .shape import (
+    along,
+    assemble,
+    broadcast,
+    concatenate,
+)
+
+COPIES = ["edge", "reflect", "symmetric", "wrap"]
+STATISTICS: dict[str, Callable[..., Any]] = {
+    "maximum": np.max,
+    "minimum": np.min,
+    "mean": np.mean,
+    "median": np.median,
+}
+# The one keyword that a mode takes, and its default.
+OPTIONS: dict[str, tuple[str, Any]] = {
+    "constant": ("constant_values", 0),
+    "linear_ramp": ("end_values", 0),
+    **dict.fromkeys(["reflect", "symmetric"], ("reflect_type", "even")),
+    **dict.fromkeys(STATISTICS, ("stat_length", None)),
+}
+
+
+def _margin(a: Any, width: int, mode: str, option: Any) -> Any:
+    """The `width` rows that go before `a`."""
+    if mode == "constant":
+        rows = option
+    elif mode == "linear_ramp":
+        rows = np.linspace(option, a[0], width, endpoint=False, dtype=a.dtype)
+    elif mode in STATISTICS:
+        rows = STATISTICS[mode](a[:option], 0)
+        rows = np.round(rows) if a.dtype.kind in "iu" else rows
+    else:  # an odd reflection
+        mirrored = a[int(mode == "reflect") :][:width]
+        if len(mirrored) < width:
+            raise Unsupported("an odd reflection that is wider than the array is not supported")
+        rows = 2 * a[0] - mirrored[::-1]
+    return broadcast(cast(rows, a.dtype), shape=(width, *a.shape[1:]))
+
+
+@implements(np.pad)
+def _pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Any:
+    only(mode=(mode, ["constant", "empty", "linear_ramp", *COPIES, *STATISTICS]))
+    a, (name, default) = array, OPTIONS.get(mode, ("", None))
+    option = kwargs.pop(name, default)
+    if kwargs:
+        raise ValueError(f"np.pad in mode {mode!r} does not take {', '.join(kwargs)}")
+    widths = np.broadcast_to(pad_width, (a.ndim, 2)).tolist()
+    if min(map(min, widths), default=0) < 0:
+        raise ValueError(f"pad_width cannot be negative: got {pad_width}")
+    if mode == "empty" or not a.ndim or (mode == "constant" and option is default):
+        key = tuple(slice(lo, lo + n) for (lo, _), n in zip(widths, a.shape, strict=True))
+        shape = tuple(n + lo + hi for (lo, hi), n in zip(widths, a.shape, strict=True))
+        return assemble(a, shape=shape, keys=(key,), tiles=False)
+    options = np.broadcast_to(
+        option if mode in COPIES or option is None else lift(option), (a.ndim, 2)
+    )
+    for axis, (width, (first, last)) in enumerate(zip(widths, options, strict=True)):
+        if mode in COPIES and option != "odd":
+            a = a[along(axis, np.pad(np.arange(a.shape[axis]), width, mode))]  # type: ignore
+        else:
+            rows = a.swapaxes(0, axis)
+            before = _margin(rows, width[0], mode, first).swapaxes(0, axis)
+            after = _margin(rows[::-1], width[1], mode, last)[::-1].swapaxes(0, axis)
+            a = concatenate([before, a, after], axis)
+    return a
