@@ -1,6 +1,7 @@
 import pytest
 
-from tinygrad_lite.compiler.running import entry, program
+from tinygrad_lite.compiler.lowering.statements import Run, Varying
+from tinygrad_lite.compiler.running import entry, native, program
 
 
 @pytest.fixture(params=["native", "numpy"])
@@ -12,19 +13,35 @@ def backend(request, monkeypatch):
     return request.param
 
 
+def check_bounds(kernel, run):
+    def actual(numbers):
+        return [run.template.numbers[n.position] if type(n) is Varying else n for n in numbers]
+
+    for view in kernel.views():
+        buffer, offset = view.buffer, view.offset
+        if run and buffer in run.template.parameters:
+            k = run.template.parameters.index(buffer)
+            buffer, offset = run.buffers[k], offset + run.offsets[k]
+        axes = zip(actual(kernel.shape), actual(view.full(len(kernel.shape))), strict=True)
+        reach = [(n - 1) * stride for n, stride in axes]
+        first = offset + sum(r for r in reach if r < 0)
+        end = offset + sum(r for r in reach if r > 0) + view.dtype.itemsize
+        assert -buffer.margin <= first and end <= buffer.nbytes + buffer.margin
+        if buffer.margin:
+            assert buffer.offset + first >= 0 and buffer.offset + end <= buffer.array.nbytes
+        if view in kernel.written:
+            assert first >= 0 and end <= buffer.nbytes
+
+
 @pytest.fixture(autouse=True)
 def loops_stay_inside_their_buffers(monkeypatch):
     """A stray load or store may well go unnoticed, so check each kernel that any test compiles."""
-    library = program.Library
+    runner = native.Library.runner
 
-    def checked(kernels, places):
-        for kernel in kernels:
-            for view in kernel.views():
-                strides = view.full(len(kernel.shape))
-                reach = [(n - 1) * stride for n, stride in zip(kernel.shape, strides, strict=True)]
-                first = view.offset + sum(r for r in reach if r < 0)
-                last = view.offset + sum(r for r in reach if r > 0)
-                assert first >= 0 and last + view.dtype.itemsize <= view.buffer.nbytes
-        return library(kernels, places)
+    def checked(library, steps, *args):
+        for step in steps:
+            for kernel in native.kernels_of(step):
+                check_bounds(kernel, step if type(step) is Run else None)
+        return runner(library, steps, *args)
 
-    monkeypatch.setattr(program, "Library", checked)
+    monkeypatch.setattr(native.Library, "runner", checked)

@@ -1,7 +1,7 @@
 """Write a kernel as a function in LLVM IR.
 
-The function finds the length of its first loop and its buffers in a table. So kernels that differ
-only in those, as in an unrolled loop, have the same text and are compiled once.
+The function finds its buffers in a table, and the lengths and strides that vary. So kernels that
+differ only in those, as in an unrolled loop, have the same text and are compiled once.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..lowering.schedule import depth_of, identity_of, varies
-from ..lowering.statements import BOOL, DOUBLE, INDEX, Buffer, Expr, Kernel, Store
+from ..lowering.statements import BOOL, DOUBLE, INDEX, Buffer, Expr, Kernel, Store, Varying
 from ..machine import rounded_up
 from .instructions import Builder, Register, helper_symbol, literal, type_of
 
@@ -25,7 +25,8 @@ Totals = dict[Store, Register]
 
 
 class Emitter(Builder):
-    """`text` is the function's body; `operands` says which buffers it needs, and from where on."""
+    """`text` is the function's body; its table holds `numbers`, then `operands`: the buffers that
+    it needs, each from an offset on."""
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
@@ -38,13 +39,15 @@ class Emitter(Builder):
             ):
                 self._collect(e)
         self.depths = {store: depth_of(store, kernel) for store in kernel.stores}
+        self.numbers: list[int] = list(kernel.varying() or kernel.shape[:1])
+        self.varying = {n: self._entry(k, "i64") for k, n in enumerate(self.numbers)}
         self.operands: dict[Buffer, int] = {}
         self.pointers: dict[Buffer, str] = {}
         for e in [*self.exprs, *(store.target for store in kernel.stores)]:
             if e.kind == "load" and e.detail.buffer not in self.operands:
-                self.pointers[e.detail.buffer] = self._entry(len(self.operands) + 1, "ptr")
+                position = len(self.numbers) + len(self.operands)
+                self.pointers[e.detail.buffer] = self._entry(position, "ptr")
                 self.operands[e.detail.buffer] = e.detail.offset
-        self.first_length = 0
         self._nest(0, {}, 1, {})
         self.text = "\n".join(["entry:", *self.lines, "  ret void"])
 
@@ -92,6 +95,10 @@ class Emitter(Builder):
         """Whole vectors, then one shorter vector for what is left."""
         kernel, n = self.kernel, self.kernel.shape[axis]
         step = kernel.lanes if axis == kernel.vector_axis else 1
+        if type(n) is Varying:  # what is left goes one entry at a time
+            end = self.varying[n]
+            rest = self.line(f"and i64 {end}, {-step}")
+            return [(0, rest, step), (rest, end, 1)] if step > 1 else [(0, end, 1)]
         whole: Any = n - n % step
         first: Any = 0
         ends: list[Any] = [whole, n]
@@ -100,7 +107,7 @@ class Emitter(Builder):
             stop = Register(self.line(f"add i64 {first}, {kernel.chunk}"), INDEX)
             ends = [self.op("minimum", INDEX, stop, literal(end, INDEX)).name for end in ends]
         elif axis == 0 and whole == n > step:
-            self.first_length, ends[0] = n, self._entry(0, "i64")
+            ends[0] = self.varying.get(n, n)
         return [(first, ends[0], step)] + ([(whole, ends[1], n - whole)] if whole < n else [])
 
     def _loop(
@@ -183,19 +190,22 @@ class Emitter(Builder):
             scope[key] = self.pointers[view.buffer]
             for k, stride in enumerate(strides):
                 if stride and scope.get(k):
-                    scope[key] = self.advance(
-                        scope[key], self.line(f"mul i64 {scope[k]}, {stride}")
-                    )
+                    scope[key] = self.advance(scope[key], self._times(scope[k], stride))
         pointer = self.advance(scope[key], view.offset - self.operands[view.buffer])
         offset = scope[e.inputs[0]] if e.inputs else None
         if offset and offset.lanes == 1:
             pointer, offset = self.advance(pointer, offset.name), None
         if axis is None or lanes == 1 or (not offset and strides[axis] == view.dtype.itemsize):
             return [pointer]
-        pointers = [self.advance(pointer, k * strides[axis]) for k in range(lanes)]
+        pointers = [self.advance(pointer, self._times(k, strides[axis])) for k in range(lanes)]
         if offset:
             return [self.advance(p, self.lane(offset, k).name) for k, p in enumerate(pointers)]
         return pointers
+
+    def _times(self, count: Any, stride: int) -> Any:
+        if type(stride) is Varying:
+            return self.line(f"mul i64 {count}, {self.varying[stride]}")
+        return count * stride if type(count) is int else self.line(f"mul i64 {count}, {stride}")
 
     def _load(self, e: Expr, scope: Scope, lanes: int) -> Register:
         dtype = BYTE if e.dtype == BOOL else e.dtype

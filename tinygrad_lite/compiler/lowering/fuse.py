@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from ...core.graph import history
@@ -24,18 +25,21 @@ class _Group:
         self.stored: dict[Expr, Expr] = {}  # a load of what this kernel wrote -> the value
 
 
-def fuse(steps: list[Step]) -> list[Step]:
+def fuse(steps: list[Step], wanted: Iterable[Buffer] = ()) -> list[Step]:
+    """`wanted` are scratch buffers that are read after these steps."""
     groups: list[_Group] = []
     by_shape: dict[Any, list[_Group]] = defaultdict(list)
     scalars_after: dict[int, list[_Group]] = defaultdict(list)
-    writer: dict[Buffer, _Group] = {}  # the last one; a buffer is complete before it is read
+    writer: dict[Buffer, _Group] = {}  # the last one; a version is complete before it is read
     filled: dict[Buffer, tuple[int, int]] = {}
+    read: dict[Buffer, tuple[int, int]] = {}  # the position of the last group to read it
 
     for step in steps:
         if not isinstance(step, Kernel) or step.is_product or step.is_routine or step.pinned:
             group = _Group(step, (len(groups) + 1, 0))
             groups.append(group)
             writer |= {view.buffer: group for view in group.step.written}
+            read |= {view.buffer: group.position for view in step.views()}
             continue
         _drop_unit_axes(step)
         (store,) = step.stores
@@ -45,11 +49,11 @@ def fuse(steps: list[Step]) -> list[Step]:
         needs = [(writer[e.detail.buffer], e) for e in loads if e.detail.buffer in writer]
         latest = max((g.position for g, _ in needs), default=(0, 0))
         # It adds to what earlier statements wrote, or writes over the zeros that one filled in.
-        after = (
-            writer[target].position
-            if store.combine and target in writer
-            else filled.get(target, (0, 0))
-        )
+        after = filled.get(target, (0, 0))
+        if (store.combine or store.overwrites) and target in writer:
+            after = writer[target].position
+        if store.overwrites:
+            after = max(after, read.get(target, after))
         latest = max(latest, after)
         exprs = set(history(store.reads))
 
@@ -71,12 +75,15 @@ def fuse(steps: list[Step]) -> list[Step]:
             candidates.append(group)
         group.exprs |= exprs
         group.buffers |= buffers | {target}
+        read |= {b: max(group.position, read.get(b, (0, 0))) for b in buffers}
         if not store.combine:
             group.stored[store.target] = store.value
         if target not in writer and store.value.kind == "number":
             filled[target] = group.position
         writer[target] = max(writer.get(target, group), group, key=lambda g: g.position)
-    return _drop_dead_stores([g.step for g in sorted(groups, key=lambda g: g.position)])
+    return _drop_dead_stores(
+        [g.step for g in sorted(groups, key=lambda g: g.position)], set(wanted)
+    )
 
 
 def _worth_joining(group: _Group, step: Kernel, exprs: set[Expr], buffers: set[Buffer]) -> bool:
@@ -97,9 +104,8 @@ def _drop_unit_axes(kernel: Kernel) -> None:
         kernel.shape = tuple(shape[k] for k in axes)
 
 
-def _drop_dead_stores(steps: list[Step]) -> list[Step]:
+def _drop_dead_stores(steps: list[Step], read: set[Buffer]) -> list[Step]:
     """A value that only its own kernel uses never goes to memory."""
-    read: set[Buffer] = set()
     for step in reversed(steps):
         if not isinstance(step, Kernel):
             read.update(view.buffer for view in step.views())

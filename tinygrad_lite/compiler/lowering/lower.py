@@ -21,15 +21,18 @@ from ...ops.indexing import gather, scatter
 from ...ops.products import matmul
 from ...ops.reductions import largest, smallest, total
 from ...ops.shape import ALL, assemble, broadcast, reshape, select, transpose
+from ...ops.writes import add_at, put, put_at
 from ..rewriting.bets import eliminate
 from ..tracing.loops import Body, loop, result
-from ..tracing.terms import Term
+from ..tracing.terms import WRITES, Term
+from .boxes import Box, box_of, can_mask, extent, key_of, masked, regions
 from .convolutions import channels_last, convolution, padded, roles
 from .formulas import formula
 from .loops import LoopSteps
 from .matrices import TINY, in_place, product, suits_blas
 from .statements import (
     INDEX,
+    Buffer,
     Call,
     Expr,
     Kernel,
@@ -37,6 +40,7 @@ from .statements import (
     Shape,
     Step,
     Store,
+    Varying,
     View,
     dense,
     load,
@@ -64,33 +68,46 @@ class _Lowering:
         self.homes = {term: view for term, view in outputs if term.shape}
         self.loops: dict[Term, LoopSteps] = {}
         self.padded: dict[tuple[Term, object], View] = {}  # images, for each padding
-        terms = history(term for term, _ in outputs)
+        self.owned: set[Buffer] = set()  # the scratch buffers made here, which writes may reuse
+        terms = history((term for term, _ in outputs), lambda term: term not in inputs)
+        terms = [term for term in terms if term not in inputs]
         uses = Counter(x for term in terms for x in set(term.inputs))
+        self.uses_left = uses + Counter(term for term, _ in outputs)
         needed_whole = {x for term in terms for x in _read_from_memory(term)}
+        for term in reversed(terms):  # a chain of writes starts out where its result must end up
+            if term.op in WRITES and term in self.homes and term.inputs[0].op in WRITES:
+                self.homes.setdefault(term.inputs[0], self.homes[term])
         for term in terms:
-            if term.is_input:
-                continue
             if term.op is loop:
                 self.loop(term, **term.params)
-                continue
-            expr = self.exprs[term] = self.term(term)
-            if term in self.homes and expr is not load(self.homes[term]):
-                self.exprs[term] = self.keep(expr, term.shape, self.homes[term])
-            elif expr.cost > (CHEAP if uses[term] > 1 else LONG) or term in needed_whole:
-                self.view(term)
+            else:
+                expr = self.exprs[term] = self.term(term)
+                if term in self.homes and expr is not load(self.homes[term]):
+                    self.exprs[term] = self.keep(expr, term.shape, self.homes[term])
+                elif expr.cost > (CHEAP if uses[term] > 1 else LONG) or term in needed_whole:
+                    self.view(term)
+            for x in set(term.inputs):
+                self.uses_left[x] -= 1
+                if not self.uses_left[x]:
+                    self.exprs.pop(x, None)
         for term, view in outputs:
             if self.exprs[term] is not load(view):
                 self.keep(self.exprs[term], term.shape, view)
 
-    def store(self, shape: Shape, target: Expr, value: Expr, *how: Any) -> None:
+    def store(self, shape: Shape, target: Expr, value: Expr, *how: Any, **more: bool) -> None:
         if math.prod(shape):
-            self.steps.append(Kernel(shape, [Store(target, value.cast(target.dtype), *how)]))
+            self.steps.append(
+                Kernel(shape, [Store(target, value.cast(target.dtype), *how, **more)])
+            )
+
+    def scratch(self, shape: Shape, dtype: np.dtype[Any], axes: Any = None) -> View:
+        view = dense(shape, dtype, axes, is_padded=True)
+        self.owned.add(view.buffer)
+        return view
 
     def keep(self, expr: Expr, shape: Shape, view: View | None = None) -> Expr:
         """Put an expression into memory, by default laid out as the arrays that it reads are."""
-        if view is None:
-            axes = _layout(expr, shape)
-            view = dense(shape, expr.dtype, axes)
+        view = view or self.scratch(shape, expr.dtype, _layout(expr, shape))
         steps = zip(shape, view.full(len(shape)), strict=True)
         self.store(tuple(n if step else min(n, 1) for n, step in steps), load(view), expr)
         return load(view)
@@ -102,7 +119,7 @@ class _Lowering:
         return expr.detail
 
     def new(self, term: Term, axes: Any = None) -> View:
-        return self.homes.get(term) or dense(term.shape, term.dtype, axes)
+        return self.homes.get(term) or self.scratch(term.shape, term.dtype, axes)
 
     def operand(self, x: Term, size: int) -> Expr:
         """`x` for use in a loop of `size`. What broadcasting would compute repeatedly is kept."""
@@ -170,7 +187,7 @@ class _Lowering:
 
     def reduce(self, term: Term, expr: Expr, shape: Shape, axes: list[int], combine: str) -> Expr:
         kept = tuple(1 if k in axes else n for k, n in enumerate(shape))
-        if math.prod(shape) <= UNROLL * term.size:
+        if math.prod(shape) <= UNROLL * term.size and Varying not in map(type, shape):
             choices = [
                 [slice(i, i + 1) for i in range(n)] if k in axes else [ALL]
                 for k, n in enumerate(shape)
@@ -188,21 +205,83 @@ class _Lowering:
         return load(target.reshaped(kept, term.shape))
 
     def _assemble(self, term: Term, *pieces: Term, shape: Shape, keys: Any, tiles: bool) -> Expr:
-        view = self.new(term)
-        # A box has a range on each axis, and an expression is given the shape of its box.
-        boxes: dict[tuple[range, ...], Expr] = {}
+        sums: dict[Box, Expr] = {}
         for piece, key in zip(pieces, keys, strict=True):
-            box = _box(shape, key)
-            expr = self.exprs[piece].cast(term.dtype)
-            expr = move(expr, lambda v: v.reshaped(_extent(shape, key), tuple(map(len, box))))  # noqa: B023
-            boxes[box] = boxes[box] + expr if box in boxes else expr
-        regions = boxes if tiles else _regions(shape, boxes, term.dtype)
-        if regions is None and tuple(map(len, next(iter(boxes)))) != shape:
+            box, expr = self.boxed(piece, key, term)
+            sums[box] = sums[box] + expr if box in sums else expr
+        parts = sums if tiles else regions(shape, sums, term.dtype)
+        if not parts and len(sums) > 1 and all(can_mask(e, box, shape) for box, e in sums.items()):
+            first, *others = (masked(expr, box, shape) for box, expr in sums.items())
+            return self.keep(sum(others, first), shape, self.new(term))
+        view = self.new(term)
+        if parts is None and extent(next(iter(sums))) != shape:
             self.store(shape, load(view), number(0, term.dtype))
-        for k, (box, expr) in enumerate((regions or boxes).items()):
-            target = load(view.indexed(shape, list(map(_as_slice, box))))
-            self.store(tuple(map(len, box)), target, expr, "add" if k and not regions else None)
+        for k, (box, expr) in enumerate((parts or sums).items()):
+            target = load(view.indexed(shape, key_of(box)))
+            self.store(extent(box), target, expr, "add" if k and not parts else None)
         return load(view)
+
+    def boxed(self, piece: Term, key: Any, whole: Term) -> tuple[Box, Expr]:
+        """The box that a key selects, and the piece in the shape of that box."""
+        box, selected = box_of(whole.shape, key), hollow(whole.shape, INDEX)[tuple(key)].shape
+        expr = self.operand(piece, math.prod(selected)).cast(whole.dtype)
+        return box, move(expr, lambda view: view.reshaped(selected, extent(box)))
+
+    # A write goes into the memory of the old array, if little of that is still to be read.
+
+    def _put(self, term: Term, x: Term, values: Term, key: Any) -> Expr:
+        box, expr = self.boxed(values, key, term)
+        if not self.reusable(term) and can_mask(expr, box, term.shape):
+            return masked(expr, box, term.shape, self.exprs[x])
+        view = self.writable(term)
+        _, expr = self.boxed(values, key, term)  # which may have moved out of the way
+        self.store(extent(box), load(view.indexed(term.shape, key_of(box))), expr, overwrites=True)
+        return load(view)
+
+    def _write_at(self, term: Term, x: Term, values: Term, *indices: Term) -> Expr:
+        view = self.writable(term)
+        loops = np.broadcast_shapes(*(index.shape for index in indices)) + x.shape[len(indices) :]
+        target = self.pick(view, x.shape, indices, math.prod(loops))
+        combine = "add" if term.op is add_at else None
+        self.store(loops, target, self.exprs[values], combine, overwrites=True)
+        return load(view)
+
+    def readers(self, term: Term, view: View) -> list[Term]:
+        """The terms that still need what is in this view's buffer, once `term` writes there."""
+        x, values = term.inputs[:2]
+        target = term.op is put and load(view.indexed(term.shape, term.params["key"]))
+        found = []
+        for t, expr in self.exprs.items():
+            loads = [e for e in loads_in([expr]) if e.detail.buffer is view.buffer]
+            # The write itself reads each entry just before it overwrites that entry.
+            in_step = t is x or (t is values and loads == [target])
+            if loads and not (in_step and self.uses_left[t] == term.inputs.count(t) == 1):
+                found.append(t)
+        return found
+
+    def reusable(self, term: Term) -> View | None:
+        old = self.exprs[term.inputs[0]]
+        if old.kind != "load" or old.inputs:
+            return None
+        view: View = old.detail
+        if term in self.homes:
+            return view if view == self.homes[term] else None
+        is_all = view.buffer.nbytes == term.size * term.dtype.itemsize
+        repeats = any(
+            n > 1 and not s for n, s in zip(term.shape, view.full(len(term.shape)), strict=True)
+        )
+        if view.buffer not in self.owned or repeats or not is_all:
+            return None
+        return view if 2 * sum(t.size for t in self.readers(term, view)) <= term.size else None
+
+    def writable(self, term: Term) -> View:
+        """Memory that holds the array that `term` writes into, and that nothing else needs."""
+        view = self.reusable(term)
+        if view is None:
+            return self.keep(self.exprs[term.inputs[0]], term.shape, self.new(term)).detail
+        for t in self.readers(term, view):
+            self.exprs[t] = self.keep(self.exprs[t], t.shape)
+        return view
 
     def pick(self, view: View, shape: Shape, indices: Any, size: int) -> Expr:
         """`view[indices]`. A bad index is reported elsewhere; here it only must stay in bounds."""
@@ -228,7 +307,7 @@ class _Lowering:
     def _matmul(self, term: Term, a: Term, b: Term) -> Expr | None:
         batch, m, n, k = _product_shape(term)
         a_shape, b_shape = (*a.shape[:-2], m, k), (*b.shape[:-2], k, n)
-        if _is_thin(term):  # a sum of products like any other, over the axes (batch, m, k, n)
+        if is_thin(term):  # a sum of products like any other, over the axes (batch, m, k, n)
             size = term.size * k
             left = move(self.operand(a, size), lambda v: v.reshaped(a.shape, (*a_shape, 1)))
             right = move(
@@ -236,7 +315,7 @@ class _Lowering:
             )
             products = left.cast(term.dtype) * right.cast(term.dtype)
             return self.reduce(term, products, (*batch, m, k, n), [len(batch) + 1], "add")
-        if term.dtype.kind != "f" or suits_blas(m, n, k):
+        if needs_blas(term):
             for x in (a, b):  # BLAS needs rows or columns that are dense
                 strides = self.view(x).full(2)[-2:]
                 if x.dtype.itemsize not in strides or min(strides) <= 0:
@@ -283,6 +362,9 @@ class _Lowering:
         select: _select,
         reshape: _reshape,
         assemble: _assemble,
+        put: _put,
+        put_at: _write_at,
+        add_at: _write_at,
         gather: _gather,
         scatter: _scatter,
         matmul: _matmul,
@@ -299,15 +381,20 @@ def _product_shape(term: Term) -> tuple[Shape, int, int, int]:
     return np.broadcast_shapes(a[:-2], b[:-2]), m, n, a[-1]
 
 
-def _is_thin(term: Term) -> bool:
+def is_thin(term: Term) -> bool:
     _, m, n, k = _product_shape(term)
-    return min(m, n) < 4 or k <= 2 or m * n * k <= TINY
+    return min(m, n) < 4 or k <= 2 or m * n * k <= TINY or Varying in map(type, (m, n, k))
+
+
+def needs_blas(term: Term) -> bool:
+    _, m, n, k = _product_shape(term)
+    return not is_thin(term) and (term.dtype.kind != "f" or suits_blas(m, n, k))
 
 
 def _read_from_memory(term: Term) -> list[Term]:
     """The arrays behind the operands of a matrix product, which share one copy among all views."""
     found = []
-    for x in term.inputs if term.op is matmul and not _is_thin(term) else ():
+    for x in term.inputs if term.op is matmul and not is_thin(term) else ():
         while x.op in (transpose, reshape):
             x = x.inputs[0]
         found.append(x)
@@ -331,48 +418,3 @@ def _long_last(axes: list[int], shape: Shape) -> list[int]:
 
 def _indexed(expr: Expr, shape: Shape, key: Any) -> Expr:
     return move(expr, lambda view: view.indexed(shape, key))
-
-
-def _box(shape: Shape, key: Any) -> tuple[range, ...]:
-    entries = [k for k in key if k is not None]
-    entries += [ALL] * (len(shape) - len(entries))
-    chosen = [range(n)[k] for n, k in zip(shape, entries, strict=True)]
-    return tuple(c if isinstance(c, range) else range(c, c + 1) for c in chosen)
-
-
-def _extent(shape: Shape, key: Any) -> Shape:
-    return hollow(shape, INDEX)[tuple(key)].shape
-
-
-def _as_slice(r: range) -> slice:
-    return slice(r.start, r.stop if r.stop >= 0 else None, r.step)
-
-
-def _regions(shape: Shape, boxes: dict[Any, Expr], dtype: Any) -> dict[Any, Expr] | None:
-    """Cut a large array where boxes begin and end, so that each part is written once, as a sum."""
-    if math.prod(shape) < 4096 or len(boxes) > 8 or any(r.step != 1 for box in boxes for r in box):
-        return None
-    cuts = [
-        sorted({0, n}.union(*((box[k].start, box[k].stop) for box in boxes)))
-        for k, n in enumerate(shape)
-    ]
-    if math.prod(len(c) - 1 for c in cuts) > 9:
-        return None
-    regions = {}
-    for region in itertools.product(
-        *([range(*ends) for ends in itertools.pairwise(c)] for c in cuts)
-    ):
-        parts = [
-            _indexed(
-                expr,
-                tuple(map(len, box)),
-                [
-                    slice(r.start - b.start, r.stop - b.start)
-                    for r, b in zip(region, box, strict=True)
-                ],
-            )
-            for box, expr in boxes.items()
-            if all(r.start in b for r, b in zip(region, box, strict=True))
-        ]
-        regions[region] = sum(parts[1:], parts[0]) if parts else number(0, dtype)
-    return regions

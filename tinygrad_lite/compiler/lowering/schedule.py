@@ -19,7 +19,8 @@ CHUNKS_PER_CORE = 4
 CHUNK = Expr("chunk", INDEX)  # the number of the chunk that a thread is working on
 
 
-def schedule(steps: list[Step]) -> list[Step]:
+def schedule(steps: list[Step], times: int = 1) -> list[Step]:
+    """Steps that run several `times` keep threads busy that much longer."""
     planned: list[Any] = []
     for kind, run in itertools.groupby(steps, type):
         group: Any = list(run)
@@ -27,7 +28,8 @@ def schedule(steps: list[Step]) -> list[Step]:
             for kernel in group:
                 _lay_out(kernel)
             cycles = [_cycles(kernel) for kernel in group]
-            threads = cores() > 1 and sum(c for c in cycles if c >= 2 * CHUNK_FROM) >= THREADS_FROM
+            shareable = times * sum(c for c in cycles if c >= 2 * CHUNK_FROM)
+            threads = cores() > 1 and shareable >= THREADS_FROM
             group = [
                 k for x, c in zip(group, cycles, strict=True) for k in _complete(x, c * threads)
             ]
@@ -90,9 +92,14 @@ def _complete(kernel: Kernel, cycles: int = 0) -> list[Kernel]:
         outer = set(range(depth_of(store, kernel))) - varies(store.target, kernel)
         if store.reduces and any(kernel.shape[k] > 1 for k in outer):  # it sums up in memory
             store.reduces, view = False, store.view
-            flat = View(view.buffer, view.dtype, 0, (view.dtype.itemsize,))
-            fill = Store(load(flat), identity_of(store.combine, view.dtype))
-            before.append(_lay_out(Kernel((view.buffer.nbytes // view.dtype.itemsize,), [fill])))
+            shape, axes = kernel.shape, sorted(varies(store.target, kernel))
+            if store.target.inputs:  # each chunk has a result of its own
+                shape, axes = (view.buffer.nbytes // view.dtype.itemsize,), [0]
+                view = View(view.buffer, view.dtype, 0, (view.dtype.itemsize,))
+            fill = Store(
+                load(view.transposed(axes, len(shape))), identity_of(store.combine, view.dtype)
+            )
+            before.append(_lay_out(Kernel(tuple(shape[k] for k in axes), [fill])))
     return [*before, kernel, *after]
 
 
@@ -105,11 +112,12 @@ def _order_loops(kernel: Kernel) -> None:
     widest = max(sum(map(bool, s)) for s in strides)
     guides = [s for s in strides if sum(map(bool, s)) == widest]
     order = sorted(range(ndim), key=lambda k: -sum(abs(s[k]) for s in guides))
-    if any(not any(s[k] for s in guides) for k in order):
+    last_wins = any(store.target.inputs and not store.combine for store in kernel.stores)
+    if last_wins or any(not any(s[k] for s in guides) for k in order):
         order = list(range(ndim))
-    axes, shape = order[:1], [kernel.shape[order[0]]]
+    axes, shape, fixed = order[:1], [kernel.shape[order[0]]], not kernel.varying()
     for k in order[1:]:
-        if all(s[axes[-1]] == s[k] * kernel.shape[k] for s in strides):
+        if fixed and all(s[axes[-1]] == s[k] * kernel.shape[k] for s in strides):
             axes[-1], shape[-1] = k, shape[-1] * kernel.shape[k]
         else:
             axes.append(k)
@@ -156,7 +164,8 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
 
 def _share_out(kernel: Kernel, chunks: int) -> list[Kernel]:
     """Split a kernel's first axis into chunks. Returns kernels that sum up the chunks' results."""
-    if chunks < 2 or kernel.serial or any(store.target.inputs for store in kernel.stores):
+    scattered = any(store.target.inputs for store in kernel.stores)
+    if chunks < 2 or kernel.serial or scattered or kernel.varying():
         return []
     step = kernel.lanes if kernel.vector_axis == 0 else 1
     chunk = math.ceil(kernel.shape[0] / (chunks * step)) * step

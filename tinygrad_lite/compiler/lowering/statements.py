@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,19 @@ Shape = tuple[int, ...]
 BOOL, INDEX, DOUBLE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 
 
+class Varying(int):
+    """A length or stride that a template gets anew in each run. It counts as its largest value."""
+
+    position: int  # among the template's numbers
+
+    def __new__(cls, largest: int, position: int) -> Varying:
+        self = super().__new__(cls, largest)
+        self.position = position
+        return self
+
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+
 @dataclass(eq=False)
 class Buffer:
     """A block of memory: an input or output array, a constant, or else scratch space."""
@@ -25,6 +38,8 @@ class Buffer:
     variable: str | None = None  # for an array that differs from call to call, its Python name
     array: np.ndarray | None = None  # for one that does not, the array
     offset: int = 0  # where in that array it starts
+    is_padded: bool = False  # it can be given a margin
+    margin: int = 0  # how far beyond each end it is read, for numbers that a mask then discards
 
     @property
     def is_scratch(self) -> bool:
@@ -198,6 +213,7 @@ class Store:
     value: Expr
     combine: str | None = None  # "add", "maximum" or "minimum"
     reduces: bool = False  # it starts from `combine`'s identity, not from what the target holds
+    overwrites: bool = False  # earlier statements may have written or read the target
 
     @property
     def view(self) -> View:
@@ -231,6 +247,10 @@ class Kernel:
 
     def views(self) -> list[View]:
         return [e.detail for e in loads_in(e for s in self.stores for e in (s.target, s.value))]
+
+    def varying(self) -> list[Varying]:
+        numbers = [*self.shape, *(stride for view in self.views() for stride in view.strides)]
+        return sorted({n for n in numbers if type(n) is Varying}, key=lambda n: n.position)
 
     @property
     def written(self) -> list[View]:
@@ -283,6 +303,23 @@ class Repeat(NamedTuple):
 
     def views(self) -> list[View]:
         return self.steps[0].views()
+
+
+@dataclass(eq=False)
+class Template:
+    """Kernels that run many times, with other buffers in the places of `parameters`."""
+
+    kernels: list[Kernel] = field(default_factory=list)
+    parameters: list[Buffer] = field(default_factory=list)
+    numbers: Sequence[int] = ()  # the values of what is `Varying` in them
+
+
+class Run(NamedTuple):
+    """One use of a template: for each parameter, a buffer and where in it to start."""
+
+    template: Template
+    buffers: list[Buffer]
+    offsets: list[int]
 
 
 Step = Kernel | Call | Turn | Repeat

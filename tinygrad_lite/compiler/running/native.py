@@ -15,9 +15,8 @@ import numpy as np
 from ...core.threads import cores, helpers
 from ..codegen import elimination, vector_math
 from ..codegen.drivers import HEADER_WORDS, PAUSE, RESUME, STEP_WORDS, TURN
-from ..codegen.emit import Emitter
 from ..codegen.rounds import emitter_of
-from ..lowering.statements import Kernel, Step, Turn
+from ..lowering.statements import Buffer, Call, Kernel, Run, Step, Turn, Varying
 from ..machine import NativeCode
 from .bridge import Words, builtin, driver, words
 
@@ -25,24 +24,27 @@ LINGER = 100_000  # looks for more work before a helper goes to sleep: about 0.1
 BRIEF = 200_000  # entries, up to which a run is too short to be worth releasing the GIL
 
 
+def kernels_of(step: Step | Run) -> list[Kernel]:
+    return step.template.kernels if type(step) is Run else [step] if type(step) is Kernel else []
+
+
 class Library:
     """The machine code for some kernels. `places` says where each array's address will be."""
 
     def __init__(self, kernels: list[Kernel], places: dict[str, int]) -> None:
+        self.places = places
         self.functions: dict[str, str] = {}  # body -> name
         self.names: dict[Kernel, str] = {}
-        self.tables: dict[Kernel, int] = {}
-        self.links: dict[Kernel, list[int]] = {}
-        self.memory: list[Any] = []
+        self.needs: dict[Kernel, tuple[list[int], dict[Buffer, int]]] = {}  # in its table
+        self.memory: dict[int, tuple[int, np.ndarray]] = {}  # by id: an address, and the array
         declarations: set[str] = set()
         for kernel in kernels:
             emitter = emitter_of(kernel)
             name = self.functions.setdefault(emitter.text, f"kernel{len(self.functions)}")
-            self.names[kernel] = name
+            self.names[kernel], self.needs[kernel] = name, (emitter.numbers, emitter.operands)
             declarations |= emitter.declarations
             for helper in emitter.helpers:
                 (elimination if helper[0] in elimination.ROUTINES else vector_math).provide(*helper)
-            self._make_table(kernel, emitter, places)
         definitions = [
             f"define void @{name}(ptr %table, i64 %chunk) nounwind {{\n{body}\n}}"
             for body, name in self.functions.items()
@@ -50,53 +52,72 @@ class Library:
         self.ir = "\n\n".join([*definitions, *sorted(declarations)])
         self.code = NativeCode(self.ir)
 
-    def _make_table(self, kernel: Kernel, emitter: Emitter, places: dict[str, int]) -> None:
-        table, links = self._store([emitter.first_length] + [0] * len(emitter.operands)), []
-        entries = self.memory[-1]
-        for k, (buffer, offset) in enumerate(emitter.operands.items(), 1):
+    def _hold(self, array: np.ndarray) -> int:
+        """The address of an array, which from now on lives as long as the code."""
+        if id(array) not in self.memory:
+            self.memory[id(array)] = array.ctypes.data, array
+        return self.memory[id(array)][0]
+
+    def _write_table(
+        self, kernel: Kernel, run: Run | None, table: list[int], links: list[Any]
+    ) -> None:
+        numbers, operands = self.needs[kernel]
+        table += [
+            run.template.numbers[n.position] if run and type(n) is Varying else n for n in numbers
+        ]
+        for buffer, offset in operands.items():
+            if run and buffer.array is None:
+                k = run.template.parameters.index(buffer)
+                buffer, offset = run.buffers[k], offset + run.offsets[k]
             if buffer.array is None:
-                links += [table + 8 * k, places[str(buffer.variable)], offset]
+                links.append((len(table), self.places[str(buffer.variable)], offset))
+                table.append(0)
             else:
-                entries[k] = buffer.array.ctypes.data + buffer.offset + offset
-                self.memory.append(buffer.array)
-        self.tables[kernel], self.links[kernel] = table, links
+                table.append(self._hold(buffer.array) + buffer.offset + offset)
 
-    def _store(self, values: list[int]) -> int:
-        self.memory.append(np.array(values, np.int64))
-        return self.memory[-1].ctypes.data
-
-    def runner(self, steps: list[Step], shares_cores: bool) -> Callable[[], Any]:
+    def runner(self, steps: list[Step | Run], shares_cores: bool) -> Callable[[], Any]:
         """A function that runs these steps. `shares_cores` if BLAS's threads may come next.
 
         If there are loops among them, it is a generator that yields at each pause: the position of
         a `Call`, for Python to make, or else None.
         """
-        kernels = [step for step in steps if isinstance(step, Kernel)]
-        links = self._store([word for kernel in kernels for word in self.links[kernel]] + [0] * 3)
-        job = words([0] * (HEADER_WORDS + STEP_WORDS * (len(steps) + 1)), self.code, self.memory)
+        addresses = {name: self.code.address(name) for name in self.functions.values()}
+        rows: list[tuple[int, ...]] = []
+        tables: list[int] = []
+        links: list[tuple[int, int, int]] = []
+        kernels, others = [], []
+        for position, step in enumerate(steps):
+            for kernel in kernels_of(step):
+                chunks = math.ceil(kernel.shape[0] / kernel.chunk) if kernel.chunk else 1
+                rows.append((addresses[self.names[kernel]], len(tables), chunks, chunks, chunks, 0))
+                self._write_table(kernel, step if isinstance(step, Run) else None, tables, links)
+                kernels.append(kernel)
+            if isinstance(step, Turn | Call):
+                others.append((len(rows), position, step))
+                rows.append((0, 0, PAUSE, 0, 0, 0))
+        start = self._hold(np.array(tables, np.int64))
+        link_table = np.array([*links, (0, 0, 0)], np.int64)
+        link_table[:-1, 0] = start + 8 * link_table[:-1, 0]
+        job = words([0] * (HEADER_WORDS + STEP_WORDS * (len(rows) + 1)), self.code, self.memory)
         table = job[HEADER_WORDS:].reshape(-1, STEP_WORDS)
+        table[:] = [*rows, (0,) * STEP_WORDS]
+        table[:, 1] = start + 8 * table[:, 1]
         at = range(table.ctypes.data, table.ctypes.data + table.nbytes, table.strides[0])
-        job[:4] = links, at[-1], 0, LINGER // 8 if shares_cores else LINGER
-        addresses = {name: self.code.address(name) for name in {self.names[k] for k in kernels}}
+        job[:4] = self._hold(link_table), at[-1], 0, LINGER // 8 if shares_cores else LINGER
         opened, calls = [], {}
-        for k, step in enumerate(steps):
-            if isinstance(step, Kernel):
-                chunks = math.ceil(step.shape[0] / step.chunk) if step.chunk else 1
-                table[k, :5] = addresses[self.names[step]], self.tables[step], *[chunks] * 3
-            elif not isinstance(step, Turn):
-                table[k, 2], calls[at[k + 1]] = PAUSE, k
+        for k, position, step in others:
+            if not isinstance(step, Turn):
+                calls[at[k + 1]] = position
             elif not step.by:
                 opened.append(k)
             else:
                 first = opened.pop()
-                table[[first, k]] = at[first + 1], step.control.ctypes.data, TURN, at[k + 1], 0, 0
+                table[[first, k]] = at[first + 1], self._hold(step.control), TURN, at[k + 1], 0, 0
                 table[k, 4:] = step.by, step.work
-                self.memory.append(step.control)
 
-        run: Callable[[], object]
         if any(kernel.chunk for kernel in kernels):
             run = _with_helpers(job)
-        elif len(kernels) == len(steps) and sum(kernel.size for kernel in kernels) <= BRIEF:
+        elif not others and sum(kernel.size for kernel in kernels) <= BRIEF:
             run = builtin("start", job)
         else:
             run = driver("run", job)
@@ -109,7 +130,7 @@ class Library:
                 yield calls.get(state[RESUME])
                 run()
 
-        return run if len(kernels) == len(steps) else pauses
+        return pauses if others else run
 
 
 def _with_helpers(job: Words) -> Callable[[], None]:

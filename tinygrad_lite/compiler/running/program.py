@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,22 +16,23 @@ from ...ops.products import matmul
 from ..lowering.fuse import fuse
 from ..lowering.lower import lower
 from ..lowering.schedule import schedule
-from ..lowering.statements import Buffer, Call, Kernel, Step, Turn, View, dense, flattened
+from ..lowering.statements import Buffer, Call, Kernel, Step, Turn, Varying, View, dense, flattened
+from ..lowering.templates import is_repetitive, lower_by_templates
 from ..machine import llvm, objects_are_readable
 from ..rewriting.bets import Bets
 from ..rewriting.loops import optimise
 from ..tracing.loops import everywhere
 from ..tracing.terms import Term, as_function, either
 from .bridge import builtin, words
-from .native import Library
+from .native import Library, kernels_of
+from .scratch import place_scratch
 from .source import Source
-
-ALIGN = 64
 
 
 class Report(NamedTuple):
     summary: str
     ir: str = ""
+    nbytes: int = 0  # of the scratch memory, constants and tables that it holds on to
 
 
 def write_program(
@@ -119,14 +120,15 @@ class _Native:
                 else:
                     views[name] = View(scalars, term.dtype, 8 * k)
 
-        steps = lower(
-            {t: views[name] for t, name in inputs.items()},
-            [(t, views[name]) for t, name in results],
-        )
-        nested = schedule(fuse(steps))
+        given = {t: views[name] for t, name in inputs.items()}
+        wanted = [(t, views[name]) for t, name in results]
+        if is_repetitive(terms := history(outputs)):
+            nested = lower_by_templates(terms, given, wanted)
+        else:
+            nested = schedule(fuse(lower(given, wanted)))
         steps = flattened(nested)
-        scratch = _place_scratch(steps)
-        library = Library([step for step in steps if isinstance(step, Kernel)], places)
+        scratch = place_scratch(steps)
+        library = Library(list({k: None for step in steps for k in kernels_of(step)}), places)
 
         if arrays := [name for term, name in inputs.items() if term.shape]:
             ordered = f"map({code(np.ascontiguousarray)}, ({', '.join(arrays)},))"
@@ -154,7 +156,9 @@ class _Native:
             unpack = struct.Struct("=" + "".join(_code(term.dtype) for term, _ in numbers)).unpack
             names = ", ".join(name for _, name in numbers)
             code.add(f"{names}, = {code(unpack)}({code(frame[len(passed) :].data)})")
-        return [name for _, name in results], Report(describe(steps, library, scratch), library.ir)
+        held = sum(array.nbytes for _, array in library.memory.values())
+        report = Report(describe(steps, library, scratch), library.ir, max(held, scratch))
+        return [name for _, name in results], report
 
     def _run(self, steps: list[Step], runner: Callable[[], Any]) -> None:
         code = self.code
@@ -202,37 +206,12 @@ def _code(dtype: np.dtype[Any]) -> str:
     return letters[dtype.itemsize.bit_length() - 1] + "x" * (8 - dtype.itemsize)
 
 
-def _place_scratch(steps: list[Step]) -> int:
-    """Give each scratch buffer a place in one block, reusing those of buffers no longer needed."""
-    used = [
-        list(dict.fromkeys(v.buffer for v in step.views() if v.buffer.is_scratch)) for step in steps
-    ]
-    last = {buffer: k for k, buffers in enumerate(used) for buffer in buffers}
-    free: dict[int, list[int]] = defaultdict(list)
-    placed, end = set(), 0
-    for k, buffers in enumerate(used):
-        for buffer in buffers:
-            if buffer not in placed:
-                placed.add(buffer)
-                if not free[buffer.nbytes]:
-                    free[buffer.nbytes].append(end)
-                    # One more line apart, or equal powers of two would all share cache sets.
-                    end += -(-buffer.nbytes // ALIGN) * ALIGN + ALIGN * (buffer.nbytes >= 1024)
-                buffer.offset = free[buffer.nbytes].pop()
-        for buffer in buffers:
-            if last[buffer] == k:
-                free[buffer.nbytes].append(buffer.offset)
-    block = np.empty(end + ALIGN, np.uint8)
-    block = block[-block.ctypes.data % ALIGN :]
-    for buffer in placed:
-        buffer.array = block
-    return end
-
-
 def describe(steps: list[Step], library: Library, scratch: int) -> str:
     calls = [step for step in steps if isinstance(step, Call)]
+    steps = [part for step in steps for part in kernels_of(step) or [step]]
+    count = sum(type(step) is Kernel for step in steps)
     lines = [
-        f"{len(library.names)} native kernel(s) ({len(library.functions)} distinct), "
+        f"{count} native kernel(s) ({len(library.functions)} distinct), "
         f"{len(calls)} NumPy call(s), {scratch:,} bytes of scratch memory"
     ]
     seen: set[Any] = set()
@@ -255,7 +234,7 @@ def describe(steps: list[Step], library: Library, scratch: int) -> str:
             ops = Counter(e.detail or e.kind for e in exprs if e.kind not in ("load", "number"))
             ops.update(f"reduce by {s.combine}" for s in step.stores if s.combine)
             work = ", ".join(f"{n} {name}" for name, n in ops.items()) or "copy"
-            loops = " x ".join(map(str, step.shape))
+            loops = " x ".join("n" if type(n) is Varying else str(n) for n in step.shape)
             how = f"loops {loops}, {step.lanes} lanes" if step.shape else "straight-line"
             work = "matrix product" if step.is_product else work
             work = step.stores[0].value.detail[0] if step.is_routine else work

@@ -71,6 +71,12 @@ def constant(value: Any) -> Term:
     return term if term.shape == value.shape else apply(broadcast, [term], {"shape": value.shape})
 
 
+def as_number(term: Term) -> Term | None:
+    """The constant that fills all of a term, if there is one."""
+    term = term.inputs[0] if term.op is broadcast else term
+    return term if term.is_constant and not term.shape else None
+
+
 def apply(op: Op, inputs: Iterable[Term], params: dict[str, Any]) -> Term:
     """A new term. Only an op whose result's shape cannot be worked out is really run."""
     inputs = tuple(inputs)

@@ -1,0 +1,312 @@
+"""Cut a long program into assignments to memory, for `versions` and `templates`.
+
+There may be a million terms, so this pass does little for each. A view is worked out to a place in
+memory, and elementwise terms gather into formulas over such places.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.data import hollow
+from ...ops.elementwise import add, power
+from ...ops.indexing import gather, scatter
+from ...ops.products import matmul
+from ...ops.shape import assemble, broadcast, reshape, select, transpose
+from ...ops.writes import add_at, put, put_at
+from ..tracing.loops import result
+from ..tracing.terms import REDUCTIONS, Term, as_number, kind_of, leaf
+from .boxes import MASKED_FROM, box_of, is_most
+from .formulas import formula
+from .lower import CHEAP, LONG, is_thin, needs_blas
+from .statements import NeedsCopy, Shape, View, dense, load
+from .versions import COPY, INCREASE, Assignment, Form, Place, Version, in_place, new_array
+
+MANY = 16  # uses of a term, or pieces of an array
+FAR = 32  # terms; a running total that waits this long for its next addend goes into memory
+
+
+class Formula(NamedTuple):
+    form: Form
+    leaves: tuple[Place, ...]
+
+
+def assignments(
+    terms: list[Term], inputs: dict[Term, View], outputs: list[tuple[Term, View]]
+) -> Any:
+    """The assignments that fill the outputs' views, in order."""
+    plan = _Plan(terms, inputs)
+    for term, view in outputs:
+        if term.size:
+            plan.place(term)
+            plan.assign(COPY, [plan.formulas[term]], _given(view), term.shape)
+    return in_place(plan.assignments, plan.overread)
+
+
+class _Plan:
+    def __init__(self, terms: list[Term], inputs: dict[Term, View]) -> None:
+        self.assignments: list[Assignment] = []
+        self.formulas: dict[Term, Formula] = {}
+        self.forms: dict[Any, Form] = {}
+        self.overread: list[Place] = []  # what masks read past the ends of
+        self.unfinished: dict[Term, View] = {}  # arrays that are being assembled
+        self.uses = Counter([x for term in terms for x in term.inputs])
+        self.user = {x: term for term in terms for x in term.inputs}
+        self.results: dict[Term, list[Term]] = {}  # of each op that has several
+        for term in terms:
+            if term.op is result:
+                self.results.setdefault(term.inputs[0], []).append(term)
+        self.masked = _masked_pieces(terms)
+        self.awaited = self._awaited_pieces(terms)
+        for term in terms:
+            if term.op is None:
+                value = None if term.is_input else np.ascontiguousarray(term.value)
+                view = inputs.get(term) or dense(term.shape, term.dtype, array=value)
+                self.settle(term, _given(view))
+            elif term.op is result:
+                pass  # it came with the others
+            elif not (term.op.builtin and term.size and all(x.size for x in term.inputs)):
+                self._alone(term)
+            elif term.op.elementwise:
+                self._elementwise(term)
+            else:
+                self.RULES.get(term.op, _Plan._alone)(self, term)
+            for whole, k in self.awaited.get(term, ()):
+                self._add_piece(whole, k)
+
+    def form(self, op: Any, dtype: Any, parts: Any, params: Any = None, **traits: Any) -> Form:
+        key = op, dtype, repr(params) if params else "", *[part.form for part in parts]
+        if key not in self.forms:
+            self.forms[key] = Form(op, dtype, key[3:], params or {}, **traits)
+        return self.forms[key]
+
+    def settle(self, term: Term, view: View) -> None:
+        """From now on, the term is read from this view."""
+        kind = kind_of(term)
+        form = self.forms.get(kind) or self.forms.setdefault(
+            kind, Form(None, term.dtype, kind=kind)
+        )
+        self.formulas[term] = Formula(form, (Place(view, term.shape),))
+
+    def place(self, term: Term) -> Place:
+        """Where a term is in memory, after putting it there if need be."""
+        if self.formulas[term].form.op:
+            self.settle(term, self.copy(term))
+        return self.formulas[term].leaves[0]
+
+    def copy(self, term: Term) -> View:
+        view = new_array(term.shape, term.dtype)
+        self.assign(COPY, [self.formulas[term]], view, term.shape)
+        return view
+
+    def assign(self, op: Any, parts: list[Formula], target: View, shape: Shape, *how: Any) -> Any:
+        new = Assignment(self.form(op, target.dtype, parts, *how), _leaves(parts), target, shape)
+        self.assignments.append(new)
+        return new
+
+    def _alone(self, term: Term) -> None:
+        """A term that gets no template, such as a call to NumPy."""
+        leaves = tuple(map(self.place, term.inputs))
+        results = [(t, new_array(t.shape, t.dtype)) for t in self.results.get(term, [term])]
+        self.assignments.append(Assignment(None, leaves, results[0][1], (), (term, results)))
+        for t, view in results:
+            self.settle(t, view)
+
+    def _compute(self, term: Term) -> None:
+        if term.op is matmul and needs_blas(term):
+            return self._alone(term)
+        if term.op not in REDUCTIONS:
+            self.place(term.inputs[0])
+        view, parts = new_array(term.shape, term.dtype), [self.formulas[x] for x in term.inputs]
+        any_length = term.op in REDUCTIONS or (
+            term.op is matmul and is_thin(term) and all(len(x.shape) < 3 for x in term.inputs)
+        )
+        self.assign(term.op, parts, view, term.shape, term.params).is_rigid = not any_length
+        self.settle(term, view)
+
+    def _elementwise(self, term: Term) -> None:
+        parts = [self.formulas[x] for x in term.inputs]
+        for k, x in enumerate(term.inputs):
+            if x.op is None and _shapes_the_code(x, term.op is power and k == 1):
+                parts[k] = self._literal(x)
+        key = term.op, term.dtype, *[part.form for part in parts]
+        form = self.forms.get(key)
+        if form is None:
+            if (cost := _cost(term)) is None:
+                return self._alone(term)
+            form = self.forms[key] = Form(term.op, term.dtype, key[2:], term.params, cost)
+        self._gather_up(term, form, parts)
+
+    def _literal(self, term: Term) -> Formula:
+        key = term.dtype, repr(term.value)
+        return Formula(self.forms.setdefault(key, Form(None, term.dtype, literal=term)), ())
+
+    def _gather_up(self, term: Term, form: Form, parts: list[Formula]) -> None:
+        """Leave the term a formula, unless computing it at each use would cost more."""
+        self.formulas[term] = Formula(form, _leaves(parts))
+        uses = self.uses[term]
+        if uses > 1:
+            keep = form.cost > CHEAP or uses > MANY or not term.shape
+        else:
+            user = self.user.get(term, term)
+            keep = form.cost > LONG or (term.op is user.op is add and user.order > term.order + FAR)
+        if keep:
+            self.place(term)
+
+    def _view(self, term: Term) -> None:
+        op, (x,) = term.op, term.inputs
+        view = self.place(x).view
+        if op is select:
+            view = view.indexed(x.shape, term.params["key"])
+        elif op is transpose:
+            view = view.transposed(term.params["axes"], len(x.shape))
+        elif op is reshape:
+            try:
+                view = view.reshaped(x.shape, term.shape)
+            except NeedsCopy:
+                view = self.copy(x).reshaped(x.shape, term.shape)
+        self.settle(term, view)
+
+    # Writes
+
+    def changeable(self, term: Term) -> View:
+        """All of a version that holds the term, and that a write might take over."""
+        form, leaves = self.formulas[term]
+        return leaves[0].view if form.op is None and leaves[0].is_all() else self.copy(term)
+
+    def write(self, op: Any, parts: list[Formula], old: View, shape: Shape, key: Any) -> View:
+        new = View(Version(old.buffer.nbytes), *old[1:])
+        extent = hollow(shape, old.dtype)[key].shape
+        self.assign(op, parts, new.indexed(shape, key), extent).changes = old.buffer
+        return new
+
+    def _put(self, term: Term) -> None:
+        x, values = term.inputs
+        parts = [self.formulas[x], self.formulas[values]]
+        if term in self.masked:
+            if (fill := as_number(values)) is not None:
+                parts[1] = self._literal(fill)
+            form = self.form(put, term.dtype, parts, term.params, cost=1, is_rigid=True)
+            if fill is not None:
+                return self._gather_up(term, form, parts)
+            self.overread += parts[1].leaves
+            if parts[0].form.op or not parts[0].leaves[0].is_all():
+                self.formulas[term] = Formula(form, _leaves(parts))
+                return self.settle(term, self.copy(term))
+        new = self.write(COPY, parts[1:], self.changeable(x), term.shape, term.params["key"])
+        if term in self.masked:
+            whole = self.form(COPY, term.dtype, [Formula(form, ())])
+            self.assignments[-1].instead = Assignment(whole, _leaves(parts), new, term.shape)
+        self.settle(term, new)
+
+    def _write_at(self, term: Term) -> None:
+        parts = [self.formulas[x] for x in term.inputs[1:]]
+        self.settle(
+            term, self.write(term.op, parts, self.changeable(term.inputs[0]), term.shape, ())
+        )
+        self.assignments[-1].is_rigid = True
+
+    def _assemble(self, term: Term) -> None:
+        masked = self.masked.get(term, ())
+        if masked:
+            parts = [self.formulas[term.inputs[k]] for k in masked]
+            keys = tuple(term.params["keys"][k] for k in masked)
+            self.overread += _leaves([p for p, key in zip(parts, keys, strict=True) if key])
+            view = self.unfinished[term] = new_array(term.shape, term.dtype)
+            self.assign(assemble, parts, view, term.shape, term.params | {"keys": keys})
+            self.assignments[-1].is_rigid = True
+        if masked or len(term.inputs) <= MANY:
+            for k in range(_has_rest(term), len(term.inputs)):
+                if k not in masked:
+                    self._add_piece(term, k)
+        self.settle(term, self.unfinished.pop(term, None) or self.copy(term.inputs[0]))
+
+    def _add_piece(self, whole: Term, k: int) -> None:
+        view, tiles = self.unfinished.get(whole), whole.params["tiles"]
+        if view is None and _has_rest(whole):
+            view = self.changeable(whole.inputs[0])
+        elif view is None:
+            view = new_array(whole.shape, whole.dtype)
+            if not tiles:
+                self.assign(COPY, [self._literal(leaf(whole.dtype.type(0)))], view, whole.shape)
+        piece, key = self.formulas[whole.inputs[k]], whole.params["keys"][k]
+        op = COPY if tiles else INCREASE
+        self.unfinished[whole] = self.write(op, [piece], view, whole.shape, key)
+
+    def _awaited_pieces(self, terms: list[Term]) -> dict[Term, list[tuple[Term, int]]]:
+        """Where there are many pieces, each is added as soon as it can be, and need not be kept."""
+        awaited = defaultdict(list)
+        for term in terms:
+            if term.op is assemble and len(term.inputs) > MANY and term not in self.masked:
+                first, has_rest = term.inputs[0], _has_rest(term)
+                for k, piece in list(enumerate(term.inputs))[has_rest:]:
+                    last = first if has_rest and first.order > piece.order else piece
+                    awaited[last].append((term, k))
+        return awaited
+
+    RULES: dict[Any, Any] = {
+        put: _put,
+        assemble: _assemble,
+        **dict.fromkeys([put_at, add_at], _write_at),
+        **dict.fromkeys([select, transpose, reshape, broadcast], _view),
+        **dict.fromkeys([*REDUCTIONS, matmul, gather, scatter], _compute),
+    }
+
+
+def _given(view: View) -> View:
+    return View(Version(view.buffer.nbytes, view.buffer), *view[1:])
+
+
+def _leaves(parts: list[Formula]) -> tuple[Place, ...]:
+    return tuple([place for part in parts for place in part.leaves])
+
+
+def _shapes_the_code(x: Term, is_exponent: bool) -> bool:
+    """Most numbers are read from memory, so that steps which differ only in those share code."""
+    return (
+        x.is_constant
+        and not x.shape
+        and (is_exponent or type(x.value) is int and x.value >> 63 > 0)
+    )
+
+
+def _cost(term: Term) -> int | None:
+    """Of an elementwise op alone; or None if NumPy must compute it."""
+    expr = formula(term, [load(dense((), x.dtype)) for x in term.inputs])
+    squares = term.op is power and term.inputs[1].is_constant and np.all(term.inputs[1].value == 2)
+    return None if expr is None else 1 if squares else max(expr.cost, 1)
+
+
+def _has_rest(term: Term) -> bool:
+    """Whether an assembled array starts as its first piece."""
+    first, params = term.inputs[0], term.params
+    alike = first.shape == term.shape and first.dtype == term.dtype
+    return alike and params["keys"][0] == () and not params["tiles"]
+
+
+def _masked_pieces(terms: list[Term]) -> dict[Term, list[int]]:
+    """Of writes that cover most of an array, the pieces that do.
+
+    A mask holds for one box only, so it pays only where the same write comes again and again.
+    """
+    alike: dict[Any, list[Term]] = defaultdict(list)
+    for term in terms:
+        if term.op is put or (term.op is assemble and not term.params["tiles"]):
+            half = max(term.size, MASKED_FROM) / 2
+            large = tuple(k for k, x in enumerate(term.inputs) if x.size >= half)
+            if any(chosen := [_keys(term)[k] for k in large]) and len(large) <= 2 * MANY:
+                alike[large, term.op, term.shape, term.dtype, repr(chosen)].append(term)
+    masked: dict[Term, list[int]] = {}
+    for (large, _, shape, dtype, _), group in alike.items():
+        if len(group) > 2:
+            keys = _keys(group[0])
+            if all(is_most(box_of(shape, keys[k]), shape, dtype) for k in large):
+                masked |= dict.fromkeys(group, list(large))
+    return masked
+
+
+def _keys(term: Term) -> Any:
+    return term.params["keys"] if term.op is assemble else ((), term.params["key"])
