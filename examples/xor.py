@@ -52,7 +52,7 @@ def train(epochs: int = EPOCHS, jit: bool = True) -> list[tl.Value]:
 
 
 def draw(w: Sequence[tl.Value], path: Path) -> None:
-    """Draw one more pass, forward and backward, for the sample 1 XOR 1 = 0."""
+    """Draw one more pass for the sample 1 XOR 1 = 0, and write a page that steps through it."""
     x0, x1 = tl.Value(1.0, requires_grad=False), tl.Value(1.0, requires_grad=False)
     h0, h1, h2, h3, output = net(w, x0, x1)
     loss = 0.5 * (0.0 - output) ** 2
@@ -60,6 +60,7 @@ def draw(w: Sequence[tl.Value], path: Path) -> None:
         weight.grad = None
     loss.backward()
     tl.draw(loss, path, names=locals())
+    tl.explore(loss, path.with_suffix(".html"), names=locals())
 
 
 def main() -> None:
@@ -71,6 +72,7 @@ def main() -> None:
     try:
         draw(w, path)
         print(f"\nWrote the net's graph to {path}")
+        print(f"To step through its backward pass, open {path.with_suffix('.html')}")
     except ImportError as error:
         print(f"\nNo picture: {error}")
 

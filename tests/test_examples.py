@@ -61,6 +61,7 @@ def test_xor(run, tmp_path):
     svg = (tmp_path / "xor.svg").read_text(encoding="utf-8")
     assert int(re.search(r'<svg width="(\d+)pt"', svg)[1]) <= 1200  # it fits a page
     assert all(f">w{k} = " in svg for k in range(10))
+    assert "∂loss/∂w9" in (tmp_path / "xor.html").read_text(encoding="utf-8")
 
 
 def test_regression(run, tmp_path):

@@ -23,6 +23,7 @@ _LAZY = {
     "debug": ".views.debug",
     "draw": ".views.draw",
     "explain": ".views.explain",
+    "explore": ".views.explore",
     "formula": ".views.formula",
     "jit": ".compiler",
 }
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from .views.debug import debug
     from .views.draw import draw
     from .views.explain import explain
+    from .views.explore import explore
     from .views.formula import formula
 else:
 
@@ -54,6 +56,7 @@ __all__ = [
     "draw",
     "elementwise",
     "explain",
+    "explore",
     "formula",
     "gelu",
     "get_rng_state",

@@ -18,6 +18,7 @@ def example(name: str) -> dict:
 def xor(path: Path) -> None:
     module = example("xor")
     module["draw"](module["train"](jit=False), path)
+    path.with_suffix(".html").unlink()
 
 
 def fit(path: Path) -> None:

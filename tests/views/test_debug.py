@@ -37,6 +37,11 @@ def test_the_length_of_zero_blames_sqrt_and_its_line():
     assert d.grad is None
 
 
+def softmax(x):
+    e = np.exp(x)
+    return e / e.sum(axis=-1, keepdims=True)
+
+
 MASK = np.array([0, -np.inf])
 SPOILT = [
     (lambda x: np.sum(np.log(x) * 2), [-1, 1], "log made NaN in the forward"),
@@ -49,6 +54,12 @@ SPOILT = [
     (lambda x: np.sum(np.outer(np.sqrt(x), x) @ x), [-1, 1], "sqrt made NaN"),
     (lambda x: np.sqrt(x) ** 2, 0, "sqrt made NaN in the backward"),
     (lambda x: np.sum(np.arccos(np.stack([x, x]))), 1, "arccos made inf in the backward"),
+    (lambda x: -np.log(softmax(x)[1]), [900, 1], "exp made inf in the forward"),
+    (lambda x: -np.log(softmax(x)[0]), [900, 1], "exp made inf in the forward"),
+    (lambda x: -np.log(softmax(x)[1] + 1e-9), [900, 1], "exp made inf in the forward"),
+    (lambda x: -np.sum([0, 1] * np.log(softmax(x))), [900, 1], "exp made inf in the forward"),
+    (lambda x: -np.log(softmax(x)[[0, 1], [1, 0]]).mean(), [[900, 1], [1, 2]], "exp made inf"),
+    (lambda x: -np.log(softmax(x + MASK)[1]), [1, 2], "log made inf in the forward"),
     # In these, another NaN or inf comes first, and does no harm.
     (lambda x: np.sum(np.where(x > 0, np.log(x), np.sqrt(x))), [-1, 1], "sqrt made NaN"),
     (lambda x: np.log(x)[1] + np.arcsin(x)[1], [-1, 2], "arcsin made NaN"),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
-from tinygrad_lite.views.draw import RED
+from tinygrad_lite.views.scene import RED
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -133,15 +133,6 @@ def test_edges_are_as_thick_as_their_own_share_of_the_gradient():
     assert thick > 2 * thin
 
 
-def test_a_module_is_grouped_with_its_parameters():
-    model = tl.nn.Sequential(tl.nn.Linear(2, 3), tl.nn.Tanh(), tl.nn.Linear(3, 1))
-    picture = tl.draw(model(np.ones((5, 2))).sum())
-    titles = [g.find(f".//{SVG}text").text for g in parts(picture, "cluster")]
-    assert sorted(titles) == ["layer 0", "layer 2"]
-    assert {"0.weight", "0.bias", "2.weight", "2.bias"} < set(cards(picture))
-    assert "v2 @ weightᵀ + bias" in picture.source
-
-
 def test_a_users_op_is_shown_by_name():
     scale = tl.elementwise(lambda x, by: x * by, lambda g, y, x, by: g * by, name="add")
     y = scale(*named(x=2.0), by=3)
@@ -199,23 +190,31 @@ def test_control_characters_are_spelt_out(renderer):
 
 
 @pytest.mark.parametrize("name", [None, "x"])
-def test_a_deep_chain_is_folded(name):
+def test_a_deep_chain_is_rolled_up(name):
     x = y = tl.Value(1.0, name=name)
     for _ in range(20_000):
         y = y + x
     y.backward()
     picture = tl.draw(y)
     assert float(rendered(picture).get("width")[:-2]) < 1200
-    assert ("(20,000 steps)" if name else "19,995 cards left out") in picture.source
+    assert "add × 20,000" in cards(picture)
 
 
-def test_a_wide_sum_says_how_much_is_left_out():
+def test_a_wide_sum_counts_its_terms():
     terms = [tl.Value(1.0, name=f"t{k}") for k in range(5000)]
-    shown = cards(tl.draw(sum(terms)))
-    count = sum(name.startswith("t") for name in shown)
-    assert count < 10
-    assert f"{5000 - count:,} cards left out" in shown
-    assert "left out" not in tl.draw(sum(terms[:100]), limit=101).source
+    assert cards(tl.draw(sum(terms))) == {"add × 5,000": ["5000", "5,000 parameters"]}
+
+
+def test_a_tangle_is_shown_by_its_ends_unless_the_limit_is_raised():
+    random, steps = np.random.default_rng(0), [tl.Value(0.5)]
+    for _ in range(80):
+        combine = random.choice([np.add, np.multiply, np.subtract])
+        steps.append(combine(np.sin(steps[-1]), steps[random.integers(len(steps))]))
+    shown = cards(tl.draw(steps[-1], names={"s": steps}))
+    (gap,) = (title for title in shown if title.endswith(" cards left out"))
+    assert {"s[0]", "s[1]", "s[80]"} < set(shown)
+    assert int(gap.split()[0]) + len(shown) - 1 == 81
+    assert len(cards(tl.draw(steps[-1], names={"s": steps}, limit=600))) == 81
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

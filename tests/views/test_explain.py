@@ -1,4 +1,6 @@
+import io
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -93,3 +95,49 @@ def test_bad_arguments_are_explained():
         tl.explain(x * 2, x)
     with pytest.raises(TypeError, match="wrt must be one Value"):
         tl.explain(x.sum(), [x])
+
+
+def test_a_matrix_product_gets_its_rule_and_its_shapes(capsys):
+    x, W = tl.Value(np.ones((8, 4))), tl.Value(np.ones((4, 3)))
+    z = x @ W
+    L = z.sum()
+    tl.explain(L, W, names=locals())
+    assert table(capsys)[2][2:] == ["∂L/∂W = xᵀ @ ∂L/∂z", "⟨8×4⟩ᵀ @ ⟨8×3⟩ = ⟨4×3: all 8⟩"]
+    tl.explain(L, x, names=locals())
+    assert table(capsys)[2][2:] == ["∂L/∂x = ∂L/∂z @ Wᵀ", "⟨8×3⟩ @ ⟨4×3⟩ᵀ = ⟨8×4: all 3⟩"]
+
+
+@pytest.mark.parametrize(
+    "f, rule",
+    [
+        (lambda x: np.ones((5, 2, 2)) + x, "∂L/∂x = sum(∂L/∂z, axis=-3)"),
+        (np.exp, "∂L/∂x = ∂L/∂z·z"),
+        (tl.softmax, "∂L/∂x = z·(∂L/∂z − sum(∂L/∂z·z, axis=-1))"),
+        (tl.primitive(np.linalg.inv, lambda g, y, a: -y.T @ g @ y.T), "∂L/∂x = −zᵀ @ ∂L/∂z @ zᵀ"),
+        (lambda x: x @ x, "∂L/∂x += ∂L/∂z @ xᵀ"),
+    ],
+)
+def test_the_rule_that_is_written_is_the_ops_own(f, rule, capsys):
+    x = tl.Value([[1.0, 2.0], [0.0, 3.0]])
+    z = f(x)
+    L = z.sum()
+    tl.explain(L, x, names=locals())
+    assert table(capsys)[2][2] == rule
+
+
+def test_names_off_the_path_are_kept(capsys):
+    x1, w1, x2, w2 = map(tl.Value, (2.0, -3.0, 0.0, 1.0))
+    n = x1 * w1 + x2 * w2
+    tl.explain(n, w1, names=locals())
+    assert [row[0] for row in table(capsys)[1:3]] == ["n = v1 + x2·w2", "v1 = x1·w1"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_it_prints_where_the_output_lacks_its_signs(monkeypatch, encoding):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding))
+    θ = tl.Value(np.ones((2, 4)), name="θ")
+    tl.explain(tl.sigmoid(1 - θ.T @ θ).sum(), θ)
+    tl.explain(tl.Value(1.0), θ)
+    sys.stdout.seek(0)
+    text = sys.stdout.read()
+    assert "v4 = sigmoid(v3)" in text and "dv5/dv3" in text and "\\u03b8 is not connected" in text

@@ -1,163 +1,155 @@
-"""What a picture shows: which nodes get a card, what folds into each, and what is left out."""
+"""Which nodes get a card, and what folds into each."""
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from ..core.backward import gradients
-from ..core.graph import by_order
-from ..core.value import Value, grad_of
-from .reading import trouble
+import numpy as np
+
+from .layers import ACTIVATIONS, Layer
+from .reading import Graph, Node, Use, is_op
+
+# How much a picture shows: a card for each op; formulas, with weights on the edges as one draws
+# a neuron on a board; or formulas, with the parameters only counted.
+EVERY_OP, FOLDED, COMPACT = range(3)
+
+Boxes = tuple[Layer, ...]  # the open layers around a card, outermost first
 
 
 @dataclass(eq=False)
 class Card:
-    """A node, with the unnamed steps that only it uses."""
+    """A closed layer, or a node with the unnamed steps that only it uses."""
 
-    node: Value
-    module: str = ""
-    steps: list[Value] = field(default_factory=list)  # oldest first, ending in `node`
-    sources: dict[Value, list[Value]] = field(default_factory=dict)  # card -> weights on its edge
-    bias: Value | None = None
-    alarm: str = ""  # says that a NaN or an inf began here
+    outputs: list[Node]
+    boxes: Boxes = ()
+    layer: Layer | None = None
+    steps: list[Node] = field(default_factory=list)  # oldest first
+    uses: dict[Node, list[Use]] = field(default_factory=dict)  # of what comes from outside
+    sources: dict[Card, list[Node]] = field(default_factory=dict)  # what each other card gives it
+    weights: dict[Card, list[Node]] = field(default_factory=dict)  # drawn on the edge from a source
+    bias: Node | None = None
+    parameters: list[Node] = field(default_factory=list)  # the leaves that are only counted
+
+    @property
+    def node(self) -> Node:
+        return self.outputs[-1]
 
 
 def fold(
-    nodes: Sequence[Value], roots: Sequence[Value], names: dict[Value, str], every_op: bool
-) -> dict[Value, Card]:
-    """The cards of a graph, oldest first."""
-    users: dict[Any, list[Value]] = defaultdict(list)
-    for node in nodes:
-        for x in node.inputs:
-            users[x].append(node)
-    modules, alarms = _modules(nodes, names), _alarms(nodes)
-    wanted = {*roots, *names, *alarms, *_module_ends(modules)}
+    graph: Graph, items: Sequence[tuple[Layer | Node, Boxes]], wanted: Collection[Node], style: int
+) -> list[Card]:
+    """The cards for some steps and closed layers, after those of their inputs; oldest first."""
+    activations = [x for x, _ in items if not isinstance(x, Layer) and is_op(x, *ACTIVATIONS)]
+    wanted = {*wanted, *graph.roots, *(activations if len(activations) > 1 else ())}
+    cards: list[Card] = []
+    home: dict[Node, Card] = {}
+    for item, boxes in reversed(items):
+        if isinstance(item, Layer):
+            card = Card([], boxes, item, item.nodes)
+            home.update(dict.fromkeys(item.nodes, card))
+            card.outputs = [
+                node
+                for node in item.nodes
+                if not graph.uses[node] or any(home.get(u) is not card for u, _ in graph.uses[node])
+            ]
+            cards.append(card)
+            continue
+        homes = {home.get(user) for user, _ in graph.uses[item]}
+        user = homes.pop() if len(homes) == 1 else None
+        alone = item in wanted or is_op(item, "softmax")
+        alone = alone or (style == EVERY_OP and not is_op(item, "identity"))
+        if alone or user is None or user.layer or user.boxes != boxes:
+            cards.append(user := Card([item], boxes))
+        home[item] = user
+        user.steps.append(item)
+    cards.reverse()
 
-    cards: dict[Value, Card] = {}
-    home: dict[Value, Card] = {}
-    for node in reversed(nodes):
-        homes = {home[user] for user in users[node]}
-        if node.op is None:
-            stands_alone = every_op or node.requires_grad or bool(node.shape)
-        else:
-            stands_alone = len(homes) > 1 or (every_op and node.op.name != "identity")
-        if stands_alone or node in wanted:
-            card = cards[node] = Card(node, modules.get(node, ""), alarm=alarms.get(node, ""))
-        elif node.op:
-            (card,) = homes
-        else:
-            continue  # a constant, which formulas show as a number
-        if node.op:
-            home[node] = card
-            card.steps.append(node)
-
-    for card in cards.values():
-        card.steps.reverse()
-        card.sources = {x: [] for step in card.steps for x in step.inputs if x in cards}
-    if not every_op:
-        used_once = {x for x in names if len(users[x]) == 1 and x not in alarms}
-        spare = {x for x in used_once if x.op is None and x.requires_grad and not x.shape}
-        spare.difference_update(roots)
-        for card in list(cards.values()):
-            for parameter in _absorb_parameters(card, spare):
-                del cards[parameter]
-    return dict(reversed(cards.items()))
+    for card in cards:
+        card.steps = card.steps if card.layer else card.steps[::-1]
+        for step in card.steps:
+            for i, x in enumerate(step.inputs):
+                if x is not None and home.get(x) is not card:
+                    card.uses.setdefault(x, []).append((step, i))
+    inputs = _place_inputs(graph, cards, home, wanted, style)
+    for card in cards:
+        for x in card.uses:
+            if x in home:
+                card.sources.setdefault(home[x], []).append(x)
+    if style == FOLDED:
+        used_once = {x for x in inputs if x in graph.names and len(graph.uses[x]) == 1}
+        spare = {x for x in used_once if _is_parameter(x) and not np.ndim(graph.data[x])}
+        for card in cards:
+            for x in _absorb_weights(card, home, spare.difference(graph.roots)):
+                del inputs[x]
+    return [*inputs.values(), *cards]
 
 
-def _absorb_parameters(card: Card, spare: set[Value]) -> list[Value]:
+def _place_inputs(
+    graph: Graph, cards: list[Card], home: dict[Node, Card], wanted: Collection[Node], style: int
+) -> dict[Node, Card]:
+    """Give each input a card, unless it is a parameter of its users or a plain number."""
+    users: dict[Node, list[Card]] = {}
+    start = next((node.order for node in graph.nodes if node.op), 0)
+    for card in cards:
+        for x in card.uses:
+            if x not in home:
+                users.setdefault(x, []).append(card)
+    users |= {x: [] for x in graph.roots if x.op is None and not graph.uses[x]}
+    inputs = {}
+    for x in sorted(users, key=lambda node: node.order):
+        if x.op is None and x not in graph.roots:
+            is_data = np.ndim(graph.data[x]) and x.order < start
+            if not (style == EVERY_OP or x.requires_grad or x in wanted or is_data):
+                continue  # a constant, which formulas show as such
+            is_rare = len(users) <= 8 and len(users[x]) <= 8 and x not in graph.owned
+            if not (is_rare and x in graph.names) and _is_counted(graph, x, users[x], style):
+                for card in users[x]:
+                    card.parameters.append(x)
+                continue
+        around = {card.boxes for card in users[x]}
+        is_inside = x in graph.owned and len(around) == 1
+        home[x] = inputs[x] = Card([x], around.pop() if is_inside else ())
+    return inputs
+
+
+def _is_counted(graph: Graph, x: Node, users: list[Card], style: int) -> bool:
+    """Whether the leaf `x` is only counted, as one of its users' parameters."""
+    closed = all(card.layer for card in users)
+    if x in graph.owned:
+        return closed or style == COMPACT
+    if style == COMPACT and all(len(card.uses) > 12 for card in users):
+        return True
+    if not x.requires_grad or any(card.layer and card.layer.module is not None for card in users):
+        return False
+    for step, i in graph.uses[x][:1]:  # of two leaves in a product, the data is used more often
+        other = step.inputs[1 - i] if is_op(step, "multiply") else None
+        if _is_parameter(other) and len(graph.uses[other]) < len(graph.uses[x]):
+            return False
+    if np.ndim(graph.data[x]):
+        return style == COMPACT and (closed or len(users) > 3)
+    return style == COMPACT or (closed and x not in graph.names)
+
+
+def _is_parameter(x: Node | None) -> bool:
+    return x is not None and x.op is None and x.requires_grad
+
+
+def _absorb_weights(card: Card, home: dict[Node, Card], spare: set[Node]) -> list[Node]:
     """Draw a neuron as one does on a board: weights on the edges, the bias inside."""
     absorbed = []
-    for step in card.steps:
-        if step is not card.node and _is(step, "multiply"):
+    for step in () if card.layer else card.steps[:-1]:
+        if is_op(step, "multiply"):
             for w, x in (step.inputs, step.inputs[::-1]):
-                if w in spare and x not in spare and x in card.sources and len(card.sources[x]) < 2:
-                    card.sources[x].append(w)
+                source = home.get(x)
+                is_free = source in card.sources and len(card.weights.get(source, ())) < 2
+                if w in spare and x not in spare and is_free:
+                    card.weights.setdefault(source, []).append(w)
                     absorbed.append(w)
-    added = [x for step in card.steps if _is(step, "add") for x in step.inputs if x in spare]
+    added = [x for step in card.steps if is_op(step, "add") for x in step.inputs if x in spare]
     if absorbed and len(added) == 1:
         card.bias = added[0]
         absorbed.append(card.bias)
-    for parameter in absorbed:
-        del card.sources[parameter]
+    for x in absorbed:
+        del card.sources[home[x]]
     return absorbed
-
-
-def _is(node: Any, name: str) -> bool:
-    return bool(node is not None and node.op and node.op.builtin and node.op.name == name)
-
-
-def _modules(nodes: Sequence[Value], names: dict[Value, str]) -> dict[Value, str]:
-    """A parameter "encoder.fc.weight" is in module "encoder.fc", as are the steps that use it."""
-    modules, parameters = {}, set()  # a reshaped parameter still counts as one
-    for node in nodes:
-        if node.op is None:
-            if path := re.fullmatch(r"((?:\w+\.)*\w+)\.[^\W\d]\w*", names.get(node, "")):
-                modules[node] = path[1]
-                parameters.add(node)
-        elif used := [x for x in node.inputs if x in parameters]:
-            modules[node] = modules[used[0]]
-            if len(node.inputs) == 1:
-                parameters.add(node)
-            for x in node.inputs:  # such as the product between a norm layer's scale and shift
-                if _is(x, "multiply") and modules[node] in map(modules.get, x.inputs):
-                    modules.setdefault(x, modules[node])
-    return modules
-
-
-def _module_ends(modules: dict[Value, str]) -> set[Value]:
-    """A module's last step gets a card, and so does what goes into its first."""
-    inner = {x for node in modules for x in node.inputs if modules.get(x) == modules[node]}
-    entering = {x for node in modules for x in node.inputs if x is not None and x not in modules}
-    return (modules.keys() - inner) | {x for x in entering if x.op and not _is(x, "astype")}
-
-
-def _alarms(nodes: Sequence[Value]) -> dict[Value, str]:
-    """The nodes that made a NaN or an inf, forward or backward, out of finite numbers."""
-    alarms = {}
-    for node in nodes:
-        inputs = [x for x in node.inputs if x is not None]
-        if kind := trouble(node.saved[0] if node.op else None):
-            if not any(x.op and trouble(x.saved[0]) for x in inputs):
-                used = zip(node.inputs, node.saved[1:], strict=True)
-                given = {x: trouble(data) for x, data in used if x is not None and trouble(data)}
-                alarms.update({x: f"{k} begins here" for x, k in (given or {node: kind}).items()})
-        elif any(trouble(grad_of(x)) for x in inputs) and not trouble(grad_of(node)):
-            shares = flows(node, [node], inputs).values()
-            if kind := max(map(trouble, shares), default=""):
-                alarms[node] = f"{kind} gradient begins here"
-    return alarms
-
-
-def flows(node: Value, steps: Sequence[Value], sources: Sequence[Value]) -> dict[Value, Any]:
-    """The part of each source's gradient that comes from `node`, by way of `steps`."""
-    if grad_of(node) is None or not steps:
-        return {}
-    ends = [x for x in sources if x.requires_grad]
-    steps = sorted({x for x in steps if x.requires_grad or x is node}, key=by_order, reverse=True)
-    grads = gradients(steps, ends, {node: grad_of(node)}, {*ends, *steps})
-    return {x: grads[x] for x in ends if x in grads}
-
-
-def choose(cards: dict[Value, Card], roots: Sequence[Value], limit: int) -> set[Value]:
-    """The cards to show: all of them if that is readable, else both ends and any alarm."""
-    depth: dict[Value, int] = {}
-    for node, card in cards.items():
-        depth[node] = 1 + max((depth[x] for x in card.sources), default=0)
-    edges = sum(len(card.sources) for card in cards.values())
-    if len(cards) <= limit and edges <= 2 * limit and max(depth.values()) <= max(limit / 3, 8):
-        return set(cards)
-
-    across, back = max(limit // 20, 1), limit // 15
-    layer = list(roots[:across])
-    shown = set(layer)
-    for _ in range(back):
-        behind = dict.fromkeys(x for node in layer for x in cards[node].sources if x not in shown)
-        layer = list(behind)[:across]
-        shown.update(layer)
-    leaves = [node for node in cards if node.op is None and node not in shown]
-    alarms = [node for node, card in cards.items() if card.alarm]
-    return shown.union(leaves[:across], alarms[:1], alarms[-1:])

@@ -16,7 +16,7 @@ import numpy as np
 from ..core.chain import call_rule
 from ..core.operand import Operand
 from ..core.value import Value
-from .reading import given_names, nodes_behind, numbers_in, paths_to
+from .reading import Graph
 
 LONGEST = 2000  # ops and operands in the written-out formula
 LOGIC = ("where", "invert", "bitwise_", "logical_")  # the ops that take conditions
@@ -31,14 +31,15 @@ def formula(
     names Values after their variables. An op that SymPy lacks becomes an undefined function.
     """
     sympy = _sympy()
-    nodes = nodes_behind([value], "formula")
+    graph = Graph([value], "formula", names)
+    nodes = graph.nodes
     _check(nodes)
-    leaves = given_names([node for node in nodes if node.op is None], names)
+    leaves = {node: name for node, name in graph.names.items() if node.op is None}
     if len(set(leaves.values())) < len(leaves):
         twice = max(leaves.values(), key=list(leaves.values()).count)
         raise ValueError(f"two different leaves are named {twice!r}; give each its own name")
 
-    numbers = numbers_in(nodes)
+    numbers = graph.data
     terms: dict[Value, Symbolic] = {}
 
     def arguments(node: Value) -> list[Any]:
@@ -54,7 +55,7 @@ def formula(
         if wrt is None:
             return terms[value].expression
 
-        wanted = paths_to(wrt, nodes)
+        wanted = graph.paths_to(wrt)
         grads = dict.fromkeys(wanted, Symbolic(0)) | {value: Symbolic(1)}
         for node in reversed(nodes):
             for i, x in enumerate(node.inputs if wanted.get(node) else ()):

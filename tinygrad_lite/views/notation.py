@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from .reading import Array, Node
 
 TINY = 6  # entries; an array up to this size is written out
 LONGEST = 70  # characters in a formula or a name
@@ -27,6 +29,8 @@ CALLED = {
     "normalise": "softmax",
     "log_normalise": "log_softmax",
     "log_total": "logsumexp",
+    "sech_squared": "sech²",
+    "broadcast": "spread",
 }
 
 
@@ -41,9 +45,11 @@ class Term(NamedTuple):
         return self.text if self.binding >= binding else f"({self.text})"
 
 
-def number(x: Any) -> str:
+def number(x: Any, digits: int = 4) -> str:
+    if np.iscomplexobj(x):
+        return f"({number(x.real, digits)}+{number(x.imag, digits)}j)".replace("+-", "-")
     x = float(x) + 0.0  # adding 0 turns -0 into 0
-    return f"{x:.0f}" if 1e4 <= abs(x) < 1e7 else f"{x:.4g}".replace("nan", "NaN")
+    return f"{x:.0f}" if 1e4 <= abs(x) < 1e7 else f"{x:.{digits}g}".replace("nan", "NaN")
 
 
 def entries(x: Any) -> str:
@@ -58,6 +64,8 @@ def summary(x: Any) -> str:
     """A scalar, the entries of a tiny array, or the range of a larger one."""
     if np.size(x) <= TINY:
         return entries(np.squeeze(x) if np.ndim(x) > 2 else x) if np.size(x) else "[]"
+    if np.iscomplexobj(x):
+        return f"|z| {summary(np.abs(x))}"
     finite = x[np.isfinite(x)]
     counts = {"NaN": np.isnan(x).sum(), "inf": np.isinf(x).sum()}
     if finite.size == x.size and x.min() == x.max():
@@ -85,27 +93,30 @@ def symbol(name: str) -> Term:
 
 def constant(x: Any) -> Term:
     if np.ndim(x):
-        return Term(entries(x) if 0 < x.size <= 3 else f"⟨{dimensions(x)} array⟩")
-    return Term(number(x), SUM if x < 0 else ATOM)
+        return Term(entries(x) if 0 < x.size <= 3 else f"⟨{dimensions(x)}⟩")
+    return Term(number(x), SUM if np.isrealobj(x) and x < 0 else ATOM)
 
 
-def step(node: Any, term_of: Callable[[Any], Term | None]) -> Term:
+def op_name(node: Node) -> str:
+    return (CALLED.get(node.op.name) if node.op.builtin else None) or symbol(node.op.name).text
+
+
+def step(node: Node, saved: Sequence[Array], term_of: Callable[[Node], Term | None]) -> Term:
     """The formula of one op. `term_of(input)` writes an input; None means its number."""
     shown = range(len(node.inputs)) if len(node.inputs) <= 4 else (0, 1, None, -1)
     terms = [
-        Term("…") if i is None else term_of(node.inputs[i]) or constant(node.saved[1:][i])
-        for i in shown
+        Term("…") if i is None else term_of(node.inputs[i]) or constant(saved[1:][i]) for i in shown
     ]
     while sum(len(term.text) for term in terms) > LONGEST:
         longest = max(terms, key=lambda term: len(term.text))
         terms[terms.index(longest)] = Term("…")
-    return _write(node, terms)
+    return _write(node, saved, terms)
 
 
-def _write(node: Any, terms: list[Term]) -> Term:
+def _write(node: Node, saved: Sequence[Array], terms: list[Term]) -> Term:
     name, params = node.op.name if node.op.builtin else None, node.params or {}
     first, last = terms[0], terms[-1]
-    if name in ("identity", "astype", "positive", "broadcast"):
+    if name in ("identity", "astype", "positive"):
         return first
     if name in INFIX:
         sign, binding = INFIX[name]
@@ -117,17 +128,21 @@ def _write(node: Any, terms: list[Term]) -> Term:
         exponent = "2" if name == "square" else last.at_least(ATOM)
         raised = {"2": "²", "3": "³"}.get(exponent, "^" + exponent)
         return Term(first.at_least(ATOM) + raised, POWER)
-    if name == "transpose" and node.ndim == 2 and params["axes"][0]:
-        return Term(first.at_least(ATOM) + "ᵀ")
+    if name == "transpose":
+        *batch, row, column = np.arange(max(np.ndim(saved[0]), 2)).tolist()
+        if list(params["axes"]) == [*batch, column, row]:
+            return Term(first.at_least(ATOM) + "ᵀ")
+    if name == "assemble" and len(terms) == 1:
+        return Term(f"place({first.text})")  # among zeros, which is the rule of indexing
     if name == "index":
         return Term(f"{first.at_least(ATOM)}[{', '.join(map(_index, params['key']))}]")
     arguments = [term.text for term in terms]
     if name is None:
         arguments += [printable(f"{key}={value!r:.12}") for key, value in params.items()]
-    elif "axis" in params and np.size(params["axis"]) < np.ndim(node.saved[1]):
+    elif "axis" in params and np.size(params["axis"]) < np.ndim(saved[1]):
         axes = np.ravel(params["axis"]).tolist()
         arguments.append(f"axis={axes[0] if len(axes) == 1 else tuple(axes)}")
-    return Term(f"{CALLED.get(name or '') or symbol(node.op.name).text}({', '.join(arguments)})")
+    return Term(f"{op_name(node)}({', '.join(arguments)})")
 
 
 def _index(key: Any) -> str:

@@ -1,0 +1,134 @@
+"""Which NaNs and infs do harm, and which op is to blame. `debug` and the pictures both ask.
+
+When an op makes one, it is too early to say that it matters: `where` may yet discard it. So the
+search starts from a result or a gradient that is not finite, and follows those entries back.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.chain import dense
+from ..core.graph import history
+from ..core.unused import Partial, pull_partial, weights
+from .reading import Array, Node, Use, trouble
+
+Saved = Callable[[Node], Sequence[Array]]  # gives a step's result and arguments
+
+
+class Blame(NamedTuple):
+    node: Node
+    kind: str  # "NaN" or "inf"
+    fault: str  # "made", "given", "rule" (made in the backward pass) or "sum" (of gradients)
+    input: int  # the argument that was given, or whose gradient it is
+    harmed: set[Node]  # the nodes through which it reaches the result or the gradient
+
+
+@np.errstate(all="ignore")
+def blame_result(result: Node, saved: Saved, entries: Array = True) -> Blame | None:
+    """The oldest op behind those of these entries of `result` that are not finite."""
+    if result.op is None or not trouble(saved(result)[0]):
+        return None
+    masks = {result: entries & _bad(saved(result)[0])}
+    harmed: set[Node] = set()
+    culprit = masked = None
+    for node in reversed(history([result])):
+        if node.op is None or not np.any(mask := masks.get(node, False)):
+            continue
+        y, *args = operands = saved(node)
+        made, causes = _worst(y, mask), _causes(node, operands, mask)
+        kinds = {i: _worst(args[i], reached) for i, reached in causes.items()}
+        if made:
+            harmed.add(node)
+            if made not in kinds.values():
+                culprit = Blame(node, made, "made", 0, harmed)
+        for i, reached in causes.items():
+            x = node.inputs[i]
+            if x is not None and x.op:
+                masks[x] = masks.get(x, False) | reached
+            elif kinds[i] == "NaN":
+                culprit = Blame(node, "NaN", "given", i, harmed)
+            elif kinds[i]:  # an infinite constant is a mask, unless it makes a loss infinite
+                masked = Blame(node, "inf", "given", i, harmed)
+    return culprit or (None if np.ndim(saved(result)[0]) else masked)
+
+
+def _causes(node: Node, operands: Sequence[Array], entries: Array) -> dict[int, Array]:
+    """For each argument, the suspect entries that these entries of the result depend on.
+
+    A zero is a suspect too. An overflowing softmax gives `1 / inf`, and only its log is infinite.
+    """
+    y, *args = operands
+    causes = {}
+    for i, x in enumerate(args):
+        suspect = _bad(x) | (x == 0) if node.inputs[i] is not None else _bad(x)
+        if np.any(suspect) and (node.op.variadic or node.op.rules[i]):
+            probe = Partial(weights(entries, y), entries)
+            live = pull_partial(node, i, probe, operands).live
+            suspect = suspect & (dense(live) != 0)
+        if np.any(suspect):
+            causes[i] = suspect
+    if node.op.selects and not causes and _worst(y, entries):  # `floor` is flat, yet passes NaN on
+        return {i: _bad(x) for i, x in enumerate(args) if trouble(x)}
+    return causes
+
+
+@np.errstate(all="ignore")
+def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
+    """The first rule of a backward pass to make a NaN or an inf that reaches a leaf."""
+    leaves = [node for node in grads if not any(x in grads for x in node.inputs)]
+    masks = {leaf: _bad(grads[leaf].value) for leaf in leaves if trouble(grads[leaf].value)}
+    if not masks:
+        return None
+    uses: dict[Node, list[Use]] = defaultdict(list)
+    for node in grads:
+        for i, x in enumerate(node.inputs):
+            uses[x].append((node, i))
+
+    def share(node: Node, i: int, g: Array) -> Array:
+        return dense(pull_partial(node, i, Partial(g, grads[node].live), saved(node)).value)
+
+    harmed: set[Node] = set()
+    culprit = None
+    for x in sorted(grads, key=lambda node: node.order):
+        if not np.any(masks.get(x, False)):
+            continue
+        harmed.add(x)
+        for node, i in uses[x]:
+            g = grads[node].value
+            passed = share(node, i, g)
+            if not np.any(reached := _bad(passed) & masks[x]):
+                continue
+            # Would the rule have ruined a sound gradient too?
+            own = _bad(share(node, i, np.where(_bad(g), 1, g)[()])) & reached
+            if np.any(own) and (culprit is None or node.order > culprit.node.order):
+                culprit = Blame(node, _worst(passed, own), "rule", i, harmed)
+            if node.op.elementwise and np.shape(reached) == np.shape(g):
+                masks[node] = masks.get(node, False) | (_bad(g) & reached)
+            else:
+                masks[node] = _bad(g)
+    if culprit is None:
+        for leaf in leaves:
+            if leaf in masks and uses[leaf]:
+                node, i = uses[leaf][-1]
+                return Blame(node, trouble(grads[leaf].value), "sum", i, harmed)
+        return None
+
+    node, live = culprit.node, grads[culprit.node].live
+    for x, data in zip((node, *node.inputs), saved(node), strict=True):
+        entries = live if live is not None and np.shape(data) == np.shape(live) else True
+        if x is not None and (overflow := blame_result(x, saved, entries)):  # the rule only met it
+            return overflow._replace(harmed=harmed | overflow.harmed)
+    return culprit
+
+
+def _bad(x: Array) -> Array:
+    return ~np.isfinite(x)
+
+
+def _worst(x: Array, entries: Array) -> str:
+    return trouble(np.where(entries, x, 0))
