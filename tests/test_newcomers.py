@@ -100,7 +100,7 @@ def test_a_pytorch_script_that_forgets_super_init_and_zero_grad(wrap):
     [
         ("tl.tensor([1.0])", AttributeError, "tl.Value(data)"),
         ("tl.Value(2.0, label='a')", TypeError, "takes name="),
-        ("np.mean([x.sum(), x.sum()])", TypeError, "np.mean(np.stack([a, b]))"),
+        ("np.mean([x.sum(), x.sum()])", TypeError, "import tinygrad_lite.numpy as np"),
         ("x.sum(dim=1)", TypeError, "write axis="),
         ("nn.cross_entropy(np.array([0, 1]), x)", ValueError, "the logits go first"),
         ("tl.optim.lr_scheduler", AttributeError, "assign optimizer.lr"),

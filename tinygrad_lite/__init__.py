@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 from . import nn, optim
 from . import ops as ops
+from .arrays import hints as _hints
 from .checkpoint import load, save
-from .core import hints as _hints
-from .core.modes import no_grad
-from .core.op import Op, elementwise, primitive
+from .core.op import Op
 from .core.value import Value
+from .extension import elementwise, primitive
+from .graph.groups import group
+from .graph.modes import no_grad
 from .loops import cond, scan, while_loop
 from .nn.random import get_rng_state, seed, set_rng_state
+from .ops.assignment import at
 from .ops.special import gelu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
-from .ops.writes import at
 from .transforms import grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
 
 __version__ = "0.1.0"
@@ -62,6 +64,7 @@ __all__ = [
     "get_rng_state",
     "grad",
     "gradcheck",
+    "group",
     "hessian",
     "hvp",
     "jacobian",

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .core.data import dtype_of, lift, shape_of
+from .arrays.data import dtype_of, lift, shape_of
 from .transforms.tree import Structure, flatten, leaves_like, unflatten
 
 Carry = TypeVar("Carry")

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from .core.data import lift
-from .core.operand import Operand
+from .arrays.data import lift
+from .arrays.operand import Operand
 
 Function = Callable[..., Any]
 

@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from .arrays import hints
+from .arrays.data import LARGE, freeze
+from .arrays.operand import Operand
 from .checkpoint import stored_numbers
-from .core import hints
-from .core.data import LARGE, freeze
-from .core.modes import current_mode
-from .core.node import holder_of
-from .core.operand import Operand
-from .core.value import Value, data_of, grad_of
+from .core.value import Value, current, data_of, grad_of
+from .graph.modes import current_mode
 from .ops.dispatch import array, call
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm_"]
@@ -181,8 +180,8 @@ class Optimizer:
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
-        for holder in map(holder_of, self.state) if current_mode().trace else self.state:
-            holder._grad = None
+        for p in map(current().resolve, self.state):
+            p.node.grad = None
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
@@ -199,7 +198,7 @@ class Optimizer:
             for params in batches.values():
                 changes += self._changes(params, group)
         for value, data in changes:  # only now, so that an error changes nothing
-            (tracing.holder(value) if tracing else value)._data = data
+            current().resolve(value)._data = data
 
     def _changes(self, params: list[Value], group: Group) -> list[tuple[Value, Any]]:
         """New data for some parameters that have taken as many steps, and for their slots."""
@@ -394,7 +393,7 @@ class SGD(Optimizer):
             return super().step()
         lr = group.lr._data
         for p in params:  # the same, less the bookkeeping that would dwarf a float's update
-            g = p._grad
+            g = p.node.grad
             if g is not None and p.requires_grad:
                 p._data = p._data - lr * g
 
@@ -518,7 +517,7 @@ def clip_grad_norm_(parameters: Iterable[Value], max_norm: float, norm_type: flo
     norm = call(np.linalg.norm, np.stack(norms), norm_type)
     scale = np.minimum(max_norm / (norm + 1e-6), 1)
     for p, g in grads.items():
-        holder_of(p)._grad = freeze(g * scale.astype(g.dtype))
+        current().resolve(p).node.grad = freeze(g * scale.astype(g.dtype))
     return freeze(norm)
 
 

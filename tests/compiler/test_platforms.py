@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
+from tinygrad_lite.arrays import threads
 from tinygrad_lite.compiler import machine
 from tinygrad_lite.compiler.running import entry, program
-from tinygrad_lite.core import threads
 
 
 @pytest.mark.parametrize("source", ["f4", "f8"])

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
 from tests.ops import checks
-from tinygrad_lite.core.operand import TABLE
+from tinygrad_lite.arrays.operand import TABLE
 
 LOWER = np.array([[2.0, 0.0], [1.0, 3.0]])
 
@@ -34,8 +34,7 @@ ramp = tl.elementwise(lambda x: x * (x > 0), lambda g, y, x: g if x > 0 else 0 *
 @pytest.fixture(autouse=True)
 def forget_new_ufuncs():
     yield
-    for ufunc in (sp.j0, sp.i0):
-        TABLE.pop(ufunc, None)
+    TABLE.pop(sp.ber, None)
 
 
 def sample(shapes, seed):
@@ -77,11 +76,11 @@ def test_a_rule_for_plain_numbers_serves_every_first_derivative(f, shape):
 def test_a_second_derivative_that_the_rule_lacks_is_an_error():
     with pytest.raises(TypeError, match="sine has no second derivative"):
         tl.hessian(sine)(1.0)
-    tl.elementwise(sp.j0, lambda g, y, x: -g * sp.j1(x))
-    assert_allclose(tl.grad(sp.j0)(1.0), -sp.j1(1.0))
-    assert_allclose(tl.vmap(tl.grad(sp.j0))(np.ones(2)), -sp.j1(1.0))
-    with pytest.raises(TypeError, match="j1 has no derivative"):
-        tl.hessian(sp.j0)(1.0)
+    tl.elementwise(sp.ber, lambda g, y, x: g * sp.berp(x))
+    assert_allclose(tl.grad(sp.ber)(1.0), sp.berp(1.0))
+    assert_allclose(tl.vmap(tl.grad(sp.ber))(np.ones(2)), sp.berp(1.0))
+    with pytest.raises(TypeError, match="berp has no derivative"):
+        tl.hessian(sp.ber)(1.0)
 
 
 def test_a_new_op_does_not_replace_a_built_in_one():
@@ -127,8 +126,8 @@ def test_rules_get_numpy_scalars():
         (tl.elementwise, lambda x: x, lambda g, y, x: None, "mine returned None"),
         (tl.elementwise, lambda x: x, None, "mine has no derivative"),
         (tl.elementwise, lambda x: x.sum(), lambda g, y, x: g, "use tl.primitive"),
-        (tl.primitive, lambda x: (x, x), lambda g, y, x: g, "mine must return one real array"),
-        (tl.primitive, lambda x: 1j * x, lambda g, y, x: g, "mine must return one real array"),
+        (tl.primitive, lambda x: (x, x), lambda g, y, x: g, "use tl.custom_gradient"),
+        (tl.primitive, lambda x: "1", lambda g, y, x: g, "mine must return one array"),
         (tl.primitive, lambda x: x, lambda g, y, x: int("typo"), "typo"),
         (tl.primitive, lambda x: x, 3, "a rule or None"),
         (tl.elementwise, np.hypot, lambda g, y, x: g, "takes 2 argument"),

@@ -107,62 +107,25 @@ def test_pandas_constants(c, f):
         lambda: [np.ma.array([1.0, 2.0], mask=[0, 1])],
         lambda: np.matrix(np.eye(2)),
         lambda: scipy.sparse.csr_array(np.eye(2)),
-        lambda: 1j,
-        lambda: np.array([1j, 2]),
         lambda: [[1, 2], [3]],
         lambda: "12",
         lambda: None,
         lambda: [1.0, None],
     ],
 )
-def test_data_that_is_not_plain_real_numbers_is_refused(make):
+def test_data_that_is_not_plain_numbers_is_refused(make):
     x, odd = tl.Value([1.0, 2.0]), make()
     for use in (tl.Value, lambda c: x * c, lambda c: c @ x, lambda c: x + c * x):
         with pytest.raises((TypeError, ValueError)):
             use(odd)
 
 
-def test_writing_into_a_value_or_from_one_is_refused():
-    v, out = tl.Value([1.0, 2.0]), np.zeros(2)
-    with pytest.raises(TypeError, match=r"tl\.at"):
-        v[:2][0] = 5
-    with pytest.raises(TypeError, match="out="):
-        np.add(v, 1, out=out)
-    with pytest.raises(TypeError, match="out="):
-        np.add(out, 1, out=v)
-    with pytest.raises(TypeError, match=r"array = array \+ value"):
-        out += v
-    assert_array_equal([v.data, out], [[1, 2], [0, 0]])
-    out += v.detach()
-    assert_array_equal(out, [1, 2])
-
-
-@SIZES
-@pytest.mark.parametrize("through", [lambda v: v, lambda v: v[:2], lambda v: v.T])
-@pytest.mark.parametrize("use", [np.sum, lambda v: v.data, lambda v: v[::-1] * 2])
-def test_a_tensor_changed_in_a_helper_is_never_stale(n, through, use):
-    def f(x):
-        v = 2 * x
-        view, alias = v[::-1], through(v)
-        alias += 1
-        for stale in (v, view):
-            with pytest.raises(RuntimeError, match="changed in place"):
-                use(stale)
-        return np.sum(alias[:2] ** 2)
-
-    f(tl.Value(np.ones(n)))
-    assert_allclose(tl.grad(f)(np.ones(n))[:2], 12)
-
-
-def test_a_refused_update_of_a_slice_leaves_the_tensor_whole():
-    v = 2 * tl.Value([1.0, 2.0])
-    with pytest.raises(TypeError, match=r"tl\.at"):
-        v[:1] += 1
-    assert_array_equal(tl.at(v)[:1].add(1).data, [3, 4])
-
-
 def test_accumulating_in_place_builds_the_graph():
-    x, total, vector = tl.Value(3.0), tl.Value(0.0), tl.Value(np.zeros(2, np.float32))
+    x, total, vector = (
+        tl.Value(3.0),
+        tl.Value(0.0),
+        tl.Value(np.zeros(2, np.float32), requires_grad=False),
+    )
     for _ in range(2):
         total += x * x
         vector += x
@@ -184,12 +147,6 @@ def test_updating_a_parameter(start):
     assert_allclose(p.data, 1.8)
     with pytest.raises(RuntimeError, match="no_grad"):
         p -= 0.1 * p.grad
-
-
-def test_updating_a_view_of_a_parameter_is_refused():
-    p = tl.Value([1.0, 2.0])
-    with tl.no_grad(), pytest.raises(RuntimeError, match="view of a leaf"):
-        p[:1] -= 1
 
 
 def test_assigning_data_and_grad():

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
+from tinygrad_lite.arrays.operand import TABLE
+from tinygrad_lite.graph.facts import is_builtin
 
 
 def parts(result):
@@ -104,3 +106,17 @@ def check_vmap(f, examples):
         through = tl.grad(lambda xs, axes=axes: np.sum(tl.vmap(mixed(f), axes)(*xs)))(args)
         totals = [g if k in batched else g.sum(0) for k, g in enumerate(expected)]
         assert_same(through, totals, 1e-9)
+
+
+def supported():
+    """Our version of each NumPy or SciPy function. Those that write are tested with assignment."""
+    return {
+        function: ours
+        for function, ours in TABLE.items()
+        if getattr(function, "__module__", None) not in ("_operator", *OUR_CLASSES)
+        and getattr(ours, "__module__", None) != "tinygrad_lite.ops.mutators"
+        and is_builtin(ours)
+    }
+
+
+OUR_CLASSES = "tinygrad_lite.arrays.operand", "tinygrad_lite.core.value"

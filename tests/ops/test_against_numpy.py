@@ -19,8 +19,9 @@ from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
 from tests.ops import checks
+from tests.ops.checks import supported
 from tests.ops.table import NAMES, ROWS
-from tinygrad_lite.core.operand import TABLE
+from tinygrad_lite.arrays.operand import TABLE
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SEEDS = int(os.environ.get("SEEDS", 0))
@@ -157,7 +158,7 @@ def test_every_keyword_has_a_row():
                     given.update(names, (keyword.arg for keyword in call.keywords))
     missing = [
         f"{function.__name__}: {p.name}"
-        for function, ours in TABLE.items()
+        for function, ours in supported().items()
         if ours in used
         for p in inspect.signature(ours).parameters.values()
         if p.default is not p.empty and p.name in function.__doc__

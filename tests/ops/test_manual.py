@@ -9,7 +9,6 @@ import scipy.special
 
 import tinygrad_lite as tl
 from tests.ops import checks
-from tinygrad_lite.core.operand import TABLE
 from tinygrad_lite.ops.dispatch import SCIPY
 
 PAGE = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text(encoding="utf-8")
@@ -27,7 +26,7 @@ def test_the_list_of_functions_is_complete_and_true():
         for module, names in re.findall(r"\(`([\w.]+)`\):\*\* ([^.]+)\.", PAGE)
         for name in re.findall(r"\w+", names)
     }
-    supported = {f for f, how in TABLE.items() if callable(f) and getattr(how, "builtin", True)}
+    supported = set(checks.supported())
     supported |= {getattr(scipy.special, name) for name in SCIPY}
     assert listed == supported - {tl.logsumexp}
 

@@ -10,8 +10,10 @@ from numpy.testing import assert_allclose
 import tinygrad_lite as tl
 from tests.ops import checks
 from tests.ops.table import NAMES, ROWS
-from tinygrad_lite.core.operand import TABLE
+from tinygrad_lite.core.op import Op
+from tinygrad_lite.ops import views
 from tinygrad_lite.ops.dispatch import SCIPY
+from tinygrad_lite.ops.pieces import OnPart
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
@@ -55,11 +57,14 @@ def test_float32_scalars_and_empty_arrays(row):
                 checks.check_forward(f, args)
 
 
-@pytest.mark.parametrize("limits", [{"LARGE": 2}, {"LARGE": 2, "HUGE": 16, "BLOCK": 4}])
-def test_the_paths_for_large_arrays(limits, monkeypatch):
+def test_each_op_keeps_the_arrays_that_its_rules_read(monkeypatch):
+    """Here every array counts as large, so those that an op does not ask for become NaN."""
+    for kind in (Op, OnPart):
+        monkeypatch.setattr(kind, "small", 0)
     for name, module in list(sys.modules.items()):
-        for limit in limits.keys() & vars(module) if name.startswith("tinygrad_lite.") else ():
-            monkeypatch.setattr(module, limit, limits[limit])
+        if name.startswith("tinygrad_lite.") and "LARGE" in vars(module):
+            monkeypatch.setattr(module, "LARGE", 2)
+    monkeypatch.setattr(views, "FEW", 1)
     for row in ROWS:
         gradient, args = checks.gradient(row.f, len(row.shapes)), row.args()
         checks.check_reverse(row.f, args)
@@ -92,6 +97,6 @@ def test_every_supported_function_has_a_row():
         for row in ROWS
         for name in re.findall(r"\b(?:np|sp|tl)\.[\w.]+(?=\()", row.name)
     }
-    supported = {f for f, how in TABLE.items() if callable(f) and getattr(how, "builtin", True)}
+    supported = set(checks.supported())
     supported |= {getattr(scipy.special, name) for name in SCIPY}
     assert not {f.__name__ for f in supported - called}

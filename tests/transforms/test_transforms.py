@@ -156,10 +156,10 @@ def test_jacobians_that_are_empty_or_take_several_batches():
 
 def test_the_jacobian_takes_the_cheaper_direction():
     seen = []
-    spy = tl.elementwise(lambda x: x, lambda g, y, x: seen.append(1) or g)
-    tl.jacobian(lambda x: spy(x * np.ones(3)))(1.0)
-    tl.jacobian(lambda x: spy(x).sum(keepdims=True))(X)
-    assert len(seen) == 2
+    spy = tl.primitive(lambda x: x, lambda g, y, x: seen.append(1) or g)
+    tl.jacobian(lambda x: spy(x * np.ones(3000)))(1.0)
+    tl.jacobian(lambda x: spy(x).sum(keepdims=True))(np.ones(3000))
+    assert len(seen) == 5  # one pass each; and forward mode first tries three for linearity
 
 
 def test_argnums_keywords_and_aux():
@@ -195,7 +195,7 @@ def test_python_control_flow_under_grad():
         (lambda: tl.grad(cubes)(x=X), "positional"),
         (lambda: tl.grad(cubes, (0, -1))(X), "twice"),
         (lambda: tl.grad(cubes, has_aux=True)(X), r"\(result, aux\)"),
-        (lambda: tl.grad(cubes)("a"), "real numbers"),
+        (lambda: tl.grad(cubes)("a"), "expected numbers"),
         (lambda: tl.jvp(cubes, X, X), "one tangent per argument"),
         (lambda: tl.jvp(cubes, (X,), (1.0,)), "has shape"),
         (lambda: tl.vmap(np.add)(X, X[:2]), "common length"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
-from tinygrad_lite.core.modes import EAGER, current_mode
+from tinygrad_lite.graph.modes import EAGER, current_mode
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -10,9 +10,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from ..core import hints
-from ..core.modes import EAGER, NO_GRAD, current_mode
+from ..arrays import hints
 from ..core.value import Value
+from ..graph.modes import EAGER, NO_GRAD, current_mode
 from ..transforms.base import Transformed, findable
 from ..transforms.tree import flatten
 from .running.entry import LOST_BET, Entry, Miss

@@ -2,179 +2,102 @@
 
 from __future__ import annotations
 
-import dis
 import functools
-import pkgutil
-import sys
-from collections.abc import Callable, Container, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-import numpy as np
-from numpy import ndarray
+from ..arrays.data import Array, Shape, cast, own
+from ..arrays.leader import call_op
+from ..arrays.naming import Named
 
-from .data import READY, lift
-from .operand import TABLE, Operand
-
-Rule = Callable[..., Any] | None
+# `rule(g, y, *args, **params)` turns `g`, the gradient of the result `y`, into the gradient of
+# one argument. Rules use only operators and NumPy's functions. So they also run on Values, and
+# then give a gradient with a graph of its own: that is all there is to higher derivatives.
+Rule = Callable[..., Array]
+Params = dict[str, object]  # an op's keywords, such as `axis`; they have no gradient
 
 
 @dataclass(eq=False, repr=False)
-class Op:
-    """A differentiable function. Make one with `elementwise` or `primitive`."""
+class Op(Named):
+    """A differentiable function."""
 
-    forward: Callable[..., Any]
-    rules: tuple[Rule, ...]
+    forward: Callable[..., Array]
+    rules: tuple[Rule | None, ...]  # None for an argument that has no derivative
     name: str
-    _: KW_ONLY
-    module: str = __name__  # where it was made
-    elementwise: bool = False
-    # The built-in ops say more about themselves. All of it is optional.
-    scalar: Callable[..., float] | None = None  # a quicker `forward` for one Python float
-    linear: bool = False  # it is its own forward derivative
-    bilinear: bool = False  # linear in each argument while the other is held
-    variadic: bool = False  # any number of arguments share one rule, `rule(g, i, **params)`
-    view: bool = False  # NumPy's result shares memory with the argument
-    selects: bool = False  # the result ignores some entries of its arguments altogether
-    pattern: Op | None = None  # a linear op that connects the same entries
-    # Or `restrict(live, i, y, *args)`: the entries of argument `i` that reach a live result, and
-    # the operands that keep its rule clear of the others.
-    restrict: Callable[..., Any] | None = None
-    composite: bool = False  # `forward` is made of other ops, so `jit` can look inside it
+    elementwise: bool = False  # it works entry by entry, and broadcasts
+    # For each rule, the names of the arrays whose numbers it uses. By default, it uses them all.
+    reads: tuple[str, ...] | None = None
 
-    def __post_init__(self) -> None:
-        self.builtin = self.module.startswith(__name__.partition(".")[0] + ".")
-        self.compute = self.forward if self.builtin else self._checked_forward
-        self.direct = self.builtin and all(self.rules) and not self.variadic  # safe to just call
+    __call__ = call_op  # `forward` on plain numbers, and `record` on Values
+    own = staticmethod(own)  # makes sure that nobody can change a result behind the graph's back
+    small = 4096  # entries; a Node keeps an array of this size, even one that no rule reads
 
-    def __call__(self, *args: Any, **params: Any) -> Any:
-        if self.scalar and type(args[0]) is float:
-            try:
-                return self.scalar(args[0])
-            except (ArithmeticError, ValueError):
-                pass  # NumPy knows the IEEE answer
-        leader = None
-        for arg in args:
-            if arg.dtype.kind in "fiub" if type(arg) is ndarray else type(arg) in READY:
-                continue
-            if not isinstance(arg, Operand):
-                return self(*map(lift, args), **params)
-            if leader is None or arg._rank > leader._rank:
-                leader = arg
-        if not self.builtin:
-            self._check(args, params)
-            if leader is None:  # under `jit`, a parameter may be a stand-in for a plain number
-                leader = next((p for p in params.values() if isinstance(p, Operand)), None)
-        if leader is None:
-            return self.forward(*args, **params)
-        return leader._apply(self, args, params)
+    def backward(
+        self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
+    ) -> list[Array]:
+        """The chain rule for one step: the share of `g` that goes to each wanted argument.
 
-    def _check(self, args: tuple[Any, ...], params: dict[str, Any]) -> None:
-        if len(args) != len(self.rules) or any(getattr(p, "_rank", 0) for p in params.values()):
-            raise TypeError(
-                f"{self.name} has {len(self.rules)} rule(s) and got {len(args)} positional "
-                "argument(s); pass arrays by position, each with a rule or None, and static "
-                "parameters by keyword"
-            )
+        `saved` is the result, followed by the arguments.
+        """
+        if isinstance(g, Deferred):
+            g = g.dense()
+        shares = []
+        for i in wanted:
+            rule = self.rules[i]
+            if rule is None:
+                raise TypeError(
+                    f"{self.name} has no derivative for argument {i}; give it a rule with "
+                    "tl.elementwise or tl.primitive, or pass that argument as `.detach()`"
+                )
+            shares.append(fit(rule(g, *saved, **params), saved[i + 1]))
+        return shares
 
-    def _checked_forward(self, *args: Any, **params: Any) -> Any:
-        result = self.forward(*args, **params)
-        y = None if isinstance(result, tuple) else np.array(result)  # ours, whoever else holds it
-        if y is None or y.dtype.kind not in "fiub":
-            raise TypeError(f"{self.name} must return one real array or number: got {result!r:.60}")
-        if self.elementwise and y.shape != np.broadcast(0, *args).shape:
-            raise ValueError(
-                f"{self.name} returned shape {y.shape}, which is not that of its arguments; use "
-                "tl.primitive for an op that is not elementwise"
-            )
-        return y.astype(float)[()] if y.dtype.kind != "f" and any(self.rules) else y[()]
-
-    def apply(self, data: Sequence[Any], params: dict[str, Any]) -> Any:
-        """`compute`, on plain data or on the stand-ins that `jit` traces with."""
-        if any(isinstance(x, Operand) for x in (*data, *params.values())):
-            return self(*data, **params)
-        return self.compute(*data, **params)
-
-    def reads(self, inputs: Sequence[Any], count: int) -> Container[int]:
-        """The entries of `(y, *args)` whose numbers the rules for these inputs use."""
-        if self.linear:  # its rules need only shapes, and the indices among its arguments
-            return () if self.variadic else range(len(self.rules) + 1, count)
-        if not self.builtin:
-            return range(count)
-        read: set[int] = set()
-        for x, rule in zip(inputs, self.rules, strict=False):
-            if x is not None and x.requires_grad and rule:
-                read |= _positions_read(rule)
-        return read
+    def needs(self, wanted: Sequence[int], count: int) -> set[int]:
+        """The positions, among `count` saved arrays, of those that the wanted rules read."""
+        if self.reads is None:
+            return set(range(count))
+        return {k for i in wanted for k in _positions(self.rules[i], self.reads[i], count)}
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
-    def __deepcopy__(self, memo: Any) -> Op:
-        return self
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        """Rules are lambdas, so an op is pickled by the name that its module knows it by."""
-        if self.module != "__main__" and self.module in sys.modules:
-            for name, found in vars(sys.modules[self.module]).items():
-                if found is self:
-                    return pkgutil.resolve_name, (f"{self.module}:{name}",)
-        if isinstance(self.forward, np.ufunc) and TABLE.get(self.forward) is self and self.builtin:
-            return _op_of, (self.forward,)
-        return super().__reduce_ex__(protocol)
-
-
-def _op_of(ufunc: np.ufunc) -> Any:
-    return TABLE["find ufunc"](ufunc)
-
 
 @functools.cache
-def _positions_read(rule: Any) -> set[int]:
-    code = rule.__code__
-    used: set[Any] = set()
-    for step in dis.get_instructions(code):
-        used.update(step.argval if isinstance(step.argval, tuple) else [step.argval])
-    return {i for i, name in enumerate(code.co_varnames[1 : code.co_argcount]) if name in used}
+def _positions(rule: Rule | None, names: str, count: int) -> list[int]:
+    if rule is None or not names:
+        return []
+    after_g = list(inspect.signature(rule).parameters)[1:]
+    # A parameter such as `*indices` stands for all the rest.
+    return [k for k in range(count) if after_g[min(k, len(after_g) - 1)] in names.split()]
 
 
-def _make(forward: Any, rules: tuple[Rule, ...], name: str | None, **traits: Any) -> Op:
-    if not callable(forward) or not all(rule is None or callable(rule) for rule in rules):
-        raise TypeError("give the forward function, then a rule or None for each argument")
-    name = name or getattr(forward, "__name__", "op").strip("<>_")
-    op = Op(forward, rules, name, module=sys._getframe(2).f_globals.get("__name__", ""), **traits)
-    if isinstance(forward, np.ufunc):
-        if len(rules) != forward.nin:
-            raise TypeError(f"{name} takes {forward.nin} argument(s): give a rule or None for each")
-        known = TABLE.get(forward)
-        # A user's op may replace a user's op, but never changes what a built-in one does.
-        if known is None or (isinstance(known, Op) and not known.builtin):
-            TABLE[forward] = op
-    return op
+def fit(share: Array, x: Array) -> Array:
+    """Give a rule's result the shape and the dtype of the argument `x` that it is for."""
+    if share.shape != x.shape:
+        share = unbroadcast(share, x.shape)
+    return share if share.dtype == x.dtype else cast(share, x.dtype)
 
 
-def elementwise(
-    forward: Callable[..., Any], *rules: Rule, name: str | None = None, **traits: Any
-) -> Op:
-    """Make an op that works entry by entry and broadcasts, such as `exp` or `*`.
+def unbroadcast(g: Array, shape: Shape) -> Array:
+    """An entry that broadcasting used many times gets the sum of the gradients of its uses."""
+    added = g.ndim - len(shape)  # broadcasting adds axes in front, and stretches those of length 1
+    stretched = [added + k for k, n in enumerate(shape) if n != g.shape[added + k]]
+    total = g.sum((*range(added), *stretched))
+    return total.reshape(shape) if stretched else total
 
-    Give one `rule(g, y, *args, **params)` for each argument, or None where it has no derivative.
-    A rule returns the incoming gradient `g` times the derivative of the result `y`:
 
-        cube = tl.elementwise(lambda x: x**3, lambda g, y, x: g * 3 * x**2, name="cube")
+class Deferred:
+    """A gradient that can be added to, but has not been written out as an array yet.
 
-    If `forward` is a ufunc with no rule so far, calling it on a Value works from now on.
+    That of `x[i]` is zero nearly everywhere, so a loop over `i` should not make n arrays.
     """
-    return _make(forward, rules, name, elementwise=True, **traits)
+
+    __array_ufunc__ = None  # so that `array + deferred` asks the latter
+
+    def dense(self) -> Array:
+        raise NotImplementedError
 
 
-def primitive(
-    forward: Callable[..., Any], *rules: Rule, name: str | None = None, **traits: Any
-) -> Op:
-    """Make an op from any function of arrays that returns one array.
-
-    Give one `rule(g, y, *args, **params)` for each argument, or None where it has no derivative.
-    A rule turns the gradient `g` of the result `y` into the gradient of its argument:
-
-        inverse = tl.primitive(np.linalg.inv, lambda g, y, a: -y.T @ g @ y.T)
-    """
-    return _make(forward, rules, name, **traits)
+def dense(g: Array | Deferred) -> Array:
+    return g.dense() if isinstance(g, Deferred) else g

@@ -1,365 +1,310 @@
-"""`Value`: a number or an array that remembers how it was computed."""
+"""`Value`, a number or an array that remembers how it was computed; and `record`, which is how."""
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable
-from typing import Any, Never, Self
+import weakref
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Never
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from . import hints
-from .backward import gradients, route
-from .data import Overwritten, as_data, dtype_of, freeze, lift, shape_of, snapshot, thaw
-from .graph import ancestors_to_pickle
-from .modes import EAGER, current_mode
-from .node import Node, base_of, check_not_overwritten, holder_of, make, next_order
-from .op import Op, elementwise
-from .operand import TABLE, Method, Operand
-from .shortcuts import NO_PARAMS, apply, arithmetic, of_one, of_two, quick_sweep
+from ..arrays import hints
+from ..arrays.data import (
+    SCALARS,
+    Array,
+    Shape,
+    as_data,
+    conjugate,
+    differentiable,
+    dtype_of,
+    freeze,
+    lift,
+    shape_of,
+    snapshot,
+    thaw,
+)
+from ..arrays.operand import Operand, binary, provided
+from .arithmetic import add, divide, multiply, subtract
+from .node import Node
+from .op import Op, Params, dense
+from .recorder import Recorder
+from .saving import save_arrays
 
-MAX_OBJECT_ARRAY = 100_000  # entries; `np.asarray(tensor)` makes a node for each
-
-detach = elementwise(lambda x: x, None, name="detach")
-
-
-def _graph_is_gone(g: Any, y: Any, x: Any) -> Any:
-    raise RuntimeError(
-        "this Value came from a tl.jit step that ran backward() itself, so it has no graph; call "
-        "the function without tl.jit (`step.__wrapped__`), or use .detach() to make it a constant"
-    )
-
-
-no_graph = elementwise(lambda x: x, _graph_is_gone, name="compiled step")
-
-
-def _activation(key: Any) -> Method:
-    def call(self: Value) -> Any:
-        return of_one(TABLE[key], self, NO_PARAMS)
-
-    call.__doc__ = f"Apply {getattr(key, '__name__', key)} to each entry."
-    return call
+NO_PARAMS: Params = {}
 
 
-def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Value]:
-    return lambda self, other: self._update(compute(self, other), other)
+def record(
+    op: Op, args: Sequence[Array], params: Params, forward: Callable[..., Array] | None = None
+) -> Value:
+    """Compute `op(*args, **params)`, of which some are Values, and remember how."""
+    data: list[Array] = []
+    inputs: list[Node | None] = []
+    wanted: list[int] = []
+    named = False
+    for x in args:
+        node = None
+        if isinstance(x, Value):
+            node, x = x.node, x._data
+            if type(x) is float:
+                x = np.float64(x)  # Python's floats raise errors where NumPy's give inf and NaN
+            if node.requires_grad:
+                wanted.append(len(inputs))
+            elif node.name is not None or node.inputs:
+                named = True  # steps on a named constant are remembered too
+        inputs.append(node)
+        data.append(x)
+
+    y = (forward or op.forward)(*data, **params)
+    if type(y) is not np.float64:
+        y = op.own(y, data)
+        if not differentiable(y.dtype):  # comparisons and indices leave the graph
+            return y
+    if not ((wanted or named) and current().recording):
+        return value_at(leaf(requires_grad=False), y)
+
+    saved = y, *data
+    node = Node(op, inputs, saved, params, wanted)
+    if not SCALARS.issuperset(map(type, saved)):
+        save_arrays(node, op)
+    return value_at(node, y)
+
+
+DEFAULT: Recorder[Value] = Recorder(record)
+recorder = ContextVar("recorder", default=DEFAULT)  # each thread has its own
+current = recorder.get
+
+
+def leaf(requires_grad: bool) -> Node:
+    node = Node(None, (), (), NO_PARAMS, ())
+    node.requires_grad = requires_grad
+    return node
+
+
+def value_at(node: Node, data: Array) -> Value:
+    """A Value for a new Node. It takes `data` as it is, with no copy."""
+    value = object.__new__(Value)
+    value._data, value.node = data, node
+    node.holder = weakref.ref(value)
+    return value
+
+
+def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ArrayLike | Value], Value]:
+    """The method for `value * other` and its kin, or if `reflected`, for `other * value`."""
+    ask_other = binary(op, reflected)
+
+    def method(self: Value, other: ArrayLike | Value) -> Value:
+        if type(self) in FAMILIAR and type(other) in FAMILIAR:
+            return current().record(op, (other, self) if reflected else (self, other), NO_PARAMS)
+        return ask_other(self, other)  # a list needs converting, and another class may want a say
+
+    return method
 
 
 @hints.with_hints(hints.VALUE)
-class Value(Node):
+class Value(Operand):
     """A scalar or an array that records what is computed from it, to backpropagate later.
 
     x = tl.Value(3.0, name="x")
     y = np.sin(x) * x
     y.backward()
     x.grad  # sin(3) + 3 cos(3)
+
+    `Operand` adds the rest of ndarray's operators and methods. Each finds its op, and calls it.
     """
 
-    __slots__ = ()
+    __slots__ = ("_data", "node", "__weakref__")
+    _data: Array
+    node: Node  # the step that computed `_data`
+    _rank = 1
 
     def __init__(
         self,
-        data: Any,
+        data: ArrayLike | Value,
         *,
         name: str | None = None,
         requires_grad: bool = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         **unknown: Never,
     ) -> None:
         if unknown:
             raise TypeError(f"Value() takes name=, requires_grad= and dtype=, not {min(unknown)}=")
-        if type(data) is not float or dtype is not None:
-            data = lift(data)
-            if isinstance(data, Value):
-                data = data._plain("Value(), which starts a new graph,")
-            data = as_data(data, dtype)
-        self._data, self._grad, self.name, self.requires_grad = data, None, name, requires_grad
-        self.op, self.inputs, self.saved, self.params = None, (), (), None
-        self.order, self.uses = next_order(), 0
+        data = lift(data)
+        if isinstance(data, Value):
+            data = data._plain("Value(), which starts a new graph,")
+        self._data, self.node = as_data(data, dtype), leaf(requires_grad)
+        self.node.name, self.node.holder = name, weakref.ref(self)
 
-    def backward(self, gradient: Any = None) -> None:
+    __add__, __radd__ = _operator(add), _operator(add, reflected=True)
+    __sub__, __rsub__ = _operator(subtract), _operator(subtract, reflected=True)
+    __mul__, __rmul__ = _operator(multiply), _operator(multiply, reflected=True)
+    __truediv__, __rtruediv__ = _operator(divide), _operator(divide, reflected=True)
+
+    @staticmethod
+    def _apply(op: Op, args: Sequence[Array], params: Params) -> Value:
+        return current().record(op, args, params)
+
+    def backward(self, gradient: ArrayLike | None = None, retain_graph: bool = False) -> None:
         """Add to each leaf's `.grad` the derivative of this Value with respect to that leaf.
 
-        The Values in between show this pass's gradient. A non-scalar needs `gradient`, of its
-        own shape, which weights its entries.
+        The Values in between show this pass's gradient. A non-scalar needs `gradient`, which
+        weights its entries. A large or an old graph is let go, unless `retain_graph` is true.
         """
-        if self._traced:
-            raise RuntimeError("backward() cannot run under vmap; use tl.vmap(tl.grad(f))")
-        if not self.requires_grad:
+        root = current().resolve(self).node
+        if not root.requires_grad:
             raise RuntimeError(
                 "this Value has no graph: it comes from constants, from tl.no_grad() or from "
                 ".detach(); compute it from a Value that requires a gradient"
             )
-        if gradient is not None:
-            gradient = self._like_self(gradient, "gradient")
-        elif type(self._data) is float:
-            gradient = 1.0
-        elif self.size == 1:
-            gradient = freeze(np.ones(self.shape, self.dtype))
-        else:
+        if gradient is None and (self.size != 1 or self.dtype.kind == "c"):
             raise ValueError(
-                f"backward() needs a scalar, but this Value has shape {self.shape}; reduce it "
-                "with .sum() or .mean(), or pass a `gradient` of that shape"
+                f"backward() needs a scalar that is real, but this Value is {self.dtype} of shape "
+                f"{self.shape}; reduce it with .sum() or abs(), or pass a `gradient` of that shape"
             )
-        mode = current_mode()
-        leaves = quick_sweep(self, gradient, True) if mode is EAGER and self.inputs else None
-        if leaves is None:
-            leaves = self._sweep(gradient, mode.trace)
-        for leaf, g in leaves.items():
-            if leaf._grad is not None:
-                g = leaf._grad + g
-            leaf._grad = g if type(g) is float else freeze(g)
+        # The derivative of a number with respect to itself is 1, and all else follows from that.
+        seed = self._like_self(1.0 if gradient is None else gradient, "gradient")
+        seed = np.float64(seed) if type(seed) is float else conjugate(seed)
+        for node, g in current().backward(root, seed, retain_graph).items():
+            if type(g) is not np.float64:
+                g = freeze(conjugate(dense(g)))
+            if node.op is not None:
+                node.grad = g
+            elif node.requires_grad:  # a leaf's gradient adds up, from pass to pass
+                node.grad = freeze(g if node.grad is None else node.grad + g)
 
-    def _sweep(self, gradient: Any, trace: Any) -> dict[Any, Any]:
-        """Set `.grad` of the Values on the way, and return what each leaf has to add to its own."""
-        steps, ends = route([self])
-        grads = gradients(steps, ends, {self: gradient}, keep=True)
-        if trace:
-            trace.ran_backward = True
-        for value in filter(trace.owns, steps) if trace else steps:
-            value._grad = freeze(grads[value])
-        return {holder_of(leaf): grads[leaf] for leaf in ends if leaf.requires_grad}
+    # The graph may share `_data` and `node.grad`, so users get a copy that is theirs to change.
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Array:
         """The numbers: a float for a scalar, an ndarray for a tensor. Can be assigned."""
-        holder = holder_of(self)
-        data = holder._data
-        if type(data) is float:
-            return data
-        check_not_overwritten(self)
-        public = thaw(data)
-        if shape_of(data):
-            holder._data = public
-        return public
+        self = current().resolve(self)
+        data = thaw(self._data, "K")
+        if type(data) is not float and data.shape:
+            self._data = data
+        return data
 
     @data.setter
-    def data(self, data: Any) -> None:
-        holder = holder_of(self)
-        if not (type(data) is float and type(holder._data) is float) and data is not holder._data:
-            data = as_data(numbers_of(data), self.dtype)
+    def data(self, data: ArrayLike | Value) -> None:
+        self = current().resolve(self)
+        if data is not self._data:
+            data = as_data(numbers_of(data), self.dtype, "C")
             if shape_of(data) != self.shape:
-                holder._grad = None
-        holder._data = data
+                self.node.grad = None
+            self._data = data
 
     @property
-    def grad(self) -> Any:
+    def grad(self) -> Array | None:
         """The gradient, shaped like `.data`; None until a backward pass reaches this Value."""
-        holder = holder_of(self)
-        grad = holder._grad
-        if grad is None or type(grad) is float:
-            return grad
-        public = thaw(grad)
+        node = current().resolve(self).node
+        grad = thaw(node.grad)
         if shape_of(grad):
-            holder._grad = public
-        return public
+            node.grad = grad
+        return grad
 
     @grad.setter
-    def grad(self, grad: Any) -> None:
-        holder = holder_of(self)
-        if grad is None or grad is not holder._grad:
-            holder._grad = None if grad is None else self._like_self(grad, ".grad")
+    def grad(self, grad: ArrayLike | Value | None) -> None:
+        node = current().resolve(self).node
+        if grad is None or grad is not node.grad:
+            node.grad = None if grad is None else self._like_self(grad, ".grad")
 
-    def _like_self(self, x: Any, what: str) -> Any:
-        if type(self._data) is float and type(x) in (float, int):
-            return float(x)
+    def _like_self(self, x: ArrayLike | Value, what: str) -> Array:
         x = numbers_of(x)
         if shape_of(x) not in ((), self.shape):
-            raise ValueError(f"{what} has shape {x.shape}; it needs this Value's, {self.shape}")
-        return as_data(np.broadcast_to(x, self.shape), self.dtype)
+            raise ValueError(f"{what} has shape {shape_of(x)}; it needs this Value's, {self.shape}")
+        return as_data(np.broadcast_to(x, self.shape) if self.shape else x, self.dtype)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return getattr(self._data, "shape", ())
+    def requires_grad(self) -> bool:
+        return self.node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted and self.node.inputs and not self.node.wanted:
+            name, self.node = self.name, leaf(True)  # it was computed from constants alone
+            self.node.name, self.node.holder = name, weakref.ref(self)
+        self.node.requires_grad = wanted
 
     @property
-    def ndim(self) -> int:
-        return len(getattr(self._data, "shape", ()))
+    def name(self) -> str | None:
+        return self.node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self.node.name = name
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def op(self) -> Op | None:
+        """The op that computed this Value; None for a leaf."""
+        return self.node.op
+
+    @property
+    @provided
+    def inputs(self) -> tuple[Value | None, ...]:
+        """The op's arguments, with None for a plain number or array."""
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self._data)
+
+    @property
+    def dtype(self) -> np.dtype:
         return dtype_of(self._data)
+
+    def __repr__(self) -> str:
+        def show(x: Array) -> str:
+            return np.array2string(x, separator=", ") if type(x) is np.ndarray else str(x)
+
+        name = "" if self.name is None else f"name={self.name!r}, "
+        dtype = "" if self.dtype == np.float64 else f", dtype={self.dtype}"
+        return f"Value({name}data={show(data_of(self))}, grad={show(grad_of(self))}{dtype})"
 
     # Leaving the graph
 
     def detach(self) -> Value:
         """The same numbers as a constant, through which no gradient flows."""
-        data = data_of(self)
-        if self._traced:
-            return make(self._kind, data, detach, (self,), (data, data), {}, False)
-        if type(data) is np.ndarray and data.flags.writeable:
-            data = snapshot(data)
-        return make(Value, data.copy() if isinstance(data, Operand) else data, requires_grad=False)
+        return value_at(leaf(requires_grad=False), snapshot(data_of(self), ours=True))
 
-    def item(self) -> float:
-        """The only entry, as a Python float."""
-        return np.asarray(self._look(".item()")).item()
-
-    def tolist(self) -> Any:
-        """The entries, as nested lists of Python floats."""
-        return np.asarray(self._look(".tolist()")).tolist()
-
-    def _look(self, purpose: str) -> Any:
-        """The numbers, for a use that is not meant to carry a gradient."""
+    def _look(self, purpose: str) -> Array:
+        """The numbers, for a use that is not meant to carry a gradient, such as `.item()`."""
         data = data_of(self)
         return data._plain(purpose) if isinstance(data, Operand) else data
 
     def _carries_gradient(self) -> bool:
-        return self.requires_grad and current_mode().recording
+        return self.requires_grad and current().recording
 
-    def _plain(self, purpose: str) -> Any:
+    def _plain(self, purpose: str) -> Array:
         if self._carries_gradient():
             raise TypeError(
                 f"{purpose} would lose this Value's gradient. To keep it, use operators and np.* "
-                "(np.exp, not math.exp; np.mean(np.stack([a, b])), not np.mean([a, b]); tl.at to "
-                "fill an array). To leave the graph, use .item(), .data or .detach()."
+                "(np.exp, not math.exp), and `import tinygrad_lite.numpy as np`, whose arrays can "
+                "hold gradients. To leave the graph, use .item(), .data or .detach()."
             )
         self._look(purpose)
         return self.data
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        symbolic = self._carries_gradient() or self._traced or current_mode().trace
-        if symbolic and (dtype is None or dtype.kind == "O") and self.size <= MAX_OBJECT_ARRAY:
-            return self._entries()
-        return super().__array__(dtype, copy)
 
-    @property
-    def _mask(self) -> Any:
-        """`np.ma` reads `_data` from any object, without asking. It also asks for this."""
-        self._plain("a masked array")
-        return np.False_
-
-    def __bool__(self) -> bool:
-        return bool(self._look("an `if`, `while` or bool()"))
-
-    def __format__(self, spec: str) -> str:
-        return format(self._look("formatting"), spec) if spec else repr(self)
-
-    def __repr__(self) -> str:
-        def show(x: Any) -> str:
-            x = x.data if type(x) is Overwritten else x
-            return np.array2string(x, separator=", ") if type(x) is np.ndarray else str(x)
-
-        name = "" if self.name is None else f"name={self.name!r}, "
-        dtype = "" if self.dtype == np.float64 else f", dtype={self.dtype}"
-        return f"Value({name}data={show(self._data)}, grad={show(self._grad)}{dtype})"
-
-    def __reduce__(self) -> Any:
-        fields = self._data, self._grad, self.name, self.requires_grad
-        links = self.op, self.inputs, self.saved, self.params
-        state = getattr(self, "__dict__", None) or None  # a subclass may have one
-        return _unpickle, (ancestors_to_pickle(self), type(self), *fields, *links), state
-
-    def __copy__(self) -> Value:
-        return self.copy()
-
-    # Computing
-
-    __add__, __radd__ = arithmetic(np.add, operator.add), arithmetic(np.add, operator.add, True)
-    __sub__ = arithmetic(np.subtract, operator.sub)
-    __rsub__ = arithmetic(np.subtract, operator.sub, True)
-    __mul__ = arithmetic(np.multiply, operator.mul)
-    __rmul__ = arithmetic(np.multiply, operator.mul, True)
-    __truediv__ = arithmetic(np.divide, operator.truediv)
-    __rtruediv__ = arithmetic(np.divide, operator.truediv, True)
-    __pow__ = arithmetic(np.power, math.pow)
-    exp, log, tanh = _activation(np.exp), _activation(np.log), _activation(np.tanh)
-    relu, sigmoid = _activation("relu"), _activation("sigmoid")
-
-    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
-    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
-    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
-    __imod__, __ifloordiv__ = _in_place(operator.mod), _in_place(operator.floordiv)
-
-    def _update(self, result: Value, other: Any) -> Self | Value:
-        """Finish `self += other`, given `result`, which is `self + other`."""
-        if self.op is not None and type(self._data) is float:
-            return result
-        parameter = self.op is None and self.requires_grad
-        if parameter and result.requires_grad:
-            constant_step = not getattr(lift(other), "requires_grad", False)
-            if constant_step and holder_of(self)._grad is not None:
-                raise RuntimeError(
-                    "this would make a new Value and leave the parameter as it was; update it "
-                    "under `with tl.no_grad():`, or write `p.data -= lr * p.grad`"
-                )
-        if not self.shape and (result.requires_grad or not parameter):
-            return result  # like a Python float, a scalar is replaced, not changed
-        if result.shape != self.shape:
-            raise ValueError(
-                f"a result of shape {result.shape} does not fit in place of shape {self.shape}; "
-                "write `v = v + ...`"
-            )
-        result = result if result.dtype == self.dtype else result.astype(self.dtype)
-        base = base_of(self)
-        if base is self and not (result.requires_grad or result._traced):
-            holder_of(self)._data = result._data
-            return self
-        if base is not self and base.op is None and base.requires_grad:
-            raise RuntimeError("this is a view of a leaf: write `v = v + ...`, or change `.data`")
-        holder_of(base)._data = Overwritten(holder_of(base)._data, result.order)
-        return result
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        base = holder_of(base_of(self))
-        if type(base._data) is Overwritten and base._data.by == getattr(value, "order", None):
-            base._data = base._data.data  # this is the second half of `x[:2] += 1`: undo the first
-        raise TypeError(
-            "a Value cannot be assigned into; `x = tl.at(x)[i].set(v)` gives a changed copy, "
-            "and `x.data[i] = v` changes the numbers outside the graph"
-        )
-
-    _apply = staticmethod(apply)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
-        op = TABLE.get(ufunc)
-        if type(op) is Op and how == "__call__" and not kwargs:  # the short way
-            if len(args) == 1:
-                return of_one(op, self, kwargs)
-            if type(args[0]) is np.ndarray and len(args) == 2:
-                return of_two(op, args[0], self, kwargs)
-        return super().__array_ufunc__(ufunc, how, *args, **kwargs)
-
-    def __matmul__(self, other: Any) -> Any:
-        if type(other) is Value or type(other) is np.ndarray:
-            return of_two(TABLE[np.matmul], self, other, NO_PARAMS)
-        return super().__matmul__(other)
-
-    def __neg__(self) -> Self:
-        return of_one(TABLE[np.negative], self, NO_PARAMS)
+FAMILIAR = {Value, float, int, np.float64}
 
 
-Node._kind = Value
-
-
-def data_of(value: Value) -> Any:
+def data_of(value: Value) -> Array:
     """`value.data` without the copy that makes it safe to change. Only read it."""
-    if value.inputs or type(value._data) is Overwritten:
-        check_not_overwritten(value)
-    return value._data if current_mode() is EAGER else holder_of(value)._data
+    return current().resolve(value)._data
 
 
-def grad_of(value: Value) -> Any:
+def grad_of(value: Value) -> Array | None:
     """`value.grad` without the copy that makes it safe to change. Only read it."""
-    return holder_of(value)._grad
+    return current().resolve(value).node.grad
 
 
-def assign(value: Value, data: Any) -> None:
+def assign(value: Value, data: Array) -> None:
     """`value.data = data` without the copy, for a fresh array of the right shape and dtype."""
-    (value if current_mode() is EAGER else holder_of(value))._data = freeze(data)
+    current().resolve(value)._data = freeze(data)
 
 
-def numbers_of(x: Any) -> Any:
+def numbers_of(x: ArrayLike | Value) -> Array:
     """The numbers in anything array-like, Values included."""
     x = lift(x)
     if isinstance(x, Value):
         return x._look("assignment") if x._traced else data_of(x)
     return x
-
-
-def _unpickle(ancestors: Any, kind: Any, data: Any, grad: Any, name: Any, *fields: Any) -> Value:
-    requires_grad, *links = fields
-    value = make(kind, freeze(data), *links, requires_grad)  # type: ignore[call-arg]
-    value._grad, value.name = freeze(grad), name
-    return value

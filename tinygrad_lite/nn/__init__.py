@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..core import hints as _hints
+from ..arrays import hints as _hints
 from .containers import ModuleList, Sequential
 from .functional import (
     dropout,

@@ -19,7 +19,8 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
-from ..core.op import Op, primitive
+from ..core.op import Op
+from ..ops.define import primitive
 
 UNFOLDED, COLUMNS = 2**20, 1024  # a matrix has about this many entries, or else this many columns
 

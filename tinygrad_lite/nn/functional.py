@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core import hints
-from ..core.op import elementwise
+from ..arrays import hints
 from ..core.value import Value
+from ..ops.define import elementwise
 from ..ops.dispatch import array
 from ..ops.idioms import masked
-from ..ops.indexing import gather, in_range
+from ..ops.indexing import in_range
+from ..ops.pieces import gather
 from ..ops.special import sigmoid, softmax
 from .random import coin_flips
 

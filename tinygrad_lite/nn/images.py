@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import elementwise
+from ..ops.define import elementwise
 from ..ops.dispatch import array, only
 from ..ops.idioms import masked
 from ..ops.shape import along

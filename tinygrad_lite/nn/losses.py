@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..ops.dispatch import array
-from ..ops.indexing import gather, in_range
+from ..ops.indexing import in_range
+from ..ops.pieces import gather
 from ..ops.special import log_softmax, softplus
 from .functional import cast, floats, integers
 

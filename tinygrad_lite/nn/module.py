@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Never, Self
 
 import numpy as np
 
+from ..arrays.hints import MODULE, with_hints
 from ..checkpoint import stored_numbers
-from ..core.hints import MODULE, with_hints
-from ..core.modes import current_mode
 from ..core.value import Value, numbers_of
+from ..graph.groups import group
+from ..graph.modes import current_mode
 from ..ops.dispatch import array
 
 
@@ -127,7 +128,8 @@ class Module:
             cls.__init__ = then_name  # type: ignore[method-assign]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        with group(type(self).__name__, self):
+            return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)

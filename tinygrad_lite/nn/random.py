@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.modes import current_mode
-from ..core.op import primitive
 from ..core.value import Value, assign, data_of
+from ..graph.modes import current_mode
+from ..ops.define import primitive
 
 _key = Value(np.zeros(3), requires_grad=False)  # the seed's two halves, and the count
 _ONE_DRAW = np.array([0.0, 0.0, 1.0])

@@ -1,6 +1,7 @@
 """The built-in ops, a file for each family. Importing them fills the core's table."""
 
 from . import (  # noqa: F401
+    assignment,
     calculus,
     choosing,
     convolution,
@@ -12,6 +13,7 @@ from . import (  # noqa: F401
     indexing,
     least_squares,
     linalg,
+    mutators,
     norms,
     padding,
     patterns,

@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.data import lift
-from ..core.op import primitive
+from ..arrays.data import lift
+from .define import primitive
 from .dispatch import array, implements, only
 from .elementwise import inexact, where
-from .indexing import gather
+from .pieces import broadcast, gather
 from .reductions import (
     cast,
 )
-from .shape import (
-    along,
-    broadcast,
-    concatenate,
-)
+from .shape import along, concatenate
 
 
 @implements(np.linspace)

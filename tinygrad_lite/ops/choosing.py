@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.data import lift
-from ..core.operand import Operand
+from ..arrays.data import lift
+from ..arrays.operand import Operand
+from .assignment import at
 from .dispatch import array, call, implements, only
 from .elementwise import where
 from .indexing import in_range
@@ -21,7 +22,6 @@ from .reductions import (
 from .shape import (
     stack,
 )
-from .writes import at
 
 
 def require(condition: Any, complaint: str) -> Any:

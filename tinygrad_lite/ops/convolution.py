@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core.chain import unbroadcast
-from ..core.op import Op, primitive
+from ..core.op import Op, unbroadcast
+from .define import primitive
 from .dispatch import array, implements, only
 from .products import only_used
 from .shape import atleast_1d

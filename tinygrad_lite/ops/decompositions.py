@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.op import primitive
+from .define import primitive
 from .dispatch import implements, only
 from .elementwise import where
 from .linalg import eye_like, inv, live_matrices, per_matrix

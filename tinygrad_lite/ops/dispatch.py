@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..core.data import lift
-from ..core.modes import current_mode
+from ..arrays.data import lift
+from ..arrays.operand import TABLE, Operand
 from ..core.op import Op
-from ..core.operand import TABLE, Operand
+from ..graph.facts import ForeignOp
+from ..graph.modes import current_mode
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,6 +34,27 @@ UFUNC_METHODS: dict[Any, Any] = {
 
 class Unsupported(TypeError):
     """An argument that an implementation cannot honour."""
+
+
+class PlainArrayError(TypeError):
+    def __str__(self) -> str:
+        return (
+            "a plain array cannot hold a gradient, as `array[i] = value`, `array += value` and "
+            "`out=array` would need. Make it with np.zeros_like(value), or `import "
+            "tinygrad_lite.numpy as np`, or write `array = array + value`"
+        )
+
+
+# These make an array, and reach us through `like=value`.
+_MAKERS = (np.zeros, np.ones, np.empty, np.eye, np.identity, np.arange, np.tri, np.fromfunction)
+_CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
+# These give integers, booleans or text, so they need no rule.
+_NO_GRADIENT = {
+    *(np.searchsorted, np.digitize, np.argwhere, np.flatnonzero, np.lexsort, np.isin),
+    *(np.nanargmax, np.nanargmin, np.array_equiv, np.linalg.matrix_rank),
+    *(np.may_share_memory, np.shares_memory, np.can_cast, np.min_scalar_type, np.common_type),
+    *(np.array2string, np.array_repr, np.array_str),
+}
 
 
 def implements(*keys: Any) -> Callable[[F], F]:
@@ -67,11 +89,17 @@ def call(function: Any, *args: Any, **kwargs: Any) -> Any:
     return TABLE[function](*args, **kwargs)
 
 
-@implements("call function")
-def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+@implements(Operand.__array_function__)
+def call_function(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], like: Any = None
+) -> Any:
     implementation = TABLE.get(function)
     if implementation is None:
+        if function in (*_MAKERS, *_CONVERTERS, np.full):
+            return _made_like(like, function, args, kwargs)
         return _without_rule(function, args, kwargs, None)
+    if kwargs.get("out") is not None:
+        return _into(kwargs.pop("out"), call_function(function, args, kwargs))
     try:
         return implementation(*args, **kwargs)
     except Unsupported as refusal:
@@ -79,6 +107,12 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     except TypeError:
         if _fits(implementation, args, kwargs):
             raise
+    given = (
+        inspect.signature(function).bind(*args, **kwargs) if _fits(function, args, kwargs) else None
+    )
+    if given and given.arguments.get("out") is not None:  # it was given by position
+        out = given.arguments.pop("out")
+        return _into(out, call_function(function, given.args, given.kwargs))
     needed = _without_defaults(function, args, kwargs)
     if _fits(implementation, *needed):
         return call_function(function, *needed)
@@ -87,6 +121,35 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     reason = f"{_name(function)} on a Value does not take {extra}, only ({', '.join(takes)})"
     reason += "; write axis= for dim=" * ("dim" in kwargs)
     return _without_rule(function, args, kwargs, reason)
+
+
+def _made_like(like: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`np.zeros(n, like=value)` and its kin."""
+    if not _operands((args, tuple(kwargs.values()))):
+        return like._like(function(*args, **kwargs))
+    if function is np.full:
+        given = inspect.signature(np.full).bind(*args, **kwargs).arguments
+        fill = array(given["fill_value"])
+        return call(np.full_like, fill, fill, given.get("dtype"), shape=given["shape"])
+    x, dtype = array(args[0]), args[1] if args[1:] else kwargs.get("dtype")
+    return (
+        x if function is not np.array and dtype in (None, x.dtype) else x.astype(dtype or x.dtype)
+    )
+
+
+def _into(out: Any, result: Any, where: Any = True) -> Any:
+    """What `out=` does."""
+    if not isinstance(out, Operand) and isinstance(result, Operand):
+        if _wanted([result]) or result._traced:
+            raise PlainArrayError
+        result = result._plain("`out=`")
+    result = array(result)
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"cannot store {result.dtype} in an array of {out.dtype}")
+    if np.broadcast_shapes(result.shape, out.shape) != out.shape:
+        raise ValueError(f"a result of shape {result.shape} does not fit `out`, of {out.shape}")
+    out[...] = result if where is True else np.where(where, result, out)
+    return out
 
 
 def _fits(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
@@ -109,7 +172,7 @@ def _without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple
     return bound.args, {k: v for k, v in bound.kwargs.items() if k != "out" or v is not None}
 
 
-@implements("find ufunc")
+@implements(Operand._find_ufunc)
 def find_ufunc(ufunc: np.ufunc) -> Any:
     if ufunc not in TABLE:
         name = ufunc.__name__.strip("_")
@@ -118,8 +181,22 @@ def find_ufunc(ufunc: np.ufunc) -> Any:
     return TABLE.get(ufunc)
 
 
-@implements("call ufunc")
+@implements(Operand.__array_ufunc__)
 def call_ufunc(ufunc: np.ufunc, how: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if "out" in kwargs:
+        outs = kwargs.pop("out")
+        where = kwargs.pop("where", True) if how == "__call__" else True
+        results = getattr(ufunc, how)(*args, **kwargs)
+        if len(outs) == 1:
+            return _into(outs[0], results, where)
+        pairs = zip(outs, results, strict=True)
+        return tuple(y if out is None else _into(out, y, where) for out, y in pairs)
+    if how == "at":
+        return TABLE[np.ufunc.at](ufunc, *args)
+    if how != "__call__" and getattr(ufunc, how) in TABLE:
+        return call_function(getattr(ufunc, how), args, kwargs)
+    if ufunc.signature and kwargs and ufunc in TABLE and not isinstance(TABLE[ufunc], Op):
+        return call_function(ufunc, args, kwargs)  # such as np.vecdot(a, b, axis=0)
     if (ufunc, how) in UFUNC_METHODS:
         return call_function(UFUNC_METHODS[ufunc, how], args, {"axis": 0, **kwargs})
     if how == "outer":
@@ -128,21 +205,18 @@ def call_ufunc(ufunc: np.ufunc, how: str, args: tuple[Any, ...], kwargs: dict[st
     if how != "__call__":
         method = getattr(ufunc, how)
         return _without_rule(method, args, kwargs, f"{_name(ufunc)}.{how} is not supported")
-    if "out" in kwargs:
-        out = kwargs["out"][0]
-        if hasattr(out, "_write") and len(kwargs) == 1:  # a stand-in for a plain array
-            return out._write(ufunc(*args))
-        reason = (
-            "a plain array cannot hold this result, so `array += value` and `out=` are not "
-            "supported; write `array = array + value`"
+    if kwargs.get("dtype") is not None:  # it is the result's, from which NumPy works out the rest
+        given, wanted = [array(x) for x in args], np.dtype(kwargs.pop("dtype"))
+        dtypes = ufunc.resolve_dtypes(
+            (*(x.dtype for x in given), *[None] * ufunc.nout),
+            signature=(*[None] * ufunc.nin, *[wanted] * ufunc.nout),
+            casting=kwargs.pop("casting", "same_kind"),
         )
-        if isinstance(out, Operand):
-            raise TypeError("`out=` cannot write into a Value; use the result instead")
-        return _without_rule(ufunc, args, kwargs, reason, opaque=False)
-    if set(kwargs) == {"dtype"}:
-        return ufunc(*(call(np.astype, array(x), kwargs["dtype"] or array(x).dtype) for x in args))
+        return ufunc(*(x.astype(t) for x, t in zip(given, dtypes, strict=False)), **kwargs)
+    # These change nothing in the numbers.
+    kwargs = {k: v for k, v in kwargs.items() if k not in ("dtype", "order", "subok", "casting")}
     if kwargs:
-        reason = f"{_name(ufunc)} on a Value does not take {', '.join(kwargs)}; np.where selects"
+        reason = f"{_name(ufunc)} on a Value does not take {', '.join(kwargs)}; where= needs out="
         return _without_rule(ufunc, args, kwargs, reason)
     op = find_ufunc(ufunc)
     if op:
@@ -170,13 +244,12 @@ def _wanted(args: Any) -> bool:
     )
 
 
-def _without_rule(
-    function: Any, args: Any, kwargs: dict[str, Any], reason: str | None, opaque: bool = True
-) -> Any:
+def _without_rule(function: Any, args: Any, kwargs: dict[str, Any], reason: str | None) -> Any:
     """Let NumPy make the call, provided that this loses nothing."""
     everything = args, tuple(kwargs.values())
     operands = _operands(everything)
-    if _wanted(everything) or any(x._traced for x in operands):
+    batched = any(x._traced for x in operands)
+    if (batched or _wanted(everything)) and function not in _NO_GRADIENT:
         raise TypeError(reason or _how_to_add(function))
 
     def run(*arrays: Any) -> Any:
@@ -184,9 +257,15 @@ def _without_rule(
         positional, keywords = _replace(everything, lambda _: next(supply))
         return function(*positional, **dict(zip(kwargs, keywords, strict=True)))
 
+    if batched:
+        return ForeignOp(lambda *xs: array(run(*xs)), (None,) * len(operands), _name(function))(
+            *operands
+        )
     trace = current_mode().trace
-    if trace and opaque:
+    if trace:
         return trace.opaque(functools.wraps(function)(run), operands)
+    if function in _NO_GRADIENT:
+        return run(*(x._look(_name(function)) for x in operands))
     return run(*(x._plain(reason or _name(function)) for x in operands))
 
 

@@ -6,29 +6,27 @@ Where the textbook form of a rule overflows or cancels in the tails, another for
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
-from ..core.chain import passes
-from ..core.data import dtype_of, lift
-from ..core.op import Op, elementwise
-from ..core.operand import TABLE, Operand
+from ..arrays.data import dtype_of, lift
+from ..arrays.operand import TABLE, Operand
+from ..core.arithmetic import add, divide, multiply, subtract
+from ..core.op import Op
+from .define import elementwise
 from .dispatch import Unsupported, array, implements
 from .idioms import masked
+from .pieces import broadcast
 
 LN2, LN10 = math.log(2), math.log(10)
 
-add = elementwise(np.add, passes, passes, linear=True)
-subtract = elementwise(np.subtract, passes, lambda g, y, a, b: -g, linear=True)
-multiply = elementwise(np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
-divide = elementwise(np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b))
-negative = elementwise(np.negative, lambda g, y, x: -g, scalar=operator.neg, linear=True)
+TABLE.update({np.add: add, np.subtract: subtract, np.multiply: multiply, np.divide: divide})
+negative = elementwise(np.negative, lambda g, y, x: -g, linear=True)
 positive = elementwise(np.positive, lambda g, y, x: g, linear=True)
-square = elementwise(np.square, lambda g, y, x: 2.0 * g * x, scalar=lambda x: x * x)
+square = elementwise(np.square, lambda g, y, x: 2.0 * g * x)
 reciprocal = elementwise(np.reciprocal, lambda g, y, x: -g * y * y)
-sqrt = elementwise(np.sqrt, lambda g, y, x: 0.5 * g / abs(y), scalar=math.sqrt)
+sqrt = elementwise(np.sqrt, lambda g, y, x: 0.5 * g / abs(y))
 cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y))
 
 
@@ -53,24 +51,24 @@ power = elementwise(np.power, _power_base, _power_exponent)
 remainder = elementwise(np.remainder, lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b))
 fmod = elementwise(np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: -g * np.rint((a - y) / b))
 
-exp = elementwise(np.exp, lambda g, y, x: g * y, scalar=math.exp)
+exp = elementwise(np.exp, lambda g, y, x: g * y)
 exp2 = elementwise(np.exp2, lambda g, y, x: g * LN2 * y)
 ldexp = elementwise(np.ldexp, lambda g, y, x, n: np.ldexp(g, n), None)
-expm1 = elementwise(np.expm1, lambda g, y, x: g * np.exp(x), scalar=math.expm1)
-log = elementwise(np.log, lambda g, y, x: g / x, scalar=math.log)
+expm1 = elementwise(np.expm1, lambda g, y, x: g * np.exp(x))
+log = elementwise(np.log, lambda g, y, x: g / x)
 log2 = elementwise(np.log2, lambda g, y, x: g / LN2 / x)
 log10 = elementwise(np.log10, lambda g, y, x: g / LN10 / x)
-log1p = elementwise(np.log1p, lambda g, y, x: g / (1 + x), scalar=math.log1p)
+log1p = elementwise(np.log1p, lambda g, y, x: g / (1 + x))
 
-sin = elementwise(np.sin, lambda g, y, x: g * np.cos(x), scalar=math.sin)
-cos = elementwise(np.cos, lambda g, y, x: -g * np.sin(x), scalar=math.cos)
-tan = elementwise(np.tan, lambda g, y, x: g * (1 + y * y), scalar=math.tan)
+sin = elementwise(np.sin, lambda g, y, x: g * np.cos(x))
+cos = elementwise(np.cos, lambda g, y, x: -g * np.sin(x))
+tan = elementwise(np.tan, lambda g, y, x: g * (1 + y * y))
 arcsin = elementwise(np.arcsin, lambda g, y, x: g / np.sqrt((1 - x) * (1 + x)))
 arccos = elementwise(np.arccos, lambda g, y, x: -g / np.sqrt((1 - x) * (1 + x)))
-arctan = elementwise(np.arctan, lambda g, y, x: g / (1 + x * x), scalar=math.atan)
+arctan = elementwise(np.arctan, lambda g, y, x: g / (1 + x * x))
 sinh = elementwise(np.sinh, lambda g, y, x: g * np.cosh(x))
 cosh = elementwise(np.cosh, lambda g, y, x: g * np.sinh(x))
-tanh = elementwise(np.tanh, lambda g, y, x: g * sech_squared(x), scalar=math.tanh)
+tanh = elementwise(np.tanh, lambda g, y, x: g * sech_squared(x))
 arcsinh = elementwise(np.arcsinh, lambda g, y, x: g / np.hypot(x, 1))
 arccosh = elementwise(np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 arctanh = elementwise(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
@@ -84,7 +82,6 @@ def _sech_squared(x: Any) -> Any:
 sech_squared: Op = elementwise(
     _sech_squared,
     lambda g, y, x: -2 * g * y * np.tanh(x),
-    scalar=lambda x: math.cosh(x) ** -2,
     composite=True,
 )
 
@@ -127,20 +124,20 @@ arctan2 = elementwise(
 # Kinks. Each takes its subgradient of least norm, so ties share equally.
 
 
-def _flat(g: Any, y: Any, *args: Any) -> Any:
-    return y.dtype.type(0)
+def flat(g: Any, y: Any, *args: Any) -> Any:
+    return broadcast(y.dtype.type(0), shape=y.shape)
 
 
 def _share(g: Any, wins: Any, ties: Any) -> Any:
     return masked(g, wins) + masked(g / 2, ties)
 
 
-absolute = elementwise(np.absolute, lambda g, y, x: signed(g, x), scalar=abs)
+absolute = elementwise(np.absolute, lambda g, y, x: signed(g, x))
 # `size` is not negative: it comes from `abs`, which deals with the kink.
 with_sign = elementwise(
     lambda size, b: np.copysign(size, b),
     lambda g, y, size, b: np.where(np.signbit(b), -g, g),
-    lambda g, y, size, b: y.dtype.type(0),
+    flat,
     name="copysign",
 )
 maximum = elementwise(
@@ -173,14 +170,14 @@ where = elementwise(
     selects=True,
 )
 sign, floor, ceil, trunc, rint = (
-    elementwise(step, _flat, selects=True)
+    elementwise(step, flat, selects=True)
     for step in (np.sign, np.floor, np.ceil, np.trunc, np.rint)
 )
-floor_divide = elementwise(np.floor_divide, _flat, _flat, selects=True)
+floor_divide = elementwise(np.floor_divide, flat, flat, selects=True)
 heaviside = elementwise(
-    np.heaviside, _flat, lambda g, y, x, at_zero: np.where(x == 0, g, 0), selects=True
+    np.heaviside, flat, lambda g, y, x, at_zero: np.where(x == 0, g, 0), selects=True
 )
-astype = TABLE["astype"] = elementwise(
+astype = elementwise(
     lambda x, dtype: x.astype(dtype) if hasattr(x, "astype") else np.dtype(dtype).type(x),
     lambda g, y, x, dtype: g,
     name="astype",

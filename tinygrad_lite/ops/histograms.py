@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.operand import Operand
+from ..arrays.operand import Operand
 from .calculus import rank_among
 from .choosing import require
 from .dispatch import Unsupported, array, implements
-from .indexing import in_range, scatter
+from .indexing import in_range
+from .pieces import scatter
 from .reductions import (
     cast,
 )

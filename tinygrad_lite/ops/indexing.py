@@ -2,78 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.chain import Pieces
-from ..core.data import LARGE, dtype_of, shape_of
-from ..core.op import Op, elementwise, primitive
-from ..core.operand import Operand
+from ..arrays.data import dtype_of
+from ..arrays.operand import Operand
+from .define import elementwise
 from .dispatch import array, implements, only
-from .shape import ALL, Shape, along, broadcast, concatenate, select
+from .pieces import ALL, Place, gather
+from .shape import along, concatenate
+from .views import select
 
 _BASIC = {int, type(None)}
-FEW = 64  # to pick one entry in this many is to pick few
-
-
-def _gather(x: Any, *indices: Any) -> Any:
-    # For whole rows `take` is quicker, but it would first copy an array that is not dense.
-    rows = len(indices) == 1 < x.ndim and x.flags.c_contiguous and x.size
-    return x.take(indices[0], 0) if rows else x[indices]
-
-
-def _scatter(values: Any, *indices: Any, shape: Shape) -> Any:
-    return add_into(np.zeros(shape, dtype_of(values)), values, indices)
-
-
-def add_into(out: np.ndarray, values: Any, indices: tuple[Any, ...]) -> np.ndarray:
-    """`out[indices] += values`, for `out` in C order. Repeated indices add up."""
-    if len(indices) == 1 and out.ndim > 1 and out.size:  # `at` is far quicker in one dimension
-        width = math.prod(out.shape[1:])
-        rows = np.asarray(indices[0], np.intp)
-        if rows.size >= len(out):
-            flat = np.arange(out.size).reshape(-1, width).take(rows, 0)
-        else:
-            flat = rows[..., None] * width + np.arange(width)
-        np.add.at(out.reshape(-1), flat.reshape(-1), values.reshape(-1))
-    else:
-        np.add.at(out, indices, values)
-    return out
-
-
-def _join_gathers(shape: Shape, pieces: list[tuple[Any, ...]], rest: Any) -> Any:
-    if rest is not None:
-        return rest + _join_gathers(shape, pieces, None)
-    if len(pieces) == 1:
-        return scatter(*pieces[0], shape=shape)
-    groups: dict[int, list[list[Any]]] = {}
-    for g, *indices in pieces:
-        picked = np.broadcast_shapes(*map(shape_of, indices))
-        flat = [broadcast(index, shape=picked).ravel() for index in indices]
-        rows = g.reshape(math.prod(picked), *shape[len(indices) :])
-        groups.setdefault(len(indices), []).append([rows, *flat])
-    first, *others = (
-        scatter(*map(concatenate, zip(*group, strict=True)), shape=shape)
-        for group in groups.values()
-    )
-    return sum(others, first)
-
-
-# Integer arrays index the leading axes.
-gather = primitive(
-    _gather,
-    lambda g, y, x, *indices: Pieces(_join_gathers, x.shape, (g, *indices)),
-    name="gather",
-    linear=True,
-    selects=True,
-)
-scatter: Op = primitive(
-    _scatter, lambda g, y, values, *indices, shape: gather(g, *indices), linear=True
-)
 
 
 def _in_range(index: Any, size: int, complaint: str) -> Any:
@@ -133,35 +76,18 @@ def _spell_out(key: Any, ndim: int) -> list[Any]:
     return entries
 
 
-def _pick(x: Any, basic: list[Any], picks: dict[int, Any]) -> Any:
-    """Slice `x` by `basic`, and index some axes of that by `picks`. The picked axes come first."""
-    sliced, axes = any(b != ALL for b in basic), list(picks)
-    if not sliced and axes[-1] < len(axes):
-        return gather(x, *picks.values())
-    if x.size >= LARGE and None not in basic:
-        count = math.prod(np.broadcast_shapes(*map(shape_of, picks.values())))
-        if count * FEW < math.prod(x.shape[k] for k in axes):
-            # A view's gradient is as large as `x`. For a few entries, index with arrays alone.
-            spans = {k: range(n)[[*basic, *[ALL] * x.ndim][k]] for k, n in enumerate(x.shape)}
-            lines = np.ix_(*(spans[k] for k in spans if k not in picks))
-            rest, wide = iter(lines), (..., *[None] * len(lines))
-            return gather(x, *(array(picks[k])[wide] if k in picks else next(rest) for k in spans))
-    x = select(x, key=tuple(basic)) if sliced else x
-    return gather(np.moveaxis(x, axes, range(len(axes))), *picks.values())
-
-
-@implements("getitem")
-def getitem(x: Any, key: Any) -> Any:
+def locate(x: Any, key: Any) -> tuple[Any, Place, int]:
+    """`x[key]` as a place in `x` or in a view of it; and the axis that the picked axes move to."""
     written = key if type(key) is tuple else (key,)
     for k in written:
         kinds = (type(k.start), type(k.stop), type(k.step)) if type(k) is slice else (type(k),)
         if not _BASIC.issuperset(kinds):
             break
     else:
-        return select(x, key=written)
+        return x, Place(written), 0
     entries = _spell_out(key, x.ndim)
     if not any(map(_is_array, entries)):
-        return select(x, key=tuple(entries))
+        return x, Place(tuple(entries)), 0
 
     basic: list[Any] = []
     picks: dict[int, Any] = {}  # axis of the sliced array -> index
@@ -182,14 +108,23 @@ def getitem(x: Any, key: Any) -> Any:
             basic += [ALL] * k.ndim
     if len(basic) - basic.count(None) > x.ndim:
         raise IndexError(f"too many indices for an array of shape {x.shape}")
-    axes, others = list(picks), x.ndim + basic.count(None) - len(picks)
-    y = _pick(x, basic, picks)
+    axes = list(picks)
+    x = select(x, key=tuple(basic)) if any(b != ALL for b in basic) else x
+    x = np.moveaxis(x, axes, range(len(axes))) if axes[-1] >= len(axes) else x
     # NumPy's rule: the picked axes go back to their place if nothing stood between the arrays.
     spots = [i for i, k in enumerate(written) if not (k is None or k is ... or type(k) is slice)]
-    if axes[0] and spots[-1] - spots[0] < len(spots):
-        count = y.ndim - others
-        y = np.moveaxis(y, range(count), range(axes[0], axes[0] + count))
-    return y
+    together = spots[-1] - spots[0] < len(spots)
+    return x, Place((), tuple(map(array, picks.values()))), axes[0] if together else 0
+
+
+@implements(operator.getitem)
+def getitem(x: Any, key: Any) -> Any:
+    x, place, position = locate(x, key)
+    if not place.indices:
+        return select(x, key=place.key)
+    y = gather(x, *place.indices)
+    count = y.ndim - x.ndim + len(place.indices)
+    return np.moveaxis(y, range(count), range(position, position + count)) if position else y
 
 
 @implements(np.take)

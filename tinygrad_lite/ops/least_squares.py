@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import primitive
-from ..core.operand import Operand
+from ..arrays.operand import Operand
 from .decompositions import from_triangle
+from .define import primitive
 from .dispatch import array, implements
 from .elementwise import inexact, where
 from .linalg import inv, live_matrices

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.chain import unbroadcast
-from ..core.op import Op, primitive
+from ..core.op import Op, unbroadcast
+from .define import primitive
 from .dispatch import array, implements
 from .elementwise import where
 

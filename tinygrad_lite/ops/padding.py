@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import lift
+from ..arrays.data import lift
 from .dispatch import Unsupported, implements, only
+from .pieces import assemble, broadcast
 from .reductions import (
     cast,
 )
-from .shape import (
-    along,
-    assemble,
-    broadcast,
-    concatenate,
-)
+from .shape import along, concatenate
 
 COPIES = ["edge", "reflect", "symmetric", "wrap"]
 STATISTICS: dict[str, Callable[..., Any]] = {

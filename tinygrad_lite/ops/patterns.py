@@ -8,9 +8,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core.operand import TABLE
+from ..arrays.operand import TABLE
 from .dispatch import implements
-from .shape import ALL, along, as_shape, assemble, broadcast, concatenate
+from .pieces import ALL, assemble, broadcast
+from .shape import along, as_shape, concatenate
 
 
 @implements(np.flip)

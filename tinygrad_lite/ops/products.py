@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core.chain import unbroadcast
-from ..core.op import Op, primitive
-from ..core.operand import TABLE
+from ..arrays.operand import TABLE
+from ..core.op import Op, unbroadcast
+from .define import primitive
 from .dispatch import array, implements
 from .elementwise import where
 from .patterns import diagonal

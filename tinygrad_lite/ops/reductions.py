@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.op import Op, primitive
-from ..core.operand import TABLE
+from ..core.op import Op
+from .define import primitive
 from .dispatch import array, implements
 from .elementwise import inexact, outwards
 from .idioms import Axes, add_up, extreme, masked
-from .shape import broadcast, concatenate
+from .pieces import broadcast
+from .shape import concatenate
 
 
 def from_end(axis: Any, ndim: int) -> Axes:
@@ -54,7 +55,7 @@ def cast(x: Any, dtype: Any) -> Any:
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)
 
 
-total = TABLE["sum"] = primitive(
+total = primitive(
     add_up,
     lambda g, y, x, axis, keepdims: broadcast(kept(g, x, axis), shape=x.shape),
     name="sum",

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Op, elementwise
+from ..core.op import Op
+from .define import elementwise
 from .dispatch import SCIPY, array
-from .elementwise import expm1, log1p, where
+from .elementwise import expm1, flat, log1p, where
 from .special import ROOT_2, ROOT_PI, logistic, normal_cdf
 
 
@@ -186,7 +187,7 @@ _RULES = {
     "gamma": [lambda g, y, x: g * y * sp.psi(x)],
     "gammaln": [lambda g, y, x: g * sp.psi(x)],
     "loggamma": [lambda g, y, x: g * sp.psi(x)],
-    "gammasgn": [lambda g, y, x: y.dtype.type(0)],
+    "gammasgn": [flat],
     "rgamma": [_rgamma_rule],
     "psi": [lambda g, y, x: g * polygamma(1, x)],
     "poch": [

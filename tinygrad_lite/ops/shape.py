@@ -1,87 +1,19 @@
-"""Ops that move entries without changing them. Five primitives; the rest is composed."""
+"""NumPy's functions that move entries without changing them, composed from a few ops."""
 
 from __future__ import annotations
 
-import functools
 import itertools
-import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.chain import Pieces
-from ..core.data import LARGE, dtype_of
-from ..core.op import primitive
-from ..core.operand import TABLE, Operand
+from ..arrays.data import Shape
+from ..arrays.operand import TABLE, Operand
 from .dispatch import array, implements, only
-
-Shape = tuple[int, ...]
-ALL = slice(None)
-
-
-def _broadcast(x: Any, shape: Shape) -> Any:
-    x = np.asarray(x)
-    if math.prod(shape) >= (512 if x.ndim else LARGE) or x.ndim > len(shape):
-        return np.broadcast_to(x, shape)
-    out = np.empty(shape, x.dtype)  # for a small result, a copy is quicker than a view
-    out[...] = x
-    return out if shape else out[()]
-
-
-def _assemble(*pieces: Any, shape: Shape, keys: Sequence[Any], tiles: bool) -> Any:
-    """Zeros, with each piece added at its key. With `tiles`, they cover each entry just once."""
-    dtypes = set(map(dtype_of, pieces))
-    dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
-    out = (np.empty if tiles or keys[0] == () else np.zeros)(shape, dtype)
-    for k, piece in enumerate(pieces):
-        if tiles or not k:
-            out[keys[k]] = piece
-        else:
-            out[keys[k]] += piece
-    return out if shape else out[()]
-
-
-def _join_slices(shape: Shape, pieces: list[tuple[Any, Any]], rest: Any) -> Any:
-    keys, parts = zip(*pieces if rest is None else [((), rest), *pieces], strict=True)
-    return assemble(*parts, shape=shape, keys=keys, tiles=False)
-
-
-@functools.cache
-def _undoing(axes: Shape) -> Shape:
-    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
-
-
-reshape = primitive(
-    lambda x, shape: x.reshape(shape),
-    lambda g, y, x, shape: g.reshape(x.shape),
-    name="reshape",
-    linear=True,
-    view=True,
-)
-transpose = primitive(
-    lambda x, axes: x.transpose(axes),
-    lambda g, y, x, axes: g.transpose(_undoing(axes)),
-    name="transpose",
-    linear=True,
-    view=True,
-)
-# Its rule need not sum, because the engine undoes all broadcasting.
-broadcast = TABLE["broadcast"] = primitive(_broadcast, lambda g, y, x, shape: g, linear=True)
-# `key` is a tuple of integers, slices and Nones.
-select = primitive(
-    lambda x, key: x[key],
-    lambda g, y, x, key: Pieces(_join_slices, x.shape, (key, g)),
-    name="index",
-    linear=True,
-    view=True,
-    selects=True,
-)
-assemble = primitive(
-    _assemble, lambda g, i, shape, keys, tiles: g[keys[i]], linear=True, variadic=True
-)
+from .pieces import ALL, assemble, broadcast
+from .views import linked, reshape, transpose
 
 
 def as_shape(shape: Any) -> Shape:
@@ -167,7 +99,7 @@ atleast_1d, atleast_2d, atleast_3d = map(_at_least, (np.atleast_1d, np.atleast_2
 
 @implements(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Any:
-    return broadcast(array, shape=as_shape(shape))
+    return linked(broadcast, array, {"shape": as_shape(shape)})
 
 
 @implements(np.broadcast_arrays)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import lift
-from ..core.op import primitive
+from ..arrays.data import lift
 from .choosing import require
+from .define import primitive
 from .dispatch import Unsupported, array, implements
 from .elementwise import inexact, where
-from .indexing import gather, scatter, take_along_axis
+from .indexing import take_along_axis
+from .pieces import gather, scatter
 from .reductions import (
     cast,
     count,

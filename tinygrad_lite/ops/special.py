@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Op, elementwise, primitive
-from ..core.operand import TABLE, Operand
+from ..arrays.operand import TABLE, Operand
+from ..core.op import Op
 from ..core.value import Value
+from .define import elementwise, primitive
 from .dispatch import UFUNC_METHODS, array, only
 from .elementwise import LN2
 from .idioms import masked
+from .pieces import broadcast
 from .reductions import from_end, kept, largest, reduction, total
-from .shape import broadcast
 
 ROOT_PI, ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
@@ -26,31 +27,27 @@ def _floats(x: Any) -> Any:
 
 
 def _logistic(x: Any) -> Any:
+    if type(x) is np.float64 and x > -700:  # it cannot overflow, and `errstate` is slow
+        return 1 / (1 + np.exp(-x))
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-x))
 
 
-def _logistic_of_float(x: float) -> float:
-    return 1.0 / (1.0 + math.exp(-x))
-
-
 logistic: Op = elementwise(
     _logistic,
-    # y * (1 - y) would be 0 from x = 37 on.
-    lambda g, y, x: g * y * (_logistic_of_float if type(x) is float else logistic)(-x),
+    lambda g, y, x: g * y * logistic(-x),  # y * (1 - y) would be 0 from x = 37 on
     name="sigmoid",
-    scalar=_logistic_of_float,
     composite=True,
 )
 rectify = elementwise(
     lambda x: np.maximum(x, 0),
-    lambda g, y, x: (0.0 if y <= 0 else g) if type(y) is float else masked(g, y != 0),
+    lambda g, y, x: masked(g, y != 0),
     name="relu",
-    scalar=lambda x: 0.0 if x <= 0 else x,
+    reads=("y",),
     selects=True,
     composite=True,
 )
-TABLE.update(sigmoid=logistic, relu=rectify)
+TABLE.update({Operand.sigmoid: logistic, Operand.relu: rectify})
 
 
 def _gap(a: Any, b: Any) -> Any:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core.op import elementwise
+from .define import elementwise
 from .dispatch import array, call, implements
 from .elementwise import inexact
+from .pieces import broadcast
 from .reductions import (
     cast,
     chosen,
@@ -18,11 +19,7 @@ from .reductions import (
     length,
     reduction,
 )
-from .shape import (
-    atleast_2d,
-    broadcast,
-    concatenate,
-)
+from .shape import atleast_2d, concatenate
 
 
 @implements(np.average)

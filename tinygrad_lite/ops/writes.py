@@ -1,132 +1,173 @@
-"""Assignment as three ops that return a changed copy, and `tl.at`, which picks among them.
+"""Assignment as three ops. In each, `values` is shaped as the place that it goes to.
 
-In each, `values` has the shape of the place that it goes to, and the dtype of `x`.
+As ops, they return a changed copy. But each can also change a buffer in place, and that is how
+both passes use them whenever nobody else can see the buffer. So a write costs what it touches.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
+import weakref
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..core.data import dtype_of, hollow, lift, shape_of
-from ..core.op import Op, primitive
-from .dispatch import array, call
-from .indexing import _is_array, _spell_out, add_into, cast_for, gather, getitem
-from .shape import broadcast, select
+from ..arrays.data import Array, dtype_of, hollow, shape_of
+from ..arrays.operand import Operand
+from ..core.op import Op, Params, dense
+from ..core.value import Value, current, leaf, value_at
+from ..graph.whole import Example
+from .define import primitive
+from .pieces import Key, OnPart, Pieces, Place, add_into, gather
 
 
-def _put(x: Any, values: Any, key: tuple[Any, ...]) -> Any:
-    out = np.array(x)
-    out[key] = values
-    return out[()]
+class Write(OnPart):
+    in_place: Callable[..., np.ndarray]
+
+    @staticmethod
+    def own(y: Array, args: Sequence[Array]) -> Array:
+        return y  # it stays writable, ready for the next write
+
+    def backward(
+        self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
+    ) -> list[Array]:
+        """The same as the rules give, but the gradient of the whole array is changed in place."""
+        _, x, values, *indices = saved
+        g, shares = _buffer(g), []
+        if 1 in wanted:
+            shares = [share.copy() for share in super().backward(g, saved, params, [1])]
+        if 0 not in wanted:
+            return shares
+        if self is not add_at:
+            g = overwrite(self, g, _zeros_like(values), *indices, **params)
+        return [Pieces(x, [], g), *shares]
 
 
-def _put_at(x: Any, values: Any, *indices: Any) -> Any:
+def _buffer(g: Array) -> Array:
+    """A gradient as a dense array that nobody else holds."""
+    if not (type(g) is Pieces and g.owned and isinstance(g.rest, Value | np.ndarray)):
+        return dense(g).copy()
+    total = g.rest
+    for place, piece in g.pieces:
+        if place.indices:
+            total = overwrite(add_at, total, piece, *place.indices)
+        else:
+            total = overwrite(put, total, place.read(total) + piece, key=place.key)
+    return total
+
+
+def overwrite(op: Op, x: Array, *args: Array, **params: object) -> Array:
+    """`op(x, *args)`, in the memory of `x` if possible. `x` itself must not be used again."""
+    assert isinstance(op, Write)
+    if type(x) is np.ndarray and x.flags.writeable:
+        if not any(isinstance(arg, Operand) for arg in args):
+            return op.in_place(x, *args, **params)
+    elif isinstance(x, Value) and all(map(_holds_numbers, (x, *args))):
+        buffer = current().resolve(x)._data
+        if type(buffer) is np.ndarray and buffer.flags.writeable and buffer.size > op.small:
+            return current().record(op, (x, *args), params, op.in_place)
+    return op(x, *args, **params)
+
+
+def _holds_numbers(x: Array) -> bool:
+    if isinstance(x, Value):
+        return not x._traced and not isinstance(current().resolve(x)._data, Operand)
+    return not isinstance(x, Operand)
+
+
+def become(x: Array, new: Array) -> None:
+    """Let every name for `x` mean `new`, a fresh result of the same shape and dtype."""
+    if not isinstance(x, Value):
+        x._become(new)
+        return
+    if not isinstance(new, Value):
+        new = value_at(leaf(requires_grad=False), new)
+    is_parameter = x.node.op is None and x.node.requires_grad and not current().recording
+    if new._traced or (not is_parameter and (new.node.op or x.node.op)):
+        new.node.name, new.node.holder = x.node.name, weakref.ref(x)
+        x.node = new.node
+        if new._traced and not x._traced:
+            (x._latest if hasattr(x, "_latest") else x).__class__ = Example
+    old, data = x._data, new._data
+    if type(old) is np.ndarray is type(data) and data is not old:
+        if old.flags.writeable or old.strides != data.strides and all(old.strides):
+            # The user may hold it through `.data`; and its layout decides what is a view of it.
+            data = old if old.flags.writeable else np.empty_like(old)
+            data[...] = new._data
+    elif isinstance(old, Operand) and old._thaw() is old:
+        old._become(data)
+        data = old
+    x._data = float(data) if type(data) is np.float64 else data
+
+
+def _put(x: np.ndarray, values: Array, key: Key) -> np.ndarray:
+    x[key] = values
+    return x
+
+
+def _put_at(x: np.ndarray, values: Array, *indices: Array) -> np.ndarray:
     # Along a single axis, NumPy writes in order, so the last of repeated indices wins.
     flat = tuple(index.ravel() for index in np.broadcast_arrays(*indices))
-    return _put(x, np.reshape(values, flat[0].shape + x.shape[len(flat) :]), flat)
+    x[flat] = np.array(values).reshape(flat[0].shape + x.shape[len(flat) :])
+    return x
 
 
-def _add_at(x: Any, values: Any, *indices: Any) -> Any:
-    return add_into(np.array(x, order="C"), np.asarray(values), indices)
+def _add_at(x: np.ndarray, values: Array, *indices: Array) -> np.ndarray:
+    return add_into(x, np.array(values), *indices)
 
 
-def _zeros_like(values: Any) -> np.ndarray:
+def _zeros_like(values: Array) -> np.ndarray:
     return hollow(shape_of(values), dtype_of(values))
 
 
-def _to_the_last(g: Any, y: Any, x: Any, values: Any, *indices: Any) -> Any:
-    """Values that a repeated index overwrote get no gradient."""
+def _is_last(x: Array, indices: Sequence[Array]) -> Array:
+    """For each index, whether no later one repeats it."""
     picked = np.broadcast_shapes(*map(shape_of, indices))
-    turns = np.arange(math.prod(picked)).reshape(picked)
-    last = put_at(hollow(x.shape[: len(indices)], turns.dtype), turns, *indices)
-    stays = gather(last, *indices) == turns
-    return np.where(stays[(..., *[None] * (x.ndim - len(indices)))], gather(g, *indices), 0)
+    turns, axes = np.arange(math.prod(picked)).reshape(picked), x.shape[: len(indices)]
+    if any(isinstance(index, Operand) for index in indices):
+        return gather(put_at(hollow(axes, turns.dtype), turns, *indices), *indices) == turns
+    positions = np.ravel_multi_index(np.broadcast_arrays(*indices), axes, mode="wrap").ravel()
+    last = np.zeros(turns.size, bool)
+    last[::-1][np.unique(positions[::-1], return_index=True)[1]] = True
+    return last.reshape(picked)
+
+
+def _to_the_last(g: Array, y: Array, x: Array, values: Array, *indices: Array) -> Array:
+    """Values that a repeated index overwrote get no gradient."""
+    share = gather(g, *indices)
+    if not share.size:
+        return share
+    stays = _is_last(x, indices)[(..., *[None] * (x.ndim - len(indices)))]
+    return share if type(stays) is np.ndarray and stays.all() else np.where(stays, share, 0)
+
+
+def _write(in_place: Callable[..., np.ndarray], *rules: Callable[..., Array]) -> Op:
+    def forward(x: Array, *args: Array, **params: object) -> Array:
+        copy = np.array(x, order="K" if all(np.asarray(x).strides) else "C")
+        in_place(copy, *args, **params)
+        return copy if copy.ndim else copy[()]
+
+    name = in_place.__name__.strip("_")
+    op = primitive(forward, *rules, name=name, kind=Write, linear=True, selects=True)
+    op.in_place = in_place  # type: ignore[attr-defined]
+    return op
 
 
 # `x[key] = values`, where `key` is a tuple of integers, slices and Nones.
-put: Op = primitive(
+put: Op = _write(
     _put,
     lambda g, y, x, values, key: put(g, _zeros_like(values), key=key),
-    lambda g, y, x, values, key: select(g, key=key),
-    selects=True,
+    lambda g, y, x, values, key: Place(key).read(g),
 )
 # `x[indices] = values`, where integer arrays index the leading axes.
-put_at: Op = primitive(
+put_at: Op = _write(
     _put_at,
     lambda g, y, x, values, *indices: put_at(g, _zeros_like(values), *indices),
     _to_the_last,
-    selects=True,
 )
 # `np.add.at(x, indices, values)`.
-add_at: Op = primitive(
+add_at: Op = _write(
     _add_at,
     lambda g, y, x, values, *indices: g,
     lambda g, y, x, values, *indices: gather(g, *indices),
-    selects=True,
 )
-for _op in (put, put_at, add_at):  # of (y, x, values, *indices), the rules read only the indices
-    _op.reads = lambda inputs, count: range(3, count)  # type: ignore[method-assign]
-
-
-class at:
-    """Item assignment that returns a changed copy, for Values and plain arrays alike.
-
-    y = tl.at(x)[1:3].set(v)  # like y = x.copy(); y[1:3] = v
-    y = tl.at(x)[[0, 0]].add(v)  # like np.add.at: repeated indices add up
-    """
-
-    def __init__(self, x: Any, key: Any = ...) -> None:
-        self.x, self.key = array(x), key
-
-    def __getitem__(self, key: Any) -> at:
-        return at(self.x, key)
-
-    def set(self, values: Any) -> Any:
-        """A copy with these entries replaced. Of repeated indices, the last one wins."""
-        x, values = self._promote(values)
-        if (mask := self._whole_mask(values)) is not None:
-            return call(np.where, mask, values, x)
-        values, key = self._spread(values)
-        if type(key) is tuple:
-            return put(x, values, key=key)
-        return put_at(x.ravel(), values, key).reshape(x.shape)
-
-    def add(self, values: Any) -> Any:
-        """A copy with `values` added to these entries."""
-        x, values = self._promote(values)
-        if (mask := self._whole_mask(values)) is not None:
-            return call(np.where, mask, x + values, x)
-        values, key = self._spread(values)
-        if type(key) is tuple:
-            return put(x, select(x, key=key) + values, key=key)
-        return add_at(x.ravel(), values, key).reshape(x.shape)
-
-    def _promote(self, values: Any) -> tuple[Any, Any]:
-        """The array and the values in one dtype."""
-        values = cast_for(self.x, values)
-        dtype = np.result_type(self.x.dtype, values.dtype)
-        return tuple(x if x.dtype == dtype else x.astype(dtype) for x in (self.x, values))
-
-    def _whole_mask(self, values: Any) -> Any:
-        """A mask that is given one number needs no shape that depends on the data."""
-        key = self.key
-        if not (_is_array(key) and key.dtype == bool and not shape_of(lift(values))):
-            return None
-        if key.shape != self.x.shape[: key.ndim]:
-            raise IndexError(f"a mask of shape {key.shape} does not fit shape {self.x.shape}")
-        return array(key).reshape(key.shape + (1,) * (self.x.ndim - key.ndim))
-
-    def _spread(self, values: Any) -> tuple[Any, Any]:
-        """One value for each chosen entry; and a basic key, or else the entries' flat positions."""
-        key: Any = tuple(_spell_out(self.key, self.x.ndim))
-        if any(map(_is_array, key)):
-            key = getitem(np.arange(self.x.size).reshape(self.x.shape), self.key)
-            shape = key.shape
-        else:
-            shape = np.broadcast_to(0, self.x.shape)[key].shape
-        while values.ndim > len(shape) and len(values) == 1:
-            values = values[0]
-        return values if values.shape == shape else broadcast(values, shape=shape), key

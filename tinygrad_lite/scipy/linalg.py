@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.linalg
 
-from ..core.op import Op, primitive
+from ..core.op import Op
 from ..mirror import instead_of, mirror
+from ..ops.define import primitive
 from ..ops.dispatch import array, only
 from ..ops.linalg import live_matrices
 

@@ -11,9 +11,14 @@ from typing import Any
 
 from numpy import ndarray
 
-from ..core.data import thaw
-from ..core.modes import current_mode
-from ..core.value import Value, data_of
+from ..arrays.data import Array, differentiable, snapshot, thaw
+from ..arrays.operand import Operand
+from ..core.node import Node
+from ..core.value import Value, current, data_of
+from ..graph.modes import current_mode
+from ..graph.whole import is_example, value_of
+from ..ops.dispatch import PlainArrayError
+from .tree import Tree, flatten
 
 
 class Transformed:
@@ -29,7 +34,18 @@ class Transformed:
         functools.update_wrapper(self, f, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.how(self.f, *self.options, args, kwargs)
+        """The function may assign into its arguments, but the caller's arrays stay as they are.
+
+        Most functions only read them, and work best on plain arrays. So those are first given
+        read-only. If the function then turns out to write, it starts again on copies.
+        """
+        try:
+            return self.how(self.f, *self.options, *_each_array(_read_only, args, kwargs))
+        except (ValueError, PlainArrayError) as error:
+            writes = isinstance(error, PlainArrayError) or "read-only" in str(error)
+            if not (writes and any(map(_is_array, flatten((args, kwargs))[0]))):
+                raise
+        return self.how(self.f, *self.options, *_each_array(_assignable, args, kwargs))
 
     def __set_name__(self, owner: Any, name: str) -> None:
         self.__name__ = name  # a bound method is pickled by this
@@ -42,6 +58,48 @@ class Transformed:
 
     def __reduce__(self) -> Any:
         return Transformed, (self.how, findable(self.f), *self.options)
+
+
+def _is_array(x: object) -> bool:
+    return isinstance(x, ndarray | Value) and bool(x.shape)
+
+
+def _each_array(
+    convert: Callable[[Array], Array], args: tuple[Tree, ...], kwargs: dict[str, Tree]
+) -> tuple[tuple[Tree, ...], dict[str, Tree]]:
+    """Lists and dicts are passed on as they are, since the function may well add to them."""
+
+    def each(x: Tree) -> Tree:
+        return tuple(map(each, x)) if type(x) is tuple else convert(x) if _is_array(x) else x
+
+    return each(args), kwargs and {name: each(x) for name, x in kwargs.items()}
+
+
+def _read_only(x: Array) -> Array:
+    if isinstance(x, Operand):  # a copy of one of these shares its numbers
+        return x.copy() if not isinstance(x, Value) else as_it_is(x) if x.op else x
+    view = x.view()
+    view.setflags(write=False)
+    return view
+
+
+def _assignable(x: Array) -> Array:
+    if isinstance(x, Value):
+        return _read_only(x)
+    return Value(x, requires_grad=False) if differentiable(x.dtype) else x.copy()
+
+
+def as_it_is(x: Array) -> Array:
+    """A Value with the same numbers and Node, which no assignment into `x` will change."""
+    if not isinstance(x, Value):
+        return x
+    x = current().resolve(x)
+    return value_of(x.node, snapshot(x._data, ours=True))
+
+
+def is_followed(node: Node) -> bool:
+    """Whether a backward pass or a `vmap` further out depends on what happens to this Node."""
+    return is_example(node) or (node.requires_grad and current_mode().recording)
 
 
 def findable(f: Any) -> Any:
@@ -57,12 +115,11 @@ def findable(f: Any) -> Any:
 
 def reaches_outside(results: Sequence[Any], start: int) -> bool:
     """Whether these depend on a Value older than `start` that someone is still following."""
-    recording = current_mode().recording
-    todo = [x for x in results if isinstance(x, Value)]
+    todo = [current().resolve(x).node for x in results if isinstance(x, Value)]
     seen = {None, *todo}
     while todo:
         node = todo.pop()
-        if node._traced or (node.requires_grad and recording):
+        if is_followed(node):
             if node.order < start:
                 return True
             for x in node.inputs:
@@ -88,5 +145,5 @@ def to_plain(results: Sequence[Any], borrowed: Sequence[Any]) -> list[Any]:
         if type(x) is ndarray:
             x = x.copy() if x.base is not None or id(x) in taken else x
             taken.add(id(x))
-        plain.append(x if type(x) is float else thaw(x))
+        plain.append(thaw(x))
     return plain

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core import blocks
-from ..core.data import shape_of
+from ..arrays.data import shape_of
+from ..arrays.operand import Operand
 from ..core.op import Op
-from ..core.operand import Operand
-from ..ops.indexing import gather, getitem, scatter
+from ..graph.bundles import Bundle, Several, pick, unpack
+from ..graph.facts import is_builtin
+from ..ops.indexing import getitem
+from ..ops.pieces import ALL, assemble, broadcast, gather, scatter
 from ..ops.products import matmul
-from ..ops.shape import ALL, assemble, broadcast, reshape, select, stack, transpose
+from ..ops.shape import stack
+from ..ops.views import reshape, select, transpose
 from ..ops.writes import add_at, put, put_at
 
 
@@ -21,15 +24,16 @@ def batch(op: Op, args: list[Any], batched: list[bool], params: dict[str, Any], 
     """`op` applied to each of `size` examples."""
     if op in _RULES:
         return _RULES[op](size, batched, *args, **params)
-    if op.elementwise and op.builtin and blocks.is_huge(args):
-        return blocks.compute(op, _aligned(args, batched), params)
-    if op.elementwise or op.builtin:  # these take any leading axes, and broadcast them
+    if op.elementwise or is_builtin(op):  # these take any leading axes, and broadcast them
         return op(*_aligned(args, batched), **params)
     # Of a user's op we know only that it works on one example.
     if not size:
         raise ValueError(f"vmap cannot run {op.name} on an empty batch")
     columns = [x if b else [x] * size for x, b in zip(args, batched, strict=True)]
-    return stack([op(*example, **params) for example in zip(*columns, strict=True)])
+    results = [op(*example, **params) for example in zip(*columns, strict=True)]
+    if isinstance(op, Several):
+        return Bundle(map(stack, zip(*map(unpack, results), strict=True)))
+    return stack(results)
 
 
 class Batch(Operand):
@@ -37,16 +41,20 @@ class Batch(Operand):
     nothing, so it can only stand for plain numbers: the many gradients that make up a Jacobian."""
 
     __slots__ = ("data", "shape", "dtype")
-    _rank, _traced = 2, True
+    _rank, _traced = 3, True
 
     def __init__(self, data: Any) -> None:
         self.data, self.shape, self.dtype = data, data.shape[1:], data.dtype  # type: ignore[misc]
 
     @staticmethod
-    def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Batch:
+    def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Batch | Bundle:
         batched = [type(x) is Batch for x in args]
         data = [x.data if type(x) is Batch else x for x in args]
-        return Batch(batch(op, data, batched, params, len(data[batched.index(True)])))
+        y = batch(op, data, batched, params, len(data[batched.index(True)]))
+        return Bundle(map(Batch, y)) if isinstance(y, Bundle) else Batch(y)
+
+    def _become(self, new: Batch) -> None:
+        self.data = new.data
 
     def _plain(self, purpose: str) -> Any:
         raise TypeError(f"{purpose} cannot take many gradients at once")
@@ -111,6 +119,7 @@ def _reshape(size: int, _: Any, x: Any, shape: Any) -> Any:
 
 
 _RULES: dict[Op, Any] = {
+    pick: lambda size, _, bundle, k, count: pick(bundle, k, count),
     matmul: _matmul,
     gather: _gather,
     scatter: _scatter,

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.op import Op
 from ..core.value import numbers_of
+from ..graph.facts import is_builtin
 from ..ops.dispatch import array
 from .derivatives import grad
 from .recording import Recording
@@ -174,9 +175,9 @@ def _blame(f: Any, args: list[Any], chosen: list[int], params: Any, order: int) 
 
     recording = Recording(run, [args[i] for i in chosen])
     for node in reversed(recording.plan.steps):
-        if node.op and not node.op.builtin:
+        if node.op and not is_builtin(node.op):
             try:
-                gradcheck(node.op, *node.saved[1:], order=order, **(node.params or {}))
+                gradcheck(node.op, *node.saved[1:], order=order, **node.params)
             except AssertionError as fault:
                 return f"\nThe fault is in the op {node.op.name}: {fault}"
     return ""

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core.backward import spoilt
-from ..core.data import dtype_of, freeze, shape_of
+from ..arrays.data import conjugate, freeze, shape_of
+from ..graph.careful import any_nan
 from ..ops.dispatch import array
-from ..ops.shape import broadcast, concatenate, stack
+from ..ops.pieces import broadcast
+from ..ops.shape import concatenate, stack
 from .base import Transformed, export
 from .batching import Batch
+from .forward import NotLinear
 from .recording import Recording
 from .tree import LEAF, unflatten
 from .vmap import vmap
@@ -114,19 +116,22 @@ def _record(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
 
 
 def _pulled(recording: Recording, seeds: list[Any]) -> Any:
-    return unflatten(recording.in_structure, export(recording.pull(seeds), recording.start))
+    grads = map(conjugate, recording.pull(list(map(conjugate, seeds))))
+    return unflatten(recording.in_structure, export(list(grads), recording.start))
 
 
 def _gradient(recording: Recording) -> Any:
-    if recording.out_structure is not LEAF or shape_of(recording.outputs[0]):
+    if recording.out_structure is not LEAF or math.prod(shape_of(recording.outputs[0])) != 1:
         found = unflatten(recording.out_structure, [array(y).shape for y in recording.outputs])
         raise TypeError(
             f"grad needs a function that returns one scalar, but this one returned "
             f"{'None' if found is None else f'shape {found}'}; reduce it with np.sum, use "
             "tl.jacobian, or pass has_aux=True for extra results"
         )
-    dtype = dtype_of(recording.outputs[0])
-    return _pulled(recording, [1.0 if dtype.char == "d" else dtype.type(1)])
+    y = array(recording.outputs[0])
+    if y.dtype.kind == "c":
+        raise TypeError("grad needs a real result; take its abs() or .real, or use tl.jacobian")
+    return _pulled(recording, [np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1)])
 
 
 def _grad(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
@@ -152,30 +157,50 @@ def _jacobian(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: A
     recording = _record(f, argnums, has_aux, args, kwargs)
     recording.show_observer()
     inputs, outputs = recording.inputs, [array(y) for y in recording.outputs]
-    forward = sum(x.size for x in inputs) < sum(y.size for y in outputs)
-    if len(outputs) == 1 and not outputs[0].shape:
-        blocks = recording.pull([freeze(outputs[0].dtype.type(1))])
-    elif forward:
-        columns = _each_direction(recording, recording.push, inputs, outputs)
-        blocks = [
-            np.moveaxis(part, 0, -1).reshape(y.shape + x.shape)
-            for y, column in zip(outputs, columns, strict=True)
-            for x, part in zip(inputs, _divide(column, inputs), strict=True)
-        ]
-    else:
-        rows = [
-            _divide(r, outputs) for r in _each_direction(recording, recording.pull, outputs, inputs)
-        ]
-        blocks = [
-            parts[k].reshape(y.shape + x.shape)
-            for k, y in enumerate(outputs)
-            for x, parts in zip(inputs, rows, strict=True)
-        ]
+    # One real direction reaches both parts of a complex number, but cannot start from both.
+    is_complex = [any(x.dtype.kind == "c" for x in side) for side in (inputs, outputs)]
+    blocks = None
+    if is_complex[1] or (not is_complex[0] and _size(inputs) < _size(outputs)):
+        try:
+            blocks = _by_columns(recording, inputs, outputs)
+        except NotLinear:
+            if is_complex[1]:
+                raise
+    if blocks is None:
+        blocks = list(map(conjugate, _by_rows(recording, inputs, outputs)))
     supply = iter(export(blocks, recording.start))
     result = unflatten(
         recording.out_structure, [unflatten(recording.in_structure, supply) for _ in outputs]
     )
     return (result, recording.auxiliary()) if has_aux else result
+
+
+def _size(leaves: Sequence[Any]) -> int:
+    return sum(x.size for x in leaves)
+
+
+def _by_columns(recording: Recording, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+    """A block of the Jacobian for each output and input, by forward mode."""
+    columns = _each_direction(recording, recording.push, inputs, outputs)
+    return [
+        np.moveaxis(part, 0, -1).reshape(y.shape + x.shape)
+        for y, column in zip(outputs, columns, strict=True)
+        for x, part in zip(inputs, _divide(column, inputs), strict=True)
+    ]
+
+
+def _by_rows(recording: Recording, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+    """The same by reverse mode."""
+    if len(outputs) == 1 and not outputs[0].shape:
+        return recording.pull([outputs[0].dtype.type(1)])
+    rows = [
+        _divide(r, outputs) for r in _each_direction(recording, recording.pull, outputs, inputs)
+    ]
+    return [
+        parts[k].reshape(y.shape + x.shape)
+        for k, y in enumerate(outputs)
+        for x, parts in zip(inputs, rows, strict=True)
+    ]
 
 
 def _divide(x: Any, leaves: Sequence[Any]) -> list[Any]:
@@ -190,10 +215,10 @@ def _each_direction(
     recording: Recording, carry: Function, sources: Sequence[Any], targets: Sequence[Any]
 ) -> list[Any]:
     """Carry a unit vector for each entry of the sources, and stack what reaches each target."""
-    n = sum(x.size for x in sources)
+    n = _size(sources)
     if not n:
         return [np.zeros((0, *y.shape), y.dtype) for y in targets]
-    step = max(BATCH_ENTRIES // max(n, *(math.prod(x.shape) for x in recording.plan.steps), 0), 1)
+    step = max(BATCH_ENTRIES // max(n, *(x.saved[0].size for x in recording.plan.steps), 0), 1)
 
     def batch(first: int, quick: bool) -> list[Any]:
         count = min(step, n - first)
@@ -218,6 +243,6 @@ def _each_direction(
         return [concatenate(parts) if len(parts) > 1 else parts[0] for parts in batches]
 
     with np.errstate(all="ignore"):
-        if not recording.plan.nested and not spoilt(results := every(quick=True)):
+        if not recording.plan.nested and not any_nan(results := every(quick=True)):
             return results
         return every(quick=False)

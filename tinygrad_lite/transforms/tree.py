@@ -7,6 +7,7 @@ from typing import Any
 
 LEAF = "*"
 _NODES = dict, list, tuple, type(None)
+Tree = Any  # numbers, arrays and Values, in nested tuples, lists and dicts
 Structure = Any  # LEAF, None, or (type, a dict's keys, the children's structures)
 
 

@@ -7,43 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import freeze, lift, shape_of, snapshot
-from ..core.graph import history
-from ..core.modes import current_mode, switch
-from ..core.node import make, next_order, operands_of
+from ..arrays.data import Array, freeze, lift, shape_of, snapshot
+from ..core.node import Node, history, next_order
 from ..core.value import Value, data_of
+from ..graph.modes import current_mode, switch
+from ..graph.whole import is_example, new_example, value_of
 from ..ops.dispatch import array
-from ..ops.shape import broadcast
+from ..ops.pieces import broadcast
 from .base import Transformed, export, reaches_outside, to_plain
 from .batching import batch
 from .tree import flatten, leaves_like, unflatten
-
-
-class Example(Value):
-    """Stands for every entry of a batch. Whatever is computed from it is recorded."""
-
-    __slots__ = ()
-    _traced = True
-
-    @property
-    def data(self) -> Any:
-        return self.detach()
-
-    @data.setter
-    def data(self, data: Any) -> None:
-        self._look("assigning to .data")
-
-    def _look(self, purpose: str) -> Any:
-        raise TypeError(
-            f"under vmap, {purpose} would see only the first example. Use np.where in place of "
-            "a branch or a mask, and pass an array that you index as a Value (tl.Value(a)[i])."
-        )
-
-    def __index__(self) -> int:
-        return self._look("use as a Python integer")
-
-
-Example._kind = Example
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -64,14 +37,14 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
         raise ValueError(f"vmap needs mapped axes of one common length: got {sizes}")
 
     start = next_order()
-    batches = {}
+    batches: dict[Node, Array] = {}
     for k, xs in mapped.items():
         leaves[k] = _first_example(xs)
-        batches[leaves[k]] = xs
+        batches[leaves[k].node] = xs
     args, kwargs = unflatten(structure, leaves)
     indices = np.arange(sizes[0])  # with which dropout gives each example its own draw
     index = _first_example(indices)
-    batches[index] = indices
+    batches[index.node] = indices
     with switch(examples=(*current_mode().examples, index)):
         outputs, out_structure = flatten(f(*args, **kwargs))
     outputs = [lift(y) for y in outputs]
@@ -85,16 +58,16 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
     elif not nested:
         batches = {x: data_of(xs) if isinstance(xs, Value) else xs for x, xs in batches.items()}
     given = list(batches.values())
-    _replay(batches, [y for y in outputs if isinstance(y, Value)], start, sizes[0], nested)
+    _replay(batches, [y.node for y in outputs if isinstance(y, Value)], start, sizes[0], nested)
     results = []
     for y, axis in zip(
         outputs, leaves_like(out_structure, out_axes, "out_axes", True), strict=True
     ):
-        varies = isinstance(y, Value) and y in batches
+        varies = isinstance(y, Value) and y.node in batches
         if axis is None and varies:
             raise ValueError("out_axes is None for a result that differs between examples")
         if axis is not None:
-            y = batches[y] if varies else broadcast(y, shape=(sizes[0], *shape_of(y)))
+            y = batches[y.node] if varies else broadcast(y, shape=(sizes[0], *shape_of(y)))
         results.append(np.moveaxis(y, 0, axis) if axis else y)
     return unflatten(
         out_structure, export(results, start, given) if nested else to_plain(results, given)
@@ -111,27 +84,29 @@ def _axis_first(xs: Any, axis: int) -> Any:
     return np.moveaxis(xs, axis, 0) if axis else xs
 
 
-def _first_example(xs: Any) -> Example:
+def _first_example(xs: Any) -> Value:
     data = data_of(xs) if isinstance(xs, Value) else xs
     first = data[0] if len(xs) else np.zeros(xs.shape[1:], xs.dtype)
     first = snapshot(first) if type(first) is np.ndarray else first.copy()
-    return make(Example, freeze(first), requires_grad=getattr(xs, "requires_grad", False))
+    return new_example(freeze(first), getattr(xs, "requires_grad", False))
 
 
 def _replay(
-    batches: dict[Any, Any], outputs: list[Value], start: int, size: int, nested: bool
+    batches: dict[Node, Array], outputs: list[Node], start: int, size: int, nested: bool
 ) -> None:
     """Add to `batches` the batched form of each output that depends on an example."""
-    nodes = history(outputs, lambda x: x._traced and x.order > start)
+    nodes = history(outputs, lambda x: is_example(x) and x.order > start)
     last_use: dict[Any, Any] = {x: node for node in nodes for x in node.inputs}
     last_use.update(dict.fromkeys(outputs))
     for node in nodes:
         batched = [x in batches for x in node.inputs]
         if not any(batched):
             continue
-        shared = (operands_of(node) if nested else node.saved)[1:]
-        args = [batches.get(x, data) for x, data in zip(node.inputs, shared, strict=True)]
-        y = batch(node.op, args, batched, node.params or {}, size)
+        args = [
+            batches[x] if x in batches else value_of(x, data) if x and nested else data
+            for x, data in zip(node.inputs, node.saved[1:], strict=True)
+        ]
+        y = batch(node.op, args, batched, node.params, size)
         batches[node] = y.detach() if isinstance(y, Value) and not node.requires_grad else y
         for x in node.inputs:
             if last_use[x] is node:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...core.graph import history
+from ...core.node import history
 from ..lowering.recurrences import Handover
 from ..lowering.statements import Expr, Kernel
 from .emit import Emitter, Scope, Totals

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.graph import history
+from ...core.node import history
 from ..lowering.statements import Expr, number
 from ..machine import share
 from .instructions import Builder, Register, helper_symbol

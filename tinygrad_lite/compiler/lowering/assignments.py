@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.data import hollow
+from ...arrays.data import hollow
+from ...graph.facts import is_builtin
 from ...ops.elementwise import add, power
-from ...ops.indexing import gather, scatter
+from ...ops.pieces import assemble, broadcast, gather, scatter
 from ...ops.products import matmul
-from ...ops.shape import assemble, broadcast, reshape, select, transpose
+from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
 from ..tracing.loops import result
 from ..tracing.terms import REDUCTIONS, Term, as_number, kind_of, leaf
@@ -68,7 +69,7 @@ class _Plan:
                 self.settle(term, _given(view))
             elif term.op is result:
                 pass  # it came with the others
-            elif not (term.op.builtin and term.size and all(x.size for x in term.inputs)):
+            elif not (is_builtin(term.op) and term.size and all(x.size for x in term.inputs)):
                 self._alone(term)
             elif term.op.elementwise:
                 self._elementwise(term)

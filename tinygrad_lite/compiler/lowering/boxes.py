@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ops.shape import ALL
+from ...ops.pieces import ALL
 from .statements import Expr, Shape, View, dense, load, loads_in, move, number
 
 Box = tuple[range, ...]

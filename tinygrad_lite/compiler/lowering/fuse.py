@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from ...core.graph import history
+from ...core.node import history
 from .statements import Buffer, Expr, Kernel, Step, load, loads_in, rebuild
 
 # A kernel stops growing here, which keeps compile time linear and lets a long loop reuse kernels.

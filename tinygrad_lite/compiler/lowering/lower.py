@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ...core.data import hollow
-from ...core.graph import history
+from ...arrays.data import hollow
+from ...core.node import history
+from ...graph.facts import is_builtin
 from ...nn.convolution import CONVOLUTIONS, Sliding
-from ...ops.indexing import gather, scatter
+from ...ops.pieces import ALL, assemble, broadcast, gather, scatter
 from ...ops.products import matmul
 from ...ops.reductions import largest, smallest, total
-from ...ops.shape import ALL, assemble, broadcast, reshape, select, transpose
+from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
 from ..rewriting.bets import eliminate
 from ..tracing.loops import Body, loop, result
@@ -140,7 +141,7 @@ class _Lowering:
         if op is result:
             return self.loops[term.inputs[0]].results[term.params["k"]]
         expr = None
-        if (op.builtin or op is eliminate) and term.size and all(x.size for x in term.inputs):
+        if (is_builtin(op) or op is eliminate) and term.size and all(x.size for x in term.inputs):
             if op.elementwise:
                 expr = formula(term, [self.operand(x, term.size) for x in term.inputs])
             elif op in self.RULES:

@@ -7,7 +7,7 @@ from collections.abc import Container
 
 import numpy as np
 
-from ...core.graph import history
+from ...core.node import history
 from .statements import Buffer, Expr, Kernel, Shape, Step, Store, load, loads_in, rebuild
 
 MAX_ENTRIES, MAX_IN_ONE = 600, 32  # that are written out: in all, and of one statement

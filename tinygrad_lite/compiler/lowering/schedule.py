@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.graph import history
-from ...core.threads import cores
+from ...arrays.threads import cores
+from ...core.node import history
 from ..machine import register_bytes
 from .statements import INDEX, Buffer, Expr, Kernel, Step, Store, View, load, number
 

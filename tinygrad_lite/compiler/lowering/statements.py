@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.graph import history
-from ...core.node import next_order
+from ...core.node import history, next_order
 
 Shape = tuple[int, ...]
 BOOL, INDEX, DOUBLE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)

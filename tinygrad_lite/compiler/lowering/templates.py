@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ...ops.elementwise import add
-from ...ops.shape import broadcast
+from ...ops.pieces import broadcast
 from ...ops.writes import add_at, put, put_at
 from ..tracing.terms import WRITES, Term
 from .assignments import assignments

@@ -10,7 +10,7 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
-from ...core.threads import cores
+from ...arrays.threads import cores
 from ..machine import register_bytes
 from .statements import Expr, Kernel, Shape, Store, View, dense, load
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ...core.modes import switch
-from ...core.op import Op
+from ...graph.facts import ForeignOp
+from ...graph.modes import switch
 from ...ops.elementwise import multiply, negative
 from ...ops.linalg import det_sign, inv, log_abs_det, solve
 from ...ops.products import matmul
-from ...ops.shape import transpose
+from ...ops.views import transpose
 from ..tracing.terms import Term, constant
 from ..tracing.tracer import Tracer
 
@@ -27,7 +27,7 @@ DIAGONAL_FROM = 8  # rows; a smaller product costs no more than the check
 SMALL_PIVOT = 1e-8
 
 # A copy of the first argument, changed in place by a routine of `elimination`.
-eliminate = Op(NotImplemented, (None, None), "eliminate", module="")
+eliminate = ForeignOp(NotImplemented, (None, None), "eliminate")
 
 
 class Bets:

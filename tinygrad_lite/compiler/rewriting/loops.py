@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from ...core.graph import history
+from ...core.node import history
+from ...graph.facts import is_builtin
 from ...ops import elementwise as ew
-from ...ops.indexing import gather
+from ...ops.pieces import assemble, broadcast, gather
 from ...ops.products import matmul
-from ...ops.shape import assemble, broadcast, select
+from ...ops.views import ViewOp, select
 from ..tracing.loops import (
     STEPS,
     Body,
@@ -73,7 +74,7 @@ def _hoist(term: Term) -> Term:
     varying, outer = set(given), set(outside.values())
     for t in history(body.outputs, lambda t: t not in outer):
         # A user's function may have effects, or draw random numbers.
-        is_users = t.op and not (t.op.builtin or t.op is eliminate)
+        is_users = t.op and not (is_builtin(t.op) or t.op is eliminate)
         if t not in outer and (is_users or not varying.isdisjoint(t.inputs)):
             varying.add(t)
     return enclose(count, given, body, lambda t: t in varying or _is_fixed(t))
@@ -133,7 +134,7 @@ def _worth_keeping(term: Term, body: Body) -> bool:
     x, op = term.inputs[0], term.op
     if op is matmul:
         return x.shape[-1] >= 8
-    if op.view or op in _CHEAP or (op.elementwise and term.dtype.kind != "f"):
+    if isinstance(op, ViewOp) or op in _CHEAP or (op.elementwise and term.dtype.kind != "f"):
         # A few entries of a large array may be all that has to be kept of it.
         return x.size >= 32 * term.size and (not x.is_input or x in body.carried)
     return not (op is ew.power and term.inputs[1].is_constant)
@@ -162,7 +163,7 @@ def _is_total(term: Term) -> bool:
     """Whether a term can be computed from any numbers at all."""
     op = term.op
     safe = op.elementwise and not (op is ew.power and term.dtype.kind != "f")
-    return op.builtin and op is not gather and (safe or op.view or op in _CHEAP)
+    return is_builtin(op) and op is not gather and (safe or isinstance(op, ViewOp) or op in _CHEAP)
 
 
 def _without_branching(source: Term, k: int) -> Term | None:
@@ -191,7 +192,7 @@ def _all_at_once(source: Term, k: int) -> Term | None:
     }
     for t in history([body.results[k]]):
         if t.shape or not (
-            t in whole or t.is_constant or (t.op and t.op.elementwise and t.op.builtin)
+            t in whole or t.is_constant or (t.op and t.op.elementwise and is_builtin(t.op))
         ):
             return None
         if t not in whole:

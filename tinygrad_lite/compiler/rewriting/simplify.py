@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ...core.graph import history
-from ...core.node import identity
+from ...core.node import history
+from ...graph.facts import is_builtin
+from ...ops.define import identity
 from ...ops.elementwise import add, astype, divide, multiply, negative, positive, power
+from ...ops.pieces import assemble, broadcast
 from ...ops.products import matmul
-from ...ops.shape import assemble, broadcast, reshape, select, transpose
+from ...ops.views import reshape, select, transpose
 from ...ops.writes import put
 from ..tracing.loops import loop
 from ..tracing.terms import WRITES, Term, apply, as_number, constant, evaluate
@@ -47,7 +49,7 @@ def key_of(term: Term, inputs: tuple[Term, ...]) -> Any:
         if term.size > 4096:
             return id(value)
         return type(value), term.shape, term.dtype, np.asarray(value).tobytes()
-    if term.is_input or not term.op.builtin:
+    if term.is_input or not is_builtin(term.op):
         return term
     return term.op, inputs, repr(term.params) if term.params else ""
 
@@ -66,7 +68,7 @@ def _is_plain_product(term: Term) -> bool:
 
 def _rewrite(term: Term) -> Term:
     op, inputs = term.op, term.inputs
-    if op is None or op is loop or not op.builtin:
+    if op is None or op is loop or not is_builtin(op):
         return term
     if 0 in term.shape:
         return constant(np.empty(term.shape, term.dtype))

@@ -13,22 +13,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.data import same_bits
-from ...core.modes import current_mode
-from ...core.node import make
-from ...core.value import Value, no_graph
+from ...arrays.data import same_bits
+from ...core.node import Node
+from ...core.op import Op
+from ...core.value import NO_PARAMS, Value, value_at
+from ...graph.lifetime import no_graph
+from ...graph.modes import current_mode
+from ...ops.assignment import root_of
 from ...transforms.tree import container
 from ..machine import llvm
 from ..tracing.path import MAX_LOOKS, Look
 from ..tracing.places import ABSENT, PLAIN, Place, Summary, same
+from ..tracing.shadows import DATA, field_of
 from ..tracing.terms import Term, constant, either
 from ..tracing.trace import Trace
 from ..tracing.tracer import Tracer
 from .bridge import matcher
 from .program import Report, write_program
 from .source import Source
-
-_LOST = Value(0.0)  # what the result of a whole step hangs from, so that a sweep meets `no_graph`
 
 
 class Miss(NamedTuple):
@@ -39,6 +41,7 @@ class Miss(NamedTuple):
 
 LOST_BET = Miss("a gradient met NaN, or a matrix was nearly singular or not finite", True)
 PLAIN_CALL = Miss("a check failed or an error was raised", True)
+_SHARED = Miss("it changes a Value, and reads a view of it that was made outside", True)
 
 
 class Entry:
@@ -103,7 +106,7 @@ class Entry:
                 self.check(f"{name} is not {self._value(x)}", f"{what} is another Value")
             else:
                 self.variables[x] = name
-                graph = f" or ({name}.op and {name}.requires_grad)" * trace.mode.recording
+                graph = f" or ({name}.node.op and {name}.node.requires_grad)" * trace.mode.recording
                 self.check(
                     f"type({name}) is not {code(type(x))}{graph}",
                     f"{what} is no longer a leaf Value",
@@ -196,11 +199,11 @@ class Entry:
             name, shadow = self._value(value), trace.shadows.get(value)
             what = f"the Value `{value.name}`" if value.name else "a Value"
             negation = "not " * bool(value.requires_grad)
-            self.check(f"{negation}{name}.requires_grad", f"requires_grad of {what} changed")
-            for field, term in ({"_data": None} | (shadow.first if shadow else {})).items():
+            self.check(f"{negation}{name}.node.requires_grad", f"requires_grad of {what} changed")
+            for field, term in ({DATA: None} | ({} if shadow is None else shadow.first)).items():
                 variable = code.let(f"{name}.{field}")
-                part = f"{field.replace('_', '.')} of {what}"
-                self.kinds.append((variable, getattr(value, field), part))
+                part = f"{'.data' if field == DATA else '.grad'} of {what}"
+                self.kinds.append((variable, field_of(value, field), part))
                 if term:
                     self.inputs[term] = variable
 
@@ -250,6 +253,11 @@ class Entry:
                     f"if {code(_unsafe_to_write)}({name}, ({others})): return {code(PLAIN_CALL)}"
                 )
                 after.append(f"{code.let(name)}[...] = {self._output(tracer.term)}")
+        changed = {value for value, shadow in trace.shadows.items() if DATA in shadow.changes()}
+        for view in (value for value in trace.shadows if value._link and changed):
+            name, those = self._value(view), f"{{{', '.join(map(self._value, changed))}}}"
+            shared = f"{name} in {those} or {code(root_of)}({name}) in {those}"
+            code.add(f"if {shared}: return {code(_SHARED)}")
         for value, shadow in trace.shadows.items():
             for field, data in shadow.changes().items():
                 after.append(f"{self._value(value)}.{field} = {self._data(data)}")
@@ -292,15 +300,12 @@ class Entry:
         if not self.trace.owns(x):
             return [f"{name} = {self._value(x)}"]
         lines = [f"{name} = {self._data(x._data)}"]
-        if x.op and x.requires_grad:
-            links = f"{code(no_graph)}, {code((_LOST,))}, ({name}, {name}), None"
-        else:
-            links = f"requires_grad={bool(x.requires_grad)}"
-        lines.append(f"{name} = {code(make)}({code(Value)}, {name}, {links})")
+        op = code(no_graph) if x.op and x.requires_grad else None
+        lines.append(f"{name} = {code(_new_value)}({name}, {op}, {bool(x.requires_grad)})")
         if x.name is not None:
             lines.append(f"{name}.name = {code(x.name)}")
-        if x._grad is not None:
-            lines.append(f"{name}._grad = {self._data(x._grad)}")
+        if x.node.grad is not None:
+            lines.append(f"{name}.node.grad = {self._data(x.node.grad)}")
         return lines
 
     def _tree(self, structure: Any, leaves: Any) -> str:
@@ -315,6 +320,12 @@ class Entry:
 
 def _are(keys: tuple[Any, ...], held: Any) -> bool:
     return type(held) is tuple and list(map(id, keys)) == list(map(id, held))
+
+
+def _new_value(data: Any, op: Op | None, requires_grad: bool) -> Value:
+    node = Node(None, (), (), NO_PARAMS, ())
+    node.op, node.requires_grad = op, requires_grad
+    return value_at(node, data)
 
 
 def _left(looks: tuple[Look, ...], remaining: int) -> Miss:

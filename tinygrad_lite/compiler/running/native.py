@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.threads import cores, helpers
+from ...arrays.threads import cores, helpers
 from ..codegen import elimination, vector_math
 from ..codegen.drivers import HEADER_WORDS, PAUSE, RESUME, STEP_WORDS, TURN
 from ..codegen.rounds import emitter_of

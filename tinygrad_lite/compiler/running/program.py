@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.data import dtype_of
-from ...core.graph import history
+from ...arrays.data import dtype_of
+from ...core.node import history
+from ...graph.facts import is_builtin
 from ...ops.products import matmul
 from ..lowering.fuse import fuse
 from ..lowering.lower import lower
@@ -192,7 +193,7 @@ class _Native:
             for view, x in zip(step.inputs, term.inputs, strict=True)
         )
         result = self._array(step.result, term)
-        if term.op is matmul or (isinstance(term.op.forward, np.ufunc) and term.op.builtin):
+        if term.op is matmul or (isinstance(term.op.forward, np.ufunc) and is_builtin(term.op)):
             code.add(
                 f"{code(np.matmul if term.op is matmul else term.op.forward)}({args}, out={result})"
             )

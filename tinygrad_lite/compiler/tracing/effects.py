@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from ...core.modes import current_mode
+from ...graph.modes import current_mode
 from ...transforms.tree import flatten, unflatten
 from .errors import RunPlain, describe, unknown_call, users_frame
 from .outside import Outside, is_unknown_function

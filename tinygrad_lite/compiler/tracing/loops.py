@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.graph import history
+from ...core.node import history
 from ...core.op import Op
 from ...ops.elementwise import maximum, where
 from .terms import Term, apply, as_function, constant, either
@@ -80,10 +80,10 @@ def _run_on_numpy(count: Any, *inputs: Any, body: Body) -> dict[int, Any]:
     return stacks | {k: values[p] for p, k in body.carried.items()} | {STEPS: np.int64(steps)}
 
 
-loop = Op(_run_on_numpy, (), "loop", module=__name__)
-result = Op(lambda results, k: results[k], (None,), "result", module=__name__)
+loop = Op(_run_on_numpy, (), "loop")
+result = Op(lambda results, k: results[k], (None,), "result")
 # While a body is traced, its parameters are these: so the first step can be evaluated.
-first_step = Op(lambda x: x, (None,), "first step", module=__name__)
+first_step = Op(lambda x: x, (None,), "first step")
 
 
 def parameter(like: Term) -> Term:

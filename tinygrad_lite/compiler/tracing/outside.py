@@ -26,6 +26,7 @@ import numpy as np
 
 from ...core.op import Op
 from ...core.value import Value
+from ...extension.rules import UserOp
 from ...transforms.base import Transformed
 from .errors import JitError, Line, unknown_call
 from .known import NUMERICAL, Role, is_pure, is_watched, role, top
@@ -203,8 +204,8 @@ class Outside:
             self._waiting.setdefault(id(x.__code__), []).append(x)
         elif isinstance(x, Transformed):
             self._todo.append((x.f, path))
-        elif isinstance(x, Op):
-            self._todo += [(f, path) for f in (x.forward, *x.rules) if not x.builtin]
+        elif isinstance(x, UserOp):
+            self._todo += [(f, path) for f in (x.function, *x.given_rules)]
         elif isinstance(x, tuple | frozenset):
             self._todo += [(item, f"{path}[{k}]") for k, item in enumerate(x)]
         elif isinstance(x, CONTAINERS):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.data import same_bits
+from ...arrays.data import same_bits
 
 ABSENT: Any = object()
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype)

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ...core.data import dtype_of, hollow, shape_of, snapshot
-from ...core.graph import history
-from ...core.modes import current_mode, switch
-from ...core.node import next_order
+from ...arrays.data import Shape, dtype_of, hollow, shape_of, snapshot
+from ...core.node import history, next_order
 from ...core.op import Op
+from ...graph.facts import is_builtin
+from ...graph.modes import current_mode, switch
 from ...nn.convolution import CONVOLUTIONS, result_shape
 from ...ops.elementwise import maximum
-from ...ops.indexing import gather, scatter
+from ...ops.pieces import assemble, broadcast, gather, scatter
 from ...ops.products import as_matrices, matmul
 from ...ops.reductions import largest, smallest, total
-from ...ops.shape import Shape, assemble, broadcast
+from ...ops.views import ViewOp
 from ...ops.writes import add_at, put, put_at
 
 REDUCTIONS = (total, largest, smallest)
@@ -80,15 +80,19 @@ def as_number(term: Term) -> Term | None:
 def apply(op: Op, inputs: Iterable[Term], params: dict[str, Any]) -> Term:
     """A new term. Only an op whose result's shape cannot be worked out is really run."""
     inputs = tuple(inputs)
-    if op.builtin and not all(x.size for x in inputs):
+    if is_builtin(op) and not all(x.size for x in inputs):
         # NumPy knows what is an error here, and the other arguments' numbers do not matter.
         blanks = [x.value if x.is_constant else hollow(x.shape, x.dtype) for x in inputs]
-        if op in (gather, scatter, assemble, matmul, *WRITES) or op.elementwise or op.view:
+        if (
+            op in (gather, scatter, assemble, matmul, *WRITES)
+            or op.elementwise
+            or isinstance(op, ViewOp)
+        ):
             value = _run(op, blanks, params)
             return Term(op, inputs, params, shape_of(value), dtype_of(value))
-    elif op.builtin and (known := _infer(op, inputs, params)):
+    elif is_builtin(op) and (known := _infer(op, inputs, params)):
         return Term(op, inputs, params, *known)
-    value = example(lambda *args: _run(op, list(args), params), inputs, is_ours=op.builtin)
+    value = example(lambda *args: _run(op, list(args), params), inputs, is_ours=is_builtin(op))
     return Term(op, inputs, params, shape_of(value), dtype_of(value))
 
 
@@ -132,7 +136,7 @@ def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dty
         shapes = {x.shape for x in inputs} - {()} or {()}
         shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop()
         return shape, _result_dtype(op, tuple(map(kind_of, inputs)), tuple(params.items()))
-    if op.view:
+    if isinstance(op, ViewOp):
         return op.forward(hollow(x.shape, x.dtype), **params).shape, x.dtype
     if op is broadcast:
         return np.broadcast_to(hollow(x.shape, x.dtype), params["shape"]).shape, x.dtype
@@ -175,7 +179,7 @@ def _result_dtype(op: Op, kinds: tuple[Any, ...], params: Any) -> np.dtype[Any]:
 
 def _run(op: Op, args: list[Any], params: dict[str, Any]) -> Any:
     with switch(trace=None), np.errstate(all="ignore"):
-        return op.compute(*args, **params)
+        return op.forward(*args, **params)
 
 
 class ShapeChanged(Exception):
@@ -185,11 +189,11 @@ class ShapeChanged(Exception):
 def as_function(term: Term) -> Callable[..., Any]:
     """The op of a term, as a function of its arguments."""
     op, params, expected = term.op, term.params, (term.shape, term.dtype)
-    if op.builtin:
+    if is_builtin(op):
         return lambda *args: op.forward(*args, **params)
 
     def call(*args: Any) -> Any:  # on copies, since our buffers will be used again
-        result = op.compute(*(x.copy() if type(x) is np.ndarray else x for x in args), **params)
+        result = op.forward(*(x.copy() if type(x) is np.ndarray else x for x in args), **params)
         if (result.shape, result.dtype) != expected:
             raise ShapeChanged
         return result

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ...core.data import Overwritten, lift, shape_of
-from ...core.graph import history
-from ...core.modes import current_mode, switch
-from ...core.node import next_order
+from ...arrays.data import lift
+from ...core.node import Node, history, next_order
 from ...core.op import Op
 from ...core.value import Value, data_of
+from ...graph.facts import SELECTING, ForeignOp
+from ...graph.modes import current_mode, switch
 from ...transforms.tree import flatten, unflatten
 from .changes import undo
 from .effects import Effects, Intercepted
@@ -24,6 +24,7 @@ from .errors import JitError, RunPlain, side_effect
 from .outside import Outside
 from .path import Path
 from .places import PLAIN, Place, is_input_array
+from .shadows import Shadow, ShadowNode
 from .terms import Term, evaluate, leaf
 from .tracer import Tracer
 from .watch import Watch
@@ -36,47 +37,6 @@ def is_input(x: Any) -> bool:
     return (
         type(x) is float or is_input_array(x) or isinstance(x, np.floating | np.integer | np.bool_)
     )
-
-
-def _field(name: str) -> property:
-    def get(self: Shadow) -> Any:
-        if name not in self.now:
-            real = data_of_real(self.value) if name == "_data" else self.value._grad
-            self.now[name] = None if real is None else self.trace.input(real)
-            self.first[name] = None if real is None else self.now[name].term
-        return self.now[name]
-
-    def set_(self: Shadow, data: Any) -> None:
-        if name == "_data" and (type(data) is Overwritten or shape_of(data) != self.value.shape):
-            raise JitError(
-                "under jit, a Value from outside keeps its shape and cannot be updated with `+=` "
-                "while it records; write `v = v + ...`, or assign .data of the same shape"
-            )
-        self.now[name] = data
-
-    return property(get, set_)
-
-
-def data_of_real(value: Value) -> Any:
-    with switch(trace=None):
-        return data_of(value)
-
-
-class Shadow:
-    """Takes the reads and writes meant for a Value that existed before the trace."""
-
-    _data, _grad = _field("_data"), _field("_grad")
-
-    def __init__(self, trace: Trace, value: Value) -> None:
-        self.trace, self.value, self.requires_grad = trace, value, value.requires_grad
-        self.now: dict[str, Any] = {}
-        self.first: dict[str, Term | None] = {}  # the inputs, for fields read before any write
-
-    def changes(self) -> dict[str, Any]:
-        def is_as_read(name: str, x: Any) -> bool:
-            return name in self.first and self.first[name] is getattr(x, "term", x)
-
-        return {name: x for name, x in self.now.items() if not is_as_read(name, x)}
 
 
 class Trace:
@@ -134,8 +94,8 @@ class Trace:
         finally:
             fault = undo(running.pop())
             for shadow in self.shadows.values():
-                if shadow.value.requires_grad != shadow.requires_grad:
-                    shadow.value.requires_grad = shadow.requires_grad
+                if shadow.value.requires_grad != shadow.required_grad:
+                    shadow.value.requires_grad = shadow.required_grad
                     fault = side_effect("requires_grad", outside.where("requires_grad"))
         if failure and self.effects.began and not isinstance(failure, JitError | RunPlain):
             failure = RunPlain("it raised an exception", once=True)  # to show what it printed
@@ -187,15 +147,17 @@ class Trace:
         return self.effects.text(x, show)
 
     def owns(self, value: Any) -> bool:
-        return value.order > self.start
+        if value._link:  # a view's Node is made anew when its base has changed
+            return self.owns(value._link.base)
+        return value.node.order > self.start or type(value.node) is ShadowNode
 
     def holder(self, value: Any) -> Any:
-        if value.order > self.start:
+        if self.owns(value):
             return value
         if value not in self.shadows:
             if value._traced:
                 raise RunPlain("it reads a Value that vmap is batching")
-            self.shadows[value] = Shadow(self, value)
+            self.shadows[value] = Shadow(value, self.input)
         return self.shadows[value]
 
     def may_have_nan(self, results: Iterable[Any], seeds: Any) -> bool:
@@ -221,19 +183,19 @@ class Trace:
             return function(*(x._plain(name) if type(x) is Tracer else x for x in data))
 
         def part(k: int) -> Op:
-            return Op(
-                lambda *xs: flatten(function(*xs))[0][k], (None,) * len(data), name, module=""
+            return ForeignOp(
+                lambda *xs: np.array(flatten(function(*xs))[0][k])[()], (None,) * len(data), name
             )
 
         return unflatten(structure, [part(k)(*data) for k in range(len(leaves))])
 
 
-def _selects(seeds: dict[Value, Any]) -> bool:
+def _selects(seeds: dict[Node, Any]) -> bool:
     """Whether any entry can go unused on the way back from these seeds."""
     if any(type(g) is Tracer or not np.all(g) for g in seeds.values()):
         return True
     return any(
-        node.op.selects and any(x is not None and x.inputs for x in node.inputs)
+        node.op in SELECTING and any(x is not None and x.inputs for x in node.inputs)
         for node in history(seeds, lambda x: x.requires_grad)
         if node.op
     )

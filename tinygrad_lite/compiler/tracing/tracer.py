@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ...core.data import dtype_of, lift, shape_of
-from ...core.modes import current_mode
+from ...arrays.data import differentiable, shape_of
+from ...arrays.operand import Operand
 from ...core.op import Op
-from ...core.operand import TABLE, Operand
-from ...core.value import Value
+from ...graph.facts import COMPOSITE, ForeignOp, is_builtin
+from ...graph.modes import current_mode
 from ...ops import elementwise as ew
-from ...ops.indexing import gather, scatter
-from ...ops.shape import reshape, select
-from ...ops.writes import at
+from ...ops.pieces import broadcast, gather, scatter
+from ...ops.views import Link
+from ...ops.writes import add_at, put_at
 from .errors import JitError
 from .terms import Term, apply, constant, evaluate, kind_of
 
@@ -26,10 +26,6 @@ _ARITHMETIC = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.power, ew.negativ
 _NOTHING: frozenset[Term] = frozenset()
 
 
-def _in_place(compute: Callable[[Any, Any], Any]) -> Any:
-    return lambda self, other: (self._write if self._is_array else lift)(compute(self, other))
-
-
 class Tracer(Operand):
     """Behaves as the ndarray, NumPy scalar or (if `weak`) Python float that it stands for.
 
@@ -37,7 +33,7 @@ class Tracer(Operand):
     its numbers after all, at the price of comparing those arrays on each call.
     """
 
-    __slots__ = ("owner", "_term", "weak", "captured", "exposed", "source", "zero_d")
+    __slots__ = ("owner", "_term", "weak", "captured", "exposed", "zero_d", "_link", "_seen")
 
     def __init__(
         self, trace: Any, term: Term, weak: bool = False, captured: frozenset[Term] | None = None
@@ -45,7 +41,7 @@ class Tracer(Operand):
         self.owner, self._term, self.weak, self.captured = trace, term, weak, captured
         self.exposed = False  # the user got it from `.data` or `.grad`, and may change it
         self.zero_d = False  # an array with no axes, which unlike a scalar can change in place
-        self.source: Any = None  # for a view: (base, op, params, the base's term at the time)
+        self._link: Link | None = None  # for a view
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,7 +63,7 @@ class Tracer(Operand):
     @staticmethod
     def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
         trace = current_mode().trace
-        if not op.builtin and any(type(p) is Tracer for p in params.values()):
+        if not is_builtin(op) and any(type(p) is Tracer for p in params.values()):
             return _with_params_as_arguments(op, args, params)
         tracers = [x for x in args if type(x) is Tracer]
         if any(x.owner is not trace for x in tracers):
@@ -75,11 +71,15 @@ class Tracer(Operand):
                 *(x._stray() if type(x) is Tracer and x.owner is not trace else x for x in args),
                 **params,
             )
-        if op.composite:
+        if op in COMPOSITE:
             result = op.forward(*args, **params)
-            return result.copy() if any(result is x for x in args) else result
+            aliases = any(result is x for x in args) or getattr(result, "_link", None)
+            return result.copy() if aliases else result
         if op is gather or op is scatter:
             for index, n in zip(args[1:], params.get("shape", shape_of(args[0])), strict=False):
+                _check_index(index, n)
+        elif op is put_at or op is add_at:
+            for index, n in zip(args[2:], shape_of(args[0]), strict=False):
                 _check_index(index, n)
 
         terms = [x.term if type(x) is Tracer else constant(x) for x in args]
@@ -97,10 +97,8 @@ class Tracer(Operand):
         result = Tracer(trace, apply(op, terms, params), all(weak) and op in _ARITHMETIC, captured)
         if result.weak and op in (ew.divide, ew.power):  # where Python raises an error
             np.isfinite(result)._require()
-        if not op.builtin or op.module.endswith(("linalg", "decompositions")):
+        if not is_builtin(op) or _can_fail(op):
             trace.risky.append(result.term)
-        if op.view and result.shape:
-            result.source = args[0], op, params, terms[0]
         return result
 
     # Looking at the numbers
@@ -118,11 +116,14 @@ class Tracer(Operand):
             )
         return self._term.value if self._term.is_input else evaluate(self._term)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        symbolic = self.captured is None and self.dtype.kind == "f"
-        if symbolic and (dtype is None or dtype.kind == "O") and self.size <= MAX_OBJECT_ARRAY:
-            return self._entries()
-        return super().__array__(dtype, copy)
+    def _is_symbolic(self) -> bool:
+        return (
+            self.captured is None and differentiable(self.dtype) and self.size <= MAX_OBJECT_ARRAY
+        )
+
+    def _sample(self) -> Any:
+        """The numbers of this call, for a check that must not decide the result."""
+        return evaluate(self.term)
 
     def __bool__(self) -> bool:
         truth = self if self.dtype == bool else self != 0
@@ -196,57 +197,32 @@ class Tracer(Operand):
         public.exposed, public.weak = True, not self.shape and self.dtype == np.float64
         return public
 
+    def _follow(self, link: Link) -> None:
+        self._link, self._seen = link, link.base.term
+
     @property
     def term(self) -> Term:
-        if self.source:
-            base, op, params, seen = self.source
-            if base.term is not seen:  # the base has changed, and a view shows that
-                self._check_is_view()
-                self._term, self.captured = apply(op, [base.term], params), base.captured
-                self.source = base, op, params, base.term
+        link = self._link
+        if link and link.base.term is not self._seen:  # the base has changed
+            if link.shares_memory():
+                self._seen, self.captured = link.base.term, link.base.captured
+                self._term = apply(link.op, [self._seen], link.params)
+            else:
+                self._link = None
         return self._term
 
-    def _check_is_view(self) -> None:
-        if self.source[1] is reshape and self.source[0].source:
-            raise JitError(
-                "under jit, a reshaped view and its base cannot be changed in place, as NumPy may "
-                "or may not have copied; write `x = x + ...`, or .copy() the reshaped array"
-            )
-
-    def _write(self, new: Any) -> Any:
-        if isinstance(new, Value):
-            raise TypeError("a plain array cannot hold a Value; write `array = array + value`")
+    def _become(self, new: Any) -> None:
         if self.owner is not current_mode().trace:
             np.copyto(self._stray(), new)
-            return self._stray()
-        if not np.can_cast(dtype_of(new), self.dtype, "same_kind"):
-            raise TypeError(f"cannot store {dtype_of(new)} in an array of {self.dtype}")
-        new = (new if type(new) is Tracer else self._like(new)).astype(self.dtype)
-        new = new if new.shape == self.shape else np.broadcast_to(new, self.shape)
-        if not self.source:
-            self._term, self.captured = new.term, new.captured
-            return self
-        self._check_is_view()
-        base, op, params, _ = self.source
-        if op is select:
-            base[params["key"]] = new
-        else:  # the rule of a reshape or a transpose is its inverse
-            base._write(op.rules[0](new, None, base, **params))
-        return self
+        else:
+            new = new if type(new) is Tracer else self._like(new)
+            self._term, self.captured, self._link = new.term, new.captured, None
 
-    def __setitem__(self, key: Any, values: Any) -> None:
-        if isinstance(values, Value):
-            values = values._plain("assignment into a plain array")
-        self._write(at(self)[key].set(values))
 
-    def fill(self, value: Any) -> None:
-        self[...] = value
-
-    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
-    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
-    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
-    __imod__, __ifloordiv__ = _in_place(operator.mod), _in_place(operator.floordiv)
-    __iand__, __ior__, __ixor__ = map(_in_place, (operator.and_, operator.or_, operator.xor))
+def _can_fail(op: Op) -> bool:
+    """Whether an op of ours raises an error on some data, as `inv` does on a singular matrix."""
+    modules = [getattr(f, "__module__", None) or "" for f in (op.forward, *op.rules)]
+    return any("linalg" in module or "decompositions" in module for module in modules)
 
 
 def _check_index(index: Any, n: int) -> None:
@@ -254,7 +230,7 @@ def _check_index(index: Any, n: int) -> None:
         if index.size:
             ((index >= -n) & (index < n))._require()
     else:
-        TABLE["broadcast"](False, shape=(n,))[index]  # NumPy raises if it is out of range
+        broadcast(False, shape=(n,))[index]  # NumPy raises if it is out of range
 
 
 def _with_params_as_arguments(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
@@ -264,6 +240,6 @@ def _with_params_as_arguments(op: Op, args: tuple[Any, ...], params: dict[str, A
 
     def forward(*arrays: Any) -> Any:
         now = [float(x) if w else x for x, w in zip(arrays[count:], weak, strict=True)]
-        return op.compute(*arrays[:count], **params | dict(zip(traced, now, strict=True)))
+        return op.forward(*arrays[:count], **params | dict(zip(traced, now, strict=True)))
 
-    return Op(forward, (None,) * (count + len(traced)), op.name, module="")(*args, *traced.values())
+    return ForeignOp(forward, (None,) * (count + len(traced)), op.name)(*args, *traced.values())

@@ -8,7 +8,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from ...core.modes import current_mode
+from ...graph.modes import current_mode
 from .effects import Effects
 from .errors import RunPlain, describe, side_effect, unknown_call, users_frame
 from .known import NUMERICAL, WORLD, Role, is_pure, role, top

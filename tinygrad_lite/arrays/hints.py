@@ -44,7 +44,7 @@ VALUE = {
     "masked_fill": "use np.where(mask, fill, v)",
     "softmax log_softmax logsumexp": "use tl.{}(v, axis)",
     "add_ sub_ mul_ zero_ fill_ copy_": "assign to .data",
-    "at": "use tl.at(v)[i].set(new) or .add(new)",
+    "at": "assign with v[i] = new; tl.at(v)[i].set(new) gives a changed copy",
 }
 MODULE = {
     "forward": "define the method forward(self, x)",

@@ -1,19 +1,22 @@
 """What makes an object look like an ndarray: operators, methods and NumPy's two protocols.
 
-Nothing is computed here. Each call finds its op in `TABLE`, which the `ops` package fills.
+Nothing is computed here. Each call finds its implementation in `TABLE`, which `ops` fills.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, Self, TypeVar, overload
 
 import numpy as np
 
-# Keyed by the NumPy function that an entry implements, or by a name where NumPy has none.
-TABLE: dict[Any, Any] = {}
+# Keyed by the NumPy function, the operator or the method that an entry implements.
+TABLE: dict[Callable[..., Any], Callable[..., Any]] = {}
 
+F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 
@@ -26,25 +29,40 @@ class Method(Protocol):
     def __get__(self, instance: T, owner: Any = None) -> Callable[..., T]: ...
 
 
+def provided(stub: F) -> F:
+    """A method whose body is in `TABLE`, because it needs ops, which are built on this file."""
+
+    @functools.wraps(stub)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return TABLE[call](*args, **kwargs)
+
+    return call  # type: ignore[return-value]
+
+
 def method(function: Any) -> Method:
     """Turn `np.f(x, ...)` into `x.f(...)`."""
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) > 1:
-            return TABLE["call function"](function, (self, *args), kwargs)
+            return self.__array_function__(function, (), (self, *args), kwargs)
         return TABLE[function](self, *args)
 
     call.__doc__ = f"The same as `np.{function.__name__}(self, ...)`."
     return call
 
 
-def binary(ufunc: np.ufunc, reflected: bool = False) -> Any:
+def binary(function: Callable[..., Any], reflected: bool = False) -> Any:
     def call(self: Any, other: Any) -> Any:
         if getattr(other, "__array_ufunc__", True) is None:  # NumPy's way to say "ask me"
             return NotImplemented
-        return TABLE[ufunc](other, self) if reflected else TABLE[ufunc](self, other)
+        compute = TABLE.get(function, function)
+        return compute(other, self) if reflected else compute(self, other)
 
     return call
+
+
+def _in_place(compute: Callable[[Any, Any], Any]) -> Any:
+    return lambda self, other: TABLE[Operand._update](self, compute, other)
 
 
 def _equality(ufunc: np.ufunc) -> Any:
@@ -67,6 +85,7 @@ class Operand:
     __array_priority__ = __pandas_priority__ = 10_000
     _rank = 0  # of an op's operands, the one of highest rank applies it
     _traced = False  # its numbers are only an example, so Python may not look at them
+    _link: Any = None  # for a view, how it is made from its base
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -84,6 +103,25 @@ class Operand:
         """The plain number or array, or an error if `purpose` would lose something."""
         raise NotImplementedError
 
+    def _look(self, purpose: str) -> Any:
+        """The plain number or array, for a use that is not meant to carry a gradient."""
+        return self._plain(purpose)
+
+    def _follow(self, link: Any) -> None:
+        """Note that this is a view, which matters only to what can be assigned into."""
+
+    def _is_symbolic(self) -> bool:
+        """Whether `np.asarray` must give an object array, as plain numbers would lose something."""
+        return False
+
+    @provided
+    def _like(self, array: np.ndarray) -> Any:
+        """A constant of this kind, which can be assigned into."""
+
+    def _thaw(self) -> Any:
+        """What `.data` gives for a Value that holds this stand-in."""
+        return self
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -92,23 +130,69 @@ class Operand:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    # NumPy's protocols
+
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
         if how == "__call__" and not kwargs and ufunc in TABLE:
             return TABLE[ufunc](*args)
-        return TABLE["call ufunc"](ufunc, how, args, kwargs)
+        return TABLE[Operand.__array_ufunc__](ufunc, how, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return TABLE["call function"](function, args, kwargs)
+        return TABLE[Operand.__array_function__](function, args, kwargs, self)
 
+    @staticmethod
+    @provided
+    def _find_ufunc(ufunc: np.ufunc) -> Any:
+        """The op for a ufunc, which may be one of SciPy's that has not been used yet."""
+
+    @provided
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._plain("conversion to a plain array"), dtype, copy=copy or None)
+        """A plain array; or where that would lose something, an object array of the entries."""
 
-    def _entries(self) -> np.ndarray:
-        """An object array of the entries, which is all that `np.array` can keep of an operand."""
-        entries = np.empty(self.shape, object)
-        for index in np.ndindex(self.shape):
-            entries[index] = self[index] if index else self
-        return entries
+    @property
+    def _mask(self) -> Any:
+        """`np.ma` reads `_data` from any object, without asking. It also asks for this."""
+        self._plain("a masked array")
+        return np.False_
+
+    # Python's protocols
+
+    def item(self, *index: Any) -> Any:
+        """The only entry, as a Python number."""
+        return np.asarray(self._look(".item()")).item(*index)
+
+    def tolist(self) -> Any:
+        """The entries, as nested lists of Python numbers."""
+        return np.asarray(self._look(".tolist()")).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._look("an `if`, `while` or bool()"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._look("formatting"), spec) if spec else str(self)
+
+    def __complex__(self) -> complex:
+        return complex(self._plain("complex(), which `array[i] = ...` calls,"))
+
+    def __contains__(self, x: object) -> bool:
+        return bool(np.any(self == x))
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    @provided
+    def __deepcopy__(self, memo: dict[int, object]) -> Self: ...
+
+    @provided
+    def __reduce__(self) -> tuple[Any, ...]: ...
 
     def __float__(self) -> float:
         return float(self._plain("float(), which `math` functions and `array[i] = ...` call,"))
@@ -125,11 +209,43 @@ class Operand:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> Self:
-        return TABLE["getitem"](self, key)
+        return TABLE[operator.getitem](self, key)
 
     def __round__(self, digits: int = 0) -> Self:
         return TABLE[np.round](self, digits)
 
+    # Assignment
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        TABLE[operator.setitem](self, key, values)
+
+    def fill(self, value: Any) -> None:
+        """Set every entry to `value`."""
+        self[...] = value
+
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+        """Sort in place."""
+        self[...] = np.sort(self, axis)  # type: ignore[call-overload]
+
+    @provided
+    def _update(self, compute: Callable[[Any, Any], Any], other: Any) -> Self:
+        """`self += other` and its kin."""
+
+    @property
+    @provided
+    def flat(self) -> Any:
+        """The entries in C order, to read or to assign into."""
+
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
+    __imod__, __ifloordiv__ = _in_place(operator.mod), _in_place(operator.floordiv)
+    __iand__, __ior__, __ixor__ = map(_in_place, (operator.and_, operator.or_, operator.xor))
+
+    # Computing
+
+    __lshift__, __rlshift__ = binary(np.left_shift), binary(np.left_shift, True)
+    __rshift__, __rrshift__ = binary(np.right_shift), binary(np.right_shift, True)
     __add__, __radd__ = binary(np.add), binary(np.add, True)
     __sub__, __rsub__ = binary(np.subtract), binary(np.subtract, True)
     __mul__, __rmul__ = binary(np.multiply), binary(np.multiply, True)
@@ -158,6 +274,7 @@ class Operand:
     ravel, squeeze, swapaxes = method(np.ravel), method(np.squeeze), method(np.swapaxes)
     repeat, take, diagonal = method(np.repeat), method(np.take), method(np.diagonal)
     copy, astype, nonzero = method(np.copy), method(np.astype), method(np.nonzero)
+    put = method(np.put)
     conj = conjugate = method(np.conjugate)
 
     # On an object array of scalar Values, `np.sin` calls each entry's `.sin()`.
@@ -169,6 +286,14 @@ class Operand:
     arcsinh, arccosh, arctanh = method(np.arcsinh), method(np.arccosh), method(np.arctanh)
     sqrt, cbrt, abs = method(np.sqrt), method(np.cbrt), method(np.absolute)
     arctan2, hypot = method(np.arctan2), method(np.hypot)
+
+    @provided
+    def relu(self) -> Self:
+        """max(x, 0) of each entry."""
+
+    @provided
+    def sigmoid(self) -> Self:
+        """1 / (1 + exp(-x)) of each entry."""
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Self:
         """The same entries in a new shape."""
@@ -192,4 +317,8 @@ class Operand:
 
     @property
     def real(self) -> Self:
-        return self
+        return TABLE[np.real](self)
+
+    @property
+    def imag(self) -> Self:
+        return TABLE[np.imag](self)

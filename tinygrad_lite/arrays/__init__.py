@@ -1,0 +1,1 @@
+"""Plumbing with no calculus in it: converting and copying arrays, and looking like one."""

@@ -1,0 +1,46 @@
+"""Where in the user's program a step was made: on which line, and inside which named call."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from types import CodeType
+from typing import NamedTuple
+
+import numpy as np
+
+Line = tuple[CodeType, int]  # the code, and a position in it, which is cheaper than a line number
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    np.__path__[0] + os.sep,
+    contextlib.__file__,
+)
+
+
+class Call:
+    """One call of a module, or one run of a `tl.group`."""
+
+    __slots__ = ("name", "owner", "parent", "line")
+
+    def __init__(self, name: str, owner: object, parent: Call | None, line: Line) -> None:
+        self.name, self.owner, self.parent, self.line = name, owner, parent, line
+
+
+class Source(NamedTuple):
+    file: str
+    number: int
+
+
+def calling_line(skip: int = 4) -> Line:
+    """The innermost line that is not ours or NumPy's. The first `skip` frames are known to be."""
+    frame = sys._getframe(skip)
+    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
+
+
+def source_of(line: Line) -> Source:
+    code, position = line
+    numbers = (n for start, end, n in code.co_lines() if start <= position < end)
+    return Source(code.co_filename, next(numbers, None) or code.co_firstlineno)

@@ -1,0 +1,3 @@
+"""What the library wraps around the engine, whatever the ops are."""
+
+from . import careful, inspection, pickling  # noqa: F401  # these complete the engine's defaults

@@ -1,0 +1,113 @@
+"""Ops with several results, and ops whose arguments share one rule.
+
+To the engine, every op has one result. That may be a Bundle of arrays, which the ordinary op `pick`
+takes apart:
+
+    w, v = unpack(eigh(a))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arrays.data import Array, differentiable, dtype_of, hollow, own, shape_of
+from ..core.node import Node
+from ..core.op import Deferred, Op, Params, dense, fit
+from ..core.value import data_of
+from .facts import SELECTING
+from .whole import value_of
+
+
+class Bundle(tuple[Array, ...]):
+    """Several arrays that the engine takes for one number. In a gradient, None means unused."""
+
+    shape, ndim, size, dtype = (), 0, 1, np.dtype(float)
+
+
+class Shares(Deferred):
+    """The gradient of a Bundle, while it is being added up."""
+
+    shape, dtype = Bundle.shape, Bundle.dtype
+
+    def __init__(self, parts: Sequence[Array | None]) -> None:
+        self.parts = parts
+
+    def __add__(self, other: Shares) -> Shares:
+        pairs = zip(self.parts, other.parts, strict=True)
+        return Shares([b if a is None else a if b is None else a + b for a, b in pairs])
+
+    def dense(self) -> Bundle:
+        return Bundle(self.parts)
+
+
+class Several(Op):
+    """An op whose `forward` returns a Bundle. Its rules get Bundles for `g` and `y`."""
+
+    @staticmethod
+    def own(y: Bundle, args: Sequence[Array]) -> Bundle:
+        owned = type(y)(own(part, args) for part in y)
+        vars(owned).update(vars(y))
+        return owned
+
+
+class Joint(Op):
+    """An op with any number of arguments and a single rule, so that they can share work.
+
+    `rule(g, y, *args, wanted, **params)` returns a gradient or None for each argument. Only those
+    at the positions `wanted` are used.
+    """
+
+    def backward(
+        self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
+    ) -> list[Array]:
+        shares = self.rules[0](dense(g), *saved, wanted=tuple(wanted), **params)  # type: ignore[misc]
+        return [fit(or_zeros(shares[i], saved[i + 1]), saved[i + 1]) for i in wanted]
+
+    def needs(self, wanted: Sequence[int], count: int) -> set[int]:
+        return super().needs([0], count)
+
+
+class JointSeveral(Joint, Several):
+    """Any number of arguments and of results."""
+
+
+class _Pick(Op):
+    def __call__(self, bundle: Array, k: int, count: int) -> Array:  # type: ignore[override]
+        return (
+            bundle[k] if isinstance(bundle, Bundle) else super().__call__(bundle, k=k, count=count)
+        )
+
+
+pick = _Pick(
+    lambda bundle, k, count: bundle[k],
+    (lambda g, y, bundle, k, count: Shares([g if i == k else None for i in range(count)]),),
+    name="pick",
+    reads=("",),
+)
+SELECTING.add(pick)
+
+
+def unpack(result: Array) -> Bundle:
+    """The results of an op that has several, each on its own."""
+    if isinstance(result, Bundle):
+        return result
+    count = len(data_of(result))
+    return Bundle(pick(result, k, count) for k in range(count))
+
+
+def or_zeros(g: Array | None, like: Array) -> Array:
+    """The gradient of a result, which is zero if the result was not used."""
+    if g is not None:
+        return g
+    return hollow(
+        shape_of(like), dtype_of(like) if differentiable(dtype_of(like)) else Bundle.dtype
+    )[()]
+
+
+def operands_of(node: Node) -> list[Array]:
+    """`node.saved` with Values in place of numbers, so that rules run on it are recorded too."""
+    pairs = zip((node, *node.inputs), node.saved, strict=True)
+    y, *args = [data if x is None else value_of(x, data) for x, data in pairs]
+    return [unpack(y) if isinstance(node.saved[0], Bundle) else y, *args]

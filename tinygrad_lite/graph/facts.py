@@ -1,0 +1,35 @@
+"""What is known of an op beyond its rules. Each table serves the pass that its comment names.
+
+All of it is optional: an op that is in no table gets the same derivatives, by a longer way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ..arrays.data import Array
+from ..core.arithmetic import add, subtract
+from ..core.op import Op
+
+# Forward mode
+LINEAR: set[Op] = {add, subtract}  # it is its own forward derivative
+BILINEAR: set[Op] = set()  # it is linear in each argument while the other is held
+
+# The careful pass
+SELECTING: set[Op] = set()  # the result ignores some entries of its arguments altogether
+PATTERNS: dict[Op, Op] = {}  # a linear op that connects the same entries
+# Or `restrict(live, i, y, *args)`, which gives the entries of argument `i` that reach a live
+# result, and the operands that keep its rule clear of the others.
+Restriction = Callable[..., tuple[Array, Sequence[Array]]]
+RESTRICTIONS: dict[Op, Restriction] = {}
+
+# The compiler
+COMPOSITE: set[Op] = set()  # `forward` is made of other ops, so it can be traced
+
+
+class ForeignOp(Op):
+    """An op whose code is not the library's, so that nothing may be assumed about it."""
+
+
+def is_builtin(op: Op) -> bool:
+    return not isinstance(op, ForeignOp)

@@ -1,0 +1,67 @@
+"""Looking back into a graph: the numbers that a Node had, even if it did not keep them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..arrays.data import Array, is_placeholder, snapshot
+from ..arrays.operand import TABLE
+from ..core.node import Node, history
+from ..core.value import Value, data_of
+from .lifetime import check_not_gone
+from .whole import holder_for
+
+
+def held_value(node: Node) -> Value | None:
+    """The Value that was made with this Node, if it is alive and has not been assigned into."""
+    value = node.holder()
+    return value if isinstance(value, Value) and value.node is node else None
+
+
+def _kept(node: Node) -> Array | None:
+    if node.saved and not is_placeholder(node.saved[0]):
+        return node.saved[0]
+    value = held_value(node)
+    return None if value is None else data_of(value)
+
+
+def result_of(node: Node, known: dict[Node, Array | None]) -> Array | None:
+    """A Node's result, computed again if need be; None if that needs an array that is gone.
+
+    `known` collects what is worked out on the way.
+    """
+    if node not in known and (kept := _kept(node)) is not None:
+        return kept
+    for step in history([node], lambda x: x not in known and _kept(x) is None):
+        if step not in known:
+            args = arguments_of(step, known)
+            lost = not step.inputs or any(x is None for x in args)
+            with np.errstate(all="ignore"):
+                known[step] = None if lost else step.op.forward(*args, **step.params)
+    return known[node]
+
+
+def arguments_of(node: Node, known: dict[Node, Array | None]) -> list[Array | None]:
+    """The numbers that a Node's op was given."""
+    return [
+        data if not is_placeholder(data) else None if x is None else result_of(x, known)
+        for x, data in zip(node.inputs, node.saved[1:], strict=True)
+    ]
+
+
+def _inputs(value: Value) -> tuple[Value | None, ...]:
+    """`Value.inputs`. A Value that the user has let go of is made anew."""
+    node, found = value.node, list[Value | None]()
+    check_not_gone([node])
+    for x, data in zip(node.inputs, node.saved[1:], strict=True):
+        held = x and held_value(x)
+        if x is not None and held is None:
+            data = result_of(x, {}) if is_placeholder(data) else data
+            if data is None:
+                raise RuntimeError("this input was large and was not kept; hold it in a variable")
+            held = holder_for(x, snapshot(data, ours=True))
+        found.append(held)
+    return tuple(found)
+
+
+TABLE[Value.inputs.fget] = _inputs  # type: ignore[attr-defined]

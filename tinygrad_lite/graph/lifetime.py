@@ -1,0 +1,110 @@
+"""How long a graph stays after `backward()`.
+
+Students draw it and run it again, so it should stay. But a training loop that keeps each loss
+would then keep every graph. So graphs stay up to a limit, and beyond it the oldest are let go.
+"""
+
+from __future__ import annotations
+
+import operator
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Never
+
+import numpy as np
+
+from ..arrays.data import Array, bytes_held
+from ..core.node import Node
+from ..core.op import Op, Params
+
+LIMIT = 72_000_000  # bytes, for all the graphs that have been through `backward()`
+NODE_BYTES = 650  # a Node with its lists and scalars
+ARRAY_BYTES = 130  # an array without its entries
+
+
+class Gone(Op):
+    """The op of a Node whose inputs are no longer known."""
+
+    def __init__(self, name: str, remedy: str) -> None:
+        super().__init__(self.refuse, (None,), name)
+        self.remedy = remedy
+
+    def refuse(self, *args: object) -> Never:
+        raise RuntimeError(self.remedy)
+
+    def backward(
+        self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
+    ) -> Never:
+        self.refuse()
+
+
+released = Gone(
+    "released graph",
+    "this Value's graph is gone: to save memory, backward() lets go of a large or an old one. To "
+    "use it again, call backward(retain_graph=True); to use just its numbers, .detach() it",
+)
+no_graph = Gone(
+    "compiled step",
+    "this Value came from a tl.jit step that ran backward() itself, so it has no graph; call the "
+    "function without tl.jit (`step.__wrapped__`), or use .detach() to make it a constant",
+)
+
+
+def check_not_gone(nodes: Sequence[Node]) -> None:
+    for node in nodes:
+        if isinstance(node.op, Gone):
+            node.op.refuse()
+
+
+_lock = threading.RLock()
+_graphs: list[list[weakref.ref[Node]]] = []  # oldest first; weak, so that dropping a loss frees it
+_allowance = 0  # bytes that may be added before the next count
+_nbytes = operator.attrgetter("nbytes")
+
+
+def expire_later(steps: Sequence[Node]) -> None:
+    """Note a graph that has been through `backward()`, and let go of what exceeds the limit."""
+    global _allowance
+    with _lock:
+        _graphs.append(list(map(weakref.ref, steps)))
+        _allowance -= len(steps) * NODE_BYTES + 2 * sum(map(_nbytes, steps))  # an upper bound
+        if _allowance < 0:
+            kept = _release_the_excess()
+            # Counting takes as long as the kept graphs are large, so wait for as much again.
+            _allowance = min(max(kept, LIMIT // 200), LIMIT - kept)
+
+
+def retain(steps: Sequence[Node]) -> None:
+    """Keep this graph, even if an earlier pass has noted it."""
+    spared = set(steps)
+    with _lock:
+        _graphs[:] = [[ref for ref in graph if ref() not in spared] for graph in _graphs]
+
+
+def _release_the_excess() -> int:
+    """Keep the newest graph up to the limit, and older ones up to half of it. Return their size."""
+    kept, counted, newer = 0, set[int](), set[Node]()
+    survivors: list[list[weakref.ref[Node]]] = []
+    for age, graph in enumerate(reversed(_graphs)):
+        alive = filter(None, map(operator.call, graph))
+        steps = [node for node in alive if node.inputs and node not in newer]
+        arrays = {id(x): x for node in steps for x in _arrays(node) if id(x) not in counted}
+        size = len(steps) * NODE_BYTES + sum(bytes_held(x) + ARRAY_BYTES for x in arrays.values())
+        size += sum(node.saved[0].nbytes for node in steps if node.small and node.saved[0].shape)
+        if kept + size > (LIMIT // 2 if age else LIMIT):
+            for node in steps:
+                node.op, node.inputs, node.saved, node.params = released, (), (), {}
+                node.call = None
+        elif steps:
+            kept += size
+            counted.update(arrays)
+            newer.update(steps)
+            survivors.append(list(map(weakref.ref, steps)))
+    _graphs[:] = survivors[::-1]
+    return kept
+
+
+def _arrays(node: Node) -> list[np.ndarray]:
+    parts = [x for held in node.saved for x in (held if isinstance(held, tuple) else [held])]
+    return [x.base if type(x.base) is np.ndarray else x for x in parts if type(x) is np.ndarray]

@@ -1,0 +1,100 @@
+"""What the library is doing right now, and the Recorder that the engine needs for that.
+
+A context variable holds the mode, so threads stay apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ContextDecorator
+from contextvars import ContextVar, Token
+from typing import Any, NamedTuple, TypeVar, overload
+
+from ..arrays.data import Array, differentiable
+from ..core.op import Op, Params
+from ..core.recorder import Recorder
+from ..core.value import DEFAULT, Value, record, recorder
+from .whole import record_whole
+
+F = TypeVar("F", bound=Callable[..., Any])
+Forward = Callable[..., Array] | None
+
+
+class Mode(NamedTuple):
+    recording: bool = True  # ops add to the graph
+    in_transform: bool = False  # the function given to `grad` or one of its kin is running
+    in_rule: bool = False  # a user's rule is running
+    trace: Any = None  # the `jit` trace that stands in for data and gradients
+    observer: Any = None  # told of every new step and every backward pass
+    examples: tuple[Value, ...] = ()  # for each `vmap` that is running, the example's index
+
+
+EAGER, IN_TRANSFORM, NO_GRAD = Mode(), Mode(in_transform=True), Mode(recording=False)
+_COMMON = {m: m for m in (EAGER, IN_TRANSFORM, NO_GRAD)}  # a compiled call tests for these by `is`
+_mode = ContextVar("mode", default=EAGER)
+current_mode = _mode.get
+Tokens = tuple[Token[Mode], Token[Recorder[Value]]]
+
+
+def _stand_in(value: Value) -> Value:
+    return current_mode().trace.holder(value)
+
+
+def _record_traced(op: Op, args: Sequence[Array], params: Params, forward: Forward = None) -> Value:
+    """Under `jit`, Values hold stand-ins. Calling the op on those writes down a term."""
+    args = [_stand_in(x) if isinstance(x, Value) else x for x in args]
+    return record(op, args, params, forward or op)
+
+
+def _record_observed(op: Op, args: Sequence[Array], params: Params, _: Forward = None) -> Value:
+    result = record_whole(op, args, params)
+    if not differentiable(result.dtype):
+        return result._data.copy()
+    current_mode().observer.created(result.node)
+    return result
+
+
+def set_mode(mode: Mode) -> Tokens:
+    new = Recorder(record, DEFAULT.backward, DEFAULT.resolve, mode.recording)
+    if mode.trace:
+        new.record, new.resolve = _record_traced, _stand_in
+    elif mode.observer:
+        new.record = _record_observed
+    return _mode.set(mode), recorder.set(new)
+
+
+def reset_mode(tokens: Tokens) -> None:
+    _mode.reset(tokens[0])
+    recorder.reset(tokens[1])
+
+
+def changed(**changes: object) -> Mode:
+    """The current mode, with some fields changed."""
+    mode = current_mode()._replace(**changes)  # type: ignore[arg-type]
+    return _COMMON.get(mode, mode)
+
+
+class switch(ContextDecorator):
+    """Change some fields of the mode, for a `with` block or a decorated function."""
+
+    def __init__(self, **changes: object) -> None:
+        self.changes = changes
+        self.tokens: list[Tokens] = []
+
+    def __enter__(self) -> None:
+        self.tokens.append(set_mode(changed(**self.changes)))
+
+    def __exit__(self, *error: object) -> None:
+        reset_mode(self.tokens.pop())
+
+    def _recreate_cm(self) -> switch:
+        return switch(**self.changes)  # each call of a decorated function gets its own tokens
+
+
+@overload
+def no_grad() -> switch: ...
+@overload
+def no_grad(f: F, /) -> F: ...
+def no_grad(f: Any = None, /) -> Any:
+    """Stop recording the graph: `with tl.no_grad():`, or `@tl.no_grad` on a function."""
+    return switch(recording=False) if f is None else switch(recording=False)(f)

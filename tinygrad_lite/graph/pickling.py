@@ -1,0 +1,121 @@
+"""Pickling and copying a graph, without recursion: it may be a million steps deep."""
+
+from __future__ import annotations
+
+import copy
+import copyreg
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+
+import numpy as np
+
+from ..arrays.data import Array, freeze
+from ..arrays.operand import TABLE, Operand
+from ..core.node import Node, history
+from ..core.op import Op, Params
+from ..core.value import Value, data_of
+from .modes import current_mode
+from .whole import Argument, ExampleNode, value_of
+
+
+class _Listed(set[Node]):
+    """The Nodes that the running pickler has listed. Its memo keeps this alive until it ends."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return tuple, ()
+
+
+_listed: ContextVar[Callable[[], _Listed | None]] = ContextVar("listed", default=lambda: None)
+
+
+def _ancestors(node: Node) -> tuple[object, ...]:
+    """What to pickle ahead of `node`, so that each Node finds its inputs in the pickler's memo."""
+    if not node.inputs:
+        return ()
+    listed = _listed.get()()
+    if listed is None:
+        listed = _Listed()
+        _listed.set(weakref.ref(listed))
+    if node in listed:
+        return ()
+    nodes = history([node], lambda x: x not in listed)
+    listed.update(nodes)
+    return listed, nodes[:-1]
+
+
+def _is_followed(node: Node) -> bool:
+    """Whether a transform depends on this very Node, so that a twin would lose the gradient."""
+    return isinstance(node, ExampleNode) or (isinstance(node, Argument) and node.in_use)
+
+
+def _reduce_node(node: Node) -> tuple[object, ...]:
+    if _is_followed(node):
+        raise TypeError(
+            "inside a transform, a pickled Value would lose its gradient; use .copy() to keep it, "
+            "or pickle its .data"
+        )
+    state = node.requires_grad, node.grad, node.name, node.nbytes
+    return _rebuild, (
+        _ancestors(node),
+        node.op,
+        node.inputs,
+        node.saved,
+        node.params,
+        node.wanted,
+        *state,
+    )
+
+
+def _rebuild(
+    ancestors: object,
+    op: Op | None,
+    inputs: list[Node | None],
+    saved: list[Array],
+    params: Params,
+    wanted: list[int],
+    *state: Array,
+) -> Node:
+    node = Node(None, inputs, saved, params, wanted)
+    node.op, node.holder = op, lambda: None
+    node.requires_grad, grad, node.name, node.nbytes = state
+    node.grad = freeze(grad)
+    for x in saved:
+        freeze(x)
+    return node
+
+
+for _kind in (Node, Argument, ExampleNode):
+    copyreg.pickle(_kind, _reduce_node)  # type: ignore[arg-type]
+
+
+def reduce_value(value: Value) -> tuple[object, ...]:
+    if not isinstance(value, Value):
+        return np.asarray(value._plain("pickling")).__reduce__()  # type: ignore[return-value]
+    value = (
+        value_of(value.node, data_of(value)) if hasattr(value, "_latest") else value
+    )  # it stands alone
+    state = getattr(value, "__dict__", None) or None  # a subclass may have one
+    return _rebuild_value, (type(value), value.node, value._look("pickling")), state
+
+
+def _rebuild_value(kind: type[Value], node: Node, data: Array) -> Value:
+    value = object.__new__(kind)
+    value._data, value.node, node.holder = data, node, weakref.ref(value)
+    return value
+
+
+def deepcopy_value(value: Value, memo: dict[int, object]) -> Value:
+    """A twin with a graph of its own; but inside a transform, a copy that keeps the gradient."""
+    mode = current_mode()
+    inside = mode.in_transform or mode.trace
+    if (inside and value.op) or any(map(_is_followed, history([value.node]))):
+        return value.copy()
+    rebuild, args, state = reduce_value(value)
+    twin = memo[id(value)] = rebuild(*copy.deepcopy(args, memo))  # type: ignore[operator]
+    if state:
+        vars(twin).update(copy.deepcopy(state, memo))
+    return twin
+
+
+TABLE[Operand.__reduce__], TABLE[Operand.__deepcopy__] = reduce_value, deepcopy_value

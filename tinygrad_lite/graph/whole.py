@@ -1,0 +1,108 @@
+"""Graphs that will be run again or inspected, and so keep every step with all its numbers."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from ..arrays.data import Array, differentiable, snapshot
+from ..core.node import Node
+from ..core.op import Op, Params
+from ..core.value import NO_PARAMS, Value, current
+
+
+def record_whole(op: Op, args: Sequence[Array], params: Params, kind: type[Node] = Node) -> Value:
+    """`record`, also for steps on constants and on integers, and with nothing left out."""
+    args = [current().resolve(x) if isinstance(x, Value) else x for x in args]
+    inputs = [x.node if isinstance(x, Value) else None for x in args]
+    data = [snapshot(_operand(x), ours=isinstance(x, Value)) for x in args]
+    y = snapshot(op.own(op(*data, **params), data), ours=True)
+    follows = current().recording and differentiable(y.dtype)
+    wanted = [i for i, x in enumerate(inputs) if follows and x is not None and x.requires_grad]
+    node = kind(op, inputs, [y, *data], params, wanted)
+    node.nbytes = sum(x.nbytes for x in node.saved if type(x) is np.ndarray)
+    return holder_for(node, y)
+
+
+def _operand(x: Array) -> Array:
+    x = x._data if isinstance(x, Value) and type(x._data) is not float else x
+    return np.float64(x._data) if isinstance(x, Value) else x
+
+
+class Argument(Node):
+    """A leaf that a transform made. Unlike a parameter, it may be assigned into."""
+
+    __slots__ = ("in_use",)  # the transform's function is still running
+
+
+class Example(Value):
+    """Under `vmap`, stands for every entry of a batch. Whatever is computed from it is recorded."""
+
+    __slots__ = ()
+    _rank, _traced = 2, True
+
+    @staticmethod
+    def _apply(op: Op, args: Sequence[Array], params: Params) -> Value:
+        return record_whole(op, args, params, ExampleNode)
+
+    @property
+    def data(self) -> Array:
+        return self.detach()
+
+    @data.setter
+    def data(self, data: Array) -> None:
+        self._look("assigning to .data")
+
+    def detach(self) -> Value:
+        constant = detach(self)
+        constant.node.wanted, constant.node.requires_grad = (), False
+        return constant
+
+    def backward(self, gradient: Array = None, retain_graph: bool = False) -> None:
+        raise RuntimeError("backward() cannot run under vmap; use tl.vmap(tl.grad(f))")
+
+    def _look(self, purpose: str) -> Array:
+        raise TypeError(
+            f"under vmap, {purpose} would see only the first example. Use np.where in place of "
+            "a branch or a mask, and pass an array that you index as a Value (tl.Value(a)[i])."
+        )
+
+    def __index__(self) -> int:
+        return self._look("use as a Python integer")
+
+
+class ExampleNode(Node):
+    """A step whose numbers are only those of the first example."""
+
+    __slots__ = ()
+    value_type: ClassVar[type[Value]] = Example
+
+
+detach = Op(lambda x: x, (None,), "detach", elementwise=True)
+
+
+def new_example(data: Array, requires_grad: bool) -> Value:
+    node = ExampleNode(None, (), (), NO_PARAMS, ())
+    node.requires_grad = requires_grad
+    return holder_for(node, data)
+
+
+def value_of(node: Node, data: Array) -> Value:
+    """One more Value for a Node that exists."""
+    value: Value = object.__new__(getattr(node, "value_type", Value))
+    value._data, value.node = data, node
+    return value
+
+
+def holder_for(node: Node, data: Array) -> Value:
+    """The first Value for a new Node."""
+    value = value_of(node, data)
+    node.holder = weakref.ref(value)
+    return value
+
+
+def is_example(node: Node | None) -> bool:
+    return isinstance(node, ExampleNode)

@@ -1,0 +1,250 @@
+"""`x[key] = values`, `x += y` and NumPy's other ways to write, for Values and jit's stand-ins.
+
+A write follows the links from a view to its base, and is there recorded as one of the ops in
+`writes`. The base then points at the new Node, and what was computed earlier keeps the old one.
+"""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+from ..arrays.data import Array, differentiable, lift, shape_of
+from ..arrays.operand import Operand
+from ..core.value import Value, current, data_of, grad_of
+from ..graph.modes import switch
+from ..graph.whole import Argument, is_example
+from .dispatch import PlainArrayError, array, call, implements
+from .indexing import cast_for, getitem, in_range, locate
+from .pieces import Place, broadcast
+from .views import FEW, in_base, select
+from .writes import add_at, become, overwrite, put, put_at
+
+MAX_OBJECT_ARRAY = 100_000  # entries; `np.asarray(value)` makes a Node for each
+# The object arrays that `np.asarray` has made and that are still in use, by their base's `id`.
+_lent: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+
+
+def root_of(x: Array) -> Array:
+    """The array whose memory `x` shows."""
+    while x._link and x._link.shares_memory():
+        x = x._link.base
+    return x
+
+
+def _resolved(x: Array) -> Array:
+    return current().resolve(x) if isinstance(x, Value) else x
+
+
+def _is_parameter(x: Array) -> bool:
+    node = x.node
+    return (
+        node.op is None and node.requires_grad and not (type(node) is Argument or is_example(node))
+    )
+
+
+def _check_writable(x: Array) -> None:
+    root = root_of(x)
+    if isinstance(root, Value) and _is_parameter(root) and current().recording:
+        raise RuntimeError(
+            "a leaf that requires a gradient cannot change while it is recorded. Update it under "
+            "`with tl.no_grad():` or through `.data`; to compute with it, take a `.copy()` first; "
+            "for a buffer, use np.zeros_like(v) or requires_grad=False"
+        )
+    if _lent and id(root) in _lent:
+        raise RuntimeError(
+            "np.asarray() has made an object array of this array's entries, which would not see "
+            "the change; leave np.asarray out, or `import tinygrad_lite.numpy as np`"
+        )
+
+
+def _storable(x: Array, values: Array) -> Array:
+    """`values` in the dtype of `x`, provided that `x` can hold them."""
+    values = array(values)
+    if isinstance(values, Value) and not isinstance(x, Value):
+        if values._traced or values._carries_gradient():
+            raise PlainArrayError
+        values = array(data_of(values))
+    return values if values.dtype == x.dtype else values.astype(x.dtype)
+
+
+def _spread(values: Array, shape: tuple[int, ...]) -> Array:
+    while values.ndim > len(shape) and len(values) == 1:
+        values = values[0]
+    return values if values.shape == shape else broadcast(values, shape=shape)
+
+
+def _changed(how: Callable[..., Array], x: Array, place: Place, values: Array, add: bool) -> Array:
+    """`x` with `values` written or added at `place`, by `how(op, x, ...)`."""
+    if place.indices:
+        return how(add_at if add else put_at, x, values, *place.indices)
+    return how(put, x, place.read(x) + values if add else values, key=place.key)
+
+
+def write(x: Array, place: Place, values: Array, add: bool = False) -> None:
+    """Write `values`, which have the place's shape and the array's dtype, into `x`."""
+    link, root = x._link, root_of(x)
+    # Under `no_grad`, what is written is a constant, but the other entries keep their graph.
+    unseen = isinstance(x, Value) and root.requires_grad and not x._carries_gradient()
+    unseen = unseen and not _is_parameter(root)
+    if x is root:
+        if not unseen:
+            return become(x, _changed(overwrite, x, place, values, add))
+        values = values.detach() if isinstance(values, Value) else values
+        with switch(recording=True):
+            return write(x, place, values, add)
+    if link.op is broadcast:
+        raise ValueError("the result of np.broadcast_to is read-only; take a .copy() of it")
+    if not values.size:
+        return None
+    if unseen or (values.size * FEW < x.size > FEW * FEW):
+        place = Place(place.key, tuple(map(_checked, place.indices, x.shape)))
+        return write(
+            link.base, in_base(place, x.shape, link.op, link.params, link.base.shape), values, add
+        )
+    if place.key or place.indices or add:  # change a copy of the view, and write all that back
+        values = _changed(operator.call, x, place, values, add)
+    if link.op is select:
+        return write(link.base, Place(link.params["key"]), values)
+    # The rule of a reshape or a transpose is its inverse.
+    return write(link.base, Place(), link.op.rules[0](values, None, link.base, **link.params))
+
+
+def _checked(index: Array, size: int) -> Array:
+    complaint = f"an index is out of bounds for an axis of size {size}"
+    return in_range(array(index).astype(np.intp) + size, size=2 * size, complaint=complaint)
+
+
+def _whole_mask(x: Array, key: object, values: Array) -> Array | None:
+    """A mask that is given one number needs no shape that depends on the data."""
+    if not (getattr(key, "dtype", None) == np.bool_ and not shape_of(values)):
+        return None
+    mask = array(key)
+    if mask.shape != x.shape[: mask.ndim]:
+        raise IndexError(f"a mask of shape {mask.shape} does not fit shape {x.shape}")
+    return mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
+
+
+@implements(operator.setitem)
+def setitem(x: Array, key: object, values: Array, add: bool = False) -> None:
+    x = _resolved(x)
+    _check_writable(x)
+    values = _storable(x, values)
+    if isinstance(key, Operand) and (mask := _whole_mask(x, key, values)) is not None:
+        return write(x, Place(), np.where(mask, x + values if add else values, x))
+    view, place, position = locate(x, key)
+    link = getattr(values, "_link", None)
+    if link and link.base is view and link.op is select and not (add or place.indices):  # noqa: SIM102
+        if link.params["key"] == place.key:
+            return None  # this is the end of `x[key] += y`, which has already written through
+    shape = place.shape_in(view.shape)
+    if position:  # the picked axes, which come first in the place, stand here in `x[key]`
+        count = len(shape) - view.ndim + len(place.indices)
+        shape = (*shape[count : count + position], *shape[:count], *shape[count + position :])
+        values = np.moveaxis(
+            _spread(values, shape), range(position, position + count), range(count)
+        )
+    else:
+        values = _spread(values, shape)
+    return write(view, place, values, add)
+
+
+@implements(Operand._update)
+def update(x: Array, compute: Callable[[Array, Array], Array], other: Array) -> Array:
+    """`x += other` and its kin."""
+    result = compute(x, other)
+    if not result.shape and not getattr(x, "zero_d", False):
+        if isinstance(x, Value) and x.node.op is None and _is_parameter(x):
+            return _update_scalar_parameter(x, result, other)
+        return result  # like a Python float, a scalar is replaced and not changed
+    if result.shape != x.shape:
+        if not x.shape and not getattr(x, "zero_d", False):
+            return result
+        raise ValueError(
+            f"a result of shape {result.shape} does not fit in place of shape {x.shape}; "
+            "write `v = v + ...`"
+        )
+    if result.dtype != x.dtype and not np.can_cast(result.dtype, x.dtype, "same_kind"):
+        raise TypeError(
+            f"cannot store {result.dtype} in an array of {x.dtype}; write `v = v + ...`"
+        )
+    target = _resolved(x)
+    _check_writable(target)
+    if root_of(target) is target:
+        become(target, _storable(target, result))
+    else:
+        write(target, Place(), _storable(target, result))
+    return x
+
+
+def _update_scalar_parameter(x: Value, result: Value, other: Array) -> Value:
+    if not result.requires_grad:
+        x.data = result
+        return x
+    if grad_of(x) is not None and not getattr(lift(other), "requires_grad", False):
+        raise RuntimeError(
+            "this would make a new Value and leave the parameter as it was; update it "
+            "under `with tl.no_grad():`, or write `p.data -= lr * p.grad`"
+        )
+    return result
+
+
+@implements(Operand.__array__)
+def as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+    data = data_of(x) if isinstance(x, Value) else x
+    symbolic = isinstance(x, Value) and (x._traced or x._carries_gradient())
+    symbolic = symbolic or (isinstance(data, Operand) and data._is_symbolic())
+    if symbolic and (dtype is None or dtype.kind == "O") and x.size <= MAX_OBJECT_ARRAY:
+        entries = np.empty(x.shape, object)
+        for index in np.ndindex(x.shape):
+            entries[index] = x[index] if index else x
+        if x.shape and not copy:  # in NumPy the two would share memory, so now neither may change
+            entries.setflags(write=False)
+            _lent[id(root_of(_resolved(x)))] = entries
+        return entries
+    return np.array(x._plain("conversion to a plain array"), dtype, copy=copy or None)
+
+
+@implements(Operand._like)
+def _constant(x: Value, numbers: np.ndarray) -> Array:
+    return (
+        Value(numbers, requires_grad=False) if differentiable(numbers.dtype) else np.array(numbers)
+    )
+
+
+class at:
+    """Item assignment that returns a changed copy, for Values and plain arrays alike.
+
+    y = tl.at(x)[1:3].set(v)  # like y = x.copy(); y[1:3] = v
+    y = tl.at(x)[[0, 0]].add(v)  # like np.add.at: repeated indices add up
+    """
+
+    def __init__(self, x: Array, key: object = ...) -> None:
+        self.x, self.key = array(x), key
+
+    def __getitem__(self, key: object) -> at:
+        return at(self.x, key)
+
+    def set(self, values: Array) -> Array:
+        """A copy with these entries replaced. Of repeated indices, the last one wins."""
+        return self._changed(values, add=False)
+
+    def add(self, values: Array) -> Array:
+        """A copy with `values` added to these entries."""
+        return self._changed(values, add=True)
+
+    def _changed(self, values: Array, add: bool) -> Array:
+        values = cast_for(self.x, values)
+        dtype = np.result_type(self.x.dtype, values.dtype)
+        x, values = (a if a.dtype == dtype else a.astype(dtype) for a in (self.x, values))
+        if (mask := _whole_mask(x, self.key, values)) is not None:
+            return call(np.where, mask, x + values if add else values, x)
+        view, place, position = locate(x, self.key)
+        if view is x and not position:
+            return _changed(operator.call, x, place, _spread(values, place.shape_in(x.shape)), add)
+        flat = getitem(np.arange(x.size).reshape(x.shape), self.key)
+        place, values = Place((), (flat,)), _spread(values, flat.shape)
+        return _changed(operator.call, x.ravel(), place, values, add).reshape(x.shape)

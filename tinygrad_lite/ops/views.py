@@ -1,0 +1,213 @@
+"""Views: slices, transposes and reshapes share memory with their base, as NumPy's do.
+
+A view keeps a Link to its base. Once the base has changed, the view applies its op to it again.
+A write goes the other way along the Link (see `assignment`).
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arrays.data import Array, Shape, shape_of
+from ..arrays.leader import call_op
+from ..core.node import Node
+from ..core.op import Op, Params
+from ..core.value import Value, current
+from ..graph.modes import current_mode, reset_mode, set_mode
+from .define import primitive
+from .pieces import OnPart, Pieces, Place, broadcast, sliced_from
+
+FEW = 64  # one entry in this many is few enough to be followed through a view on its own
+
+
+class ViewOp(OnPart):
+    def __call__(self, x: Array, **params: object) -> Array:  # type: ignore[override]
+        return linked(self, x, params)
+
+    @staticmethod
+    def own(y: Array, args: Sequence[Array]) -> Array:
+        """A view of a buffer is left as it is: to copy it would cost all of its size."""
+        if type(y) is not np.ndarray or not y.ndim:
+            return y[()] if type(y) is np.ndarray else y
+        if y.flags.writeable and not args[0].flags.writeable:
+            y.setflags(write=False)  # it is a reshaped copy
+        return y
+
+    def backward(
+        self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
+    ) -> list[Array]:
+        y, x = saved
+        if type(g) is Pieces and g.rest is None and y.size > FEW * FEW:  # noqa: SIM102
+            if sum(piece.size for _, piece in g.pieces) * FEW < y.size:
+                moved = [(in_base(p, y.shape, self, params, x.shape), h) for p, h in g.pieces]
+                return [Pieces(x, moved)]
+        return super().backward(g, saved, params, wanted)
+
+
+@functools.cache
+def _undoing(axes: Shape) -> Shape:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+reshape = primitive(
+    lambda x, shape: x.reshape(shape),
+    lambda g, y, x, shape: g.reshape(x.shape),
+    name="reshape",
+    kind=ViewOp,
+    linear=True,
+)
+transpose = primitive(
+    lambda x, axes: x.transpose(axes),
+    lambda g, y, x, axes: g.transpose(_undoing(axes)),
+    name="transpose",
+    kind=ViewOp,
+    linear=True,
+)
+# `key` is a tuple of integers, slices and Nones.
+select = primitive(
+    lambda x, key: x[key],
+    lambda g, y, x, key: Pieces(x, [(Place(key), g)]),
+    name="index",
+    kind=ViewOp,
+    linear=True,
+    selects=True,
+)
+
+
+def in_base(place: Place, shape: Shape, op: Op, params: Params, base_shape: Shape) -> Place:
+    """The place in its base of a place in a view, which has `shape` and was made by `op`."""
+    found = place.coordinates(shape)
+    if op is select:
+        found = sliced_from(found, base_shape, params["key"])  # type: ignore[arg-type]
+    elif op is transpose:
+        found = [found[k] for k in _undoing(params["axes"])]
+    else:
+        position = functools.reduce(lambda p, k: p * shape[k] + found[k], range(len(shape)), 0)
+        found = []
+        for n in reversed(base_shape):
+            position, found = position // n, [position % n, *found]
+    picked = place.shape_in(shape)
+    if not picked and all(type(k) in (np.intp, np.ndarray) for k in found):
+        return Place(tuple(map(int, found)))
+    return Place((), (broadcast(found[0], shape=picked), *found[1:]))
+
+
+class Link:
+    """How a view is made from its base."""
+
+    __slots__ = ("base", "op", "params", "_shares")
+
+    def __init__(self, base: Array, op: Op, params: Params) -> None:
+        self.base, self.op, self.params = base, op, params
+        self._shares = None if op is reshape else True
+
+    def shares_memory(self) -> bool:
+        """NumPy's `reshape` copies if it has to. Only a program that writes can tell."""
+        if self._shares is None:
+            base = _layout(self.base)
+            self._shares = np.may_share_memory(base, reshape.forward(base, **self.params))
+        return self._shares
+
+
+def _layout(x: Array) -> Array:
+    """An array that lies in memory as `x` does."""
+    if isinstance(x, Value) and type(x._data) is np.ndarray:
+        return x._data
+    if x._link and x._link.shares_memory():
+        return x._link.op.forward(_layout(x._link.base), **x._link.params)
+    x = x._data if isinstance(x, Value) else x
+    return np.empty(x.shape, bool) if x.ndim < 2 else x._sample()
+
+
+def linked(op: Op, x: Array, params: Params) -> Array:
+    """`op(x)` as a view of `x`."""
+    y = call_op(op, x, **params)
+    if type(y) is np.ndarray or not (shape_of(y) and shape_of(x)):  # scalars are never shared
+        return y
+    if isinstance(y, Value):
+        return View(Link(current().resolve(x), op, params), y)
+    y._follow(Link(x, op, params))
+    return y
+
+
+class View(Value):
+    """A Value that shows part of another. It passes each question on to its latest result."""
+
+    __slots__ = ("_link", "_latest", "_base_data", "_base_node", "_mode")
+
+    def __init__(self, link: Link, result: Value) -> None:
+        self._link, self._mode = link, current_mode()
+        self._take(result)
+
+    def _take(self, result: Value) -> None:
+        self._latest, result.node.holder = result, weakref.ref(self)
+        self._base_data, self._base_node = self._link.base._data, self._link.base.node
+
+    def _refreshed(self) -> Value:
+        link = self._link
+        if link is None:
+            return self._latest
+        data, node = link.base._data, link.base.node
+        # `broadcast` may copy, so only making it again shows a change inside the base's buffer.
+        if data is self._base_data and node is self._base_node and link.op is not broadcast:
+            return self._latest
+        if not link.shares_memory():
+            self._link = self._base_data = self._base_node = None
+            return self._latest
+        tokens = set_mode(self._mode)  # a view that was recorded must stay so under `no_grad`
+        try:
+            if node is self._base_node:
+                self._latest._data, self._base_data = link.op(data, **link.params), data
+            else:
+                name = self._latest.name
+                self._take(call_op(link.op, link.base, **link.params))
+                self._latest.name = name
+        finally:
+            reset_mode(tokens)
+        return self._latest
+
+    @property
+    def _data(self) -> Array:
+        return self._refreshed()._data
+
+    @_data.setter
+    def _data(self, data: Array) -> None:
+        self._latest._data = data
+
+    @property
+    def node(self) -> Node:
+        return self._refreshed().node
+
+    @node.setter
+    def node(self, node: Node) -> None:
+        self._latest.node = node
+
+    @property
+    def data(self) -> Array:
+        self = current().resolve(self)  # type: ignore[assignment]
+        link = self._link
+        if link is None or link.op is broadcast or not link.shares_memory():
+            return self._refreshed().data
+        base = link.base.data  # this makes the buffer the user's, and the result is a view of it
+        return link.op(base, **link.params) if not self._traced else self._refreshed().data
+
+    @data.setter
+    def data(self, data: Array) -> None:
+        self._look("assigning to .data")
+        self.data[...] = data.data if isinstance(data, Value) else data
+
+    # Under `vmap`, the base may turn into an Example at any time.
+    shape = property(lambda self: self._latest.shape)  # type: ignore[assignment]
+    _rank = property(lambda self: self._refreshed()._rank)  # type: ignore[assignment]
+    _traced = property(lambda self: self._refreshed()._traced)  # type: ignore[assignment]
+    _apply = property(lambda self: self._latest._apply)  # type: ignore[assignment]
+    _look = property(lambda self: self._current()._look)  # type: ignore[assignment]
+    detach = property(lambda self: self._current().detach)  # type: ignore[assignment]
+    backward = property(lambda self: self._current().backward)  # type: ignore[assignment]
+
+    def _current(self) -> Value:
+        return current().resolve(self)._refreshed()  # type: ignore[attr-defined]
