@@ -140,7 +140,7 @@ def test_memos_are_filled_with_real_arrays():
     memo = {}
 
     class Model:
-        table = X.copy()
+        late = None
 
         @functools.cached_property
         def doubled(self):
@@ -149,7 +149,9 @@ def test_memos_are_filled_with_real_arrays():
     def f(x):
         if len(x) not in memo:
             memo[len(x)] = np.arange(len(x))
-        return x * model.doubled + memo[len(x)]
+        if model.late is None:
+            model.late = X + 1
+        return x * model.doubled + memo[len(x)] + model.late
 
     model = Model()
     follows(f, lambda: memo[3].fill(7))
@@ -307,6 +309,12 @@ def test_ordinary_pure_code_compiles():
     follows(f)
 
 
+def test_a_branch_on_the_exact_type_is_the_plain_functions():
+    f = tl.jit(lambda x: x * 2 if type(x) is np.ndarray else x)
+    assert_allclose(f(X), 2 * X)
+    assert f(1.0) == 1 and "isinstance" in f.report()
+
+
 # What cannot be checked is refused
 
 QUEUE, SIMPLE, NOW = queue.Queue(), queue.SimpleQueue(), functools.partial(clock)
@@ -440,6 +448,7 @@ def test_printing_happens_on_every_call(capsys, caplog, backend):
         print(message, file=sys.stderr)
         logger.warning("%.2f %s", rate, x)
         logging.error(f"{x[0]}")
+        logging.getLogger("other").log(logging.ERROR, "%r", rate)
         file.write(f"{rate}\n")
         print(x.sum(), file=file)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .errors import JitError, RunPlain, side_effect
@@ -28,18 +29,11 @@ def undo(outside: Outside) -> JitError | RunPlain | None:
         if summary.undo and summary.read(summary.holder) != summary.held:
             changed.append(summary.path)
             summary.undo()
-    for place in outside.places:
+    for place in itertools.chain(outside.places, _new_entries(outside)):
         if not same(place.get(), place.held):
-            (filled if _is_private(outside, place) else changed).append(place.path)
+            (filled if _is_cache(outside, place) else changed).append(place.path)
             if _is_mine(outside, place):
                 place.set(place.held)
-    for place in _new_entries(outside):
-        is_memo = isinstance(place.holder, Mapping) and not _holds_stand_in(
-            place.get(), of_data=True
-        )
-        (filled if is_memo else changed).append(place.path)
-        if _is_mine(outside, place):
-            place.set(ABSENT)
     changed += [s.path for s in outside.summaries if not filled and s.read(s.holder) != s.held]
     for generator in outside.generators:
         if generator.read(generator.holder) != generator.held:
@@ -77,12 +71,15 @@ def _is_mine(outside: Outside, place: Place) -> bool:
     return ("[]" if place.path[-1] == "]" else place.path.rpartition(".")[2]) in outside.stored
 
 
-def _is_private(outside: Outside, place: Place) -> bool:
-    """Whether this is an attribute in which an object of NumPy's or SciPy's saves work."""
+def _is_cache(outside: Outside, place: Place) -> bool:
+    """Whether this change saves work for later calls: it fills a gap, or it is SciPy's own."""
+    if isinstance(place.holder, list | deque) or _holds_stand_in(place.get(), of_data=True):
+        return False
     owners = (x for x, _ in outside.seen.values() if top(type(x).__module__) in NUMERICAL)
-    return str(place.key)[0] == "_" and any(
-        getattr(x, "__dict__", None) is place.holder for x in owners
+    is_private = str(place.key)[:1] == "_" and any(
+        place.holder is getattr(x, "__dict__", x) for x in owners
     )
+    return place.held is ABSENT or place.held is None or is_private
 
 
 def _holds_stand_in(x: Any, of_data: bool = False, depth: int = 3) -> bool:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from ...graph.modes import current_mode
+from ...graph.modes import current_mode, switch
 from ...transforms.tree import flatten, unflatten
 from .errors import RunPlain, describe, unknown_call, users_frame
 from .outside import Outside, is_unknown_function
@@ -114,9 +114,14 @@ class Intercepted:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._target, name)
-        if not callable(found) or isinstance(found, type) or current_mode().trace is None:
+        if current_mode().trace is None or isinstance(found, type):
             return found
-        return Intercepted(found, self._effects if name in _WRITING else None)
+        if name == "getLogger":
+            return lambda *args: Intercepted(switch(trace=None)(found)(*args), self._effects)
+        if callable(found):
+            return Intercepted(found, self._effects if name in _WRITING else None)
+        current_mode().trace.outside.place(self._target, name, False, name, swap=False)
+        return found
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         trace = current_mode().trace

@@ -20,6 +20,7 @@ _PURE = NUMERICAL | set(
 # The exceptions to that list, and the harmless functions that are not on it.
 _IMPURE_NAMES = {"print", "input", "globals", "fromfile", "tofile", "now", "utcnow", "today"}
 _HARMLESS_NAMES = {"fspath", "cpu_count", "intern", "_getframe", "exc_info", "getrecursionlimit"}
+_HARMLESS_NAMES |= {"_path_normpath", "_path_splitroot", "_path_splitroot_ex"}
 _LOCKS = {"lock", "RLock", "allocate_lock"}
 WORLD = {"io", "_io", "posix", "nt", "time", "_socket"}  # not even trusted code may call these
 

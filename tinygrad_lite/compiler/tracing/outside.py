@@ -123,9 +123,9 @@ class Outside:
         for x, path in self._objects if new else ():
             self._attributes(x, path, new)
         for name in names.globals:
-            self._place(globals_, name, True, name)
+            self.place(globals_, name, True, name)
         for name in _imported(names.imported, globals_.get("__package__") or ""):
-            self._place(sys.modules, name, True, name)
+            self.place(sys.modules, name, True, name)
         functions = self._waiting.get(id(code))
         if functions is None:  # it was called by a way that the walk cannot see
             functions = list(filter(inspect.isfunction, gc.get_referrers(code)))
@@ -165,7 +165,7 @@ class Outside:
         self._taken.add((id(holder), key))
         return len(self._taken) > count
 
-    def _place(
+    def place(
         self, holder: Any, key: Any, is_item: bool, path: str, swap: bool = True, owner: Any = None
     ) -> None:
         if not self._is_new(holder, (key,)):
@@ -268,14 +268,14 @@ class Outside:
         keys = self.summaries[-1].held
         self._todo += [(key, path) for key in keys] if keyed else []
         for key in () if isinstance(x, set) else keys if keyed else range(keys):
-            self._place(x, key, True, f"{path}[{repr(key) if type(key) in PLAIN else ...}]")
+            self.place(x, key, True, f"{path}[{repr(key) if type(key) in PLAIN else ...}]")
 
     def _function(self, f: types.FunctionType, path: str) -> None:
         for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
-            self._place(cell, "cell_contents", False, name)
+            self.place(cell, "cell_contents", False, name)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):  # a notebook's reload sets them
             if getattr(f, name):
-                self._place(f, name, False, path)
+                self.place(f, name, False, path)
 
     def _object(self, x: Any, path: str) -> None:
         if inspect.ismodule(x) and not is_watched(x.__name__):
@@ -313,16 +313,16 @@ class Outside:
         for name in names:
             if name in own:
                 by_name = isinstance(x, threading.local)  # each thread has its own dict
-                self._place(x if by_name else own, name, not by_name, f"{path}.{name}", swap)
+                self.place(x if by_name else own, name, not by_name, f"{path}.{name}", swap)
             field = getattr(type(x), name, None) if name[:2] != "__" else None
             is_native_field = inspect.isgetsetdescriptor(field) and is_watched(type(x).__module__)
             if (inspect.ismemberdescriptor(field) or is_native_field) and not isinstance(x, Value):
-                self._place(x, name, False, f"{path}.{name}", swap=False)
+                self.place(x, name, False, f"{path}.{name}", swap=False)
             for c in classes:
                 found = vars(c).get(name, ABSENT)
                 is_native = hasattr(type(found), "__objclass__")  # the watch sees such a call
                 if found is not ABSENT and not is_native and (name[:2] != "__" or callable(found)):
-                    self._place(self._class_dict(c), name, True, f"{path}.{name}", False, c)
+                    self.place(self._class_dict(c), name, True, f"{path}.{name}", False, c)
 
     # After the trace
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import gc
+import itertools
 import sys
 from types import FrameType
 from typing import Any
@@ -13,6 +14,7 @@ from .effects import Effects
 from .errors import RunPlain, describe, side_effect, unknown_call, users_frame
 from .known import NUMERICAL, WORLD, Role, is_pure, role, top
 from .outside import CONTAINERS, Outside
+from .tracer import Tracer
 
 _RESIZING = {"append", "appendleft", "extend", "extendleft", "insert", "clear", "add", "discard"}
 _RESIZING |= {"pop", "popleft", "popitem", "remove"}
@@ -29,7 +31,7 @@ class Watch:
     def __init__(self, outside: Outside, effects: Effects) -> None:
         self.outside, self.effects = outside, effects
         self.objection: BaseException | None = None  # kept, in case the function catches it
-        self.caught: RunPlain | None = None
+        self.catchers: dict[FrameType, str] = {}
         self._skipped: FrameType | None = None  # nothing counts until this call returns
 
     def __enter__(self) -> None:
@@ -46,6 +48,10 @@ class Watch:
         if self._collects:
             gc.enable()
 
+    @property
+    def caught(self) -> RunPlain | None:
+        return next((RunPlain(reason, once=True) for reason in self.catchers.values()), None)
+
     def _event(self, frame: FrameType, event: str, arg: Any) -> None:
         if id(frame.f_globals) in _ours and (arg is not None or event == "call"):
             return  # the usual case, which sets the speed of tracing
@@ -58,7 +64,7 @@ class Watch:
                 self._call(frame)
             elif event == "c_call":
                 self._native_call(frame, arg)
-            elif event == "return" and arg is None:
+            elif event == "return":
                 self._return(frame)
         except (Exception, RunPlain) as objection:
             self.objection = objection
@@ -112,14 +118,24 @@ class Watch:
             self.objection = refusal
 
     def _return(self, frame: FrameType) -> None:
-        """Note an exception that reaches the user's code, where a handler may be waiting."""
         code, caller = frame.f_code, frame.f_back
+        module = frame.f_globals.get("__name__")
+        if role(module) is Role.USERS and "type" in code.co_names:
+            self._check_types(frame)
         if code.co_code[frame.f_lasti] in _NORMAL_EXITS or code.co_name in _PROBES:
             return
-        module = frame.f_globals.get("__name__")
-        may_depend_on_data = role(module) is Role.OURS or top(module) in NUMERICAL
-        if may_depend_on_data and caller and _judged_as(caller) is Role.USERS:
-            self.caught = RunPlain(f"it catches an exception raised {describe()}", once=True)
+        # An exception that may depend on the data counts as caught until it is seen to pass on.
+        passes_on = self.catchers.pop(frame, None)
+        is_new = role(module) is Role.OURS or top(module) in NUMERICAL
+        if (passes_on or is_new) and caller and _judged_as(caller) is Role.USERS:
+            self.catchers[caller] = passes_on or f"it catches an exception raised {describe()}"
+
+    def _check_types(self, frame: FrameType) -> None:
+        """A stand-in passes `isinstance`, but `type` tells on it."""
+        steps = itertools.pairwise(dis.get_instructions(frame.f_code))
+        for name in (b.argval for a, b in steps if (a.opname, a.argval) == ("LOAD_GLOBAL", "type")):
+            if type(frame.f_locals.get(name)) is Tracer:
+                raise RunPlain(f"it asks for type({name}) rather than isinstance, {describe()}")
 
 
 def _judged_as(frame: FrameType) -> Role:
