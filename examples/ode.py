@@ -1,61 +1,66 @@
-"""Differentiate through an ODE solver written in plain NumPy, to aim a ball against air drag.
+"""Fit the rates of a predator-prey model to noisy counts, through 100,000 steps of an ODE solver.
 
-With drag there is no formula for the flight. Newton's method finds the throw that reaches a
-target at a given time, from the Jacobian of the solver's end point.
+The solver is plain NumPy, and knows nothing of derivatives. Its loop is a `tl.scan`, which
+`tl.jit` compiles once, however many steps it takes.
 """
 
 from collections.abc import Callable
+from time import perf_counter
 
 import numpy as np
+from scipy.optimize import minimize
 
 import tinygrad_lite as tl
 
-GRAVITY = np.array([0.0, -9.81])  # m/s²
-DRAG = 0.02  # 1/m
-TARGET, DURATION = np.array([30.0, 3.0]), 2.5  # m, s
+TRUE_RATES = np.array([1.1, 0.4, 0.1, 0.4])  # birth, predation, conversion and death, a year
+START = np.array([10.0, 2.0])  # prey and predators, in thousands
+YEARS, COUNTS, STEPS_BETWEEN = 10, 100, 1000
 
 
-def runge_kutta(rates: Callable, state: np.ndarray, duration: float, steps: int = 40) -> np.ndarray:
-    """The classic fourth-order method. It knows nothing of derivatives."""
-    dt = duration / steps
-    for _ in range(steps):
-        k1 = rates(state)
-        k2 = rates(state + dt / 2 * k1)
-        k3 = rates(state + dt / 2 * k2)
-        k4 = rates(state + dt * k3)
-        state = state + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-    return state
+def runge_kutta(slope: Callable, y: np.ndarray, dt: float) -> np.ndarray:
+    """One step of the classic fourth-order method."""
+    k1 = slope(y)
+    k2 = slope(y + dt / 2 * k1)
+    k3 = slope(y + dt / 2 * k2)
+    k4 = slope(y + dt * k3)
+    return y + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
 
 
-def end_point(throw: np.ndarray, drag: float = DRAG) -> np.ndarray:
-    """Where a ball thrown with this velocity is after DURATION seconds."""
+def populations(rates: np.ndarray) -> np.ndarray:
+    """The prey and the predators at each count."""
+    birth, predation, conversion, death = rates
 
-    def rates(state: np.ndarray) -> np.ndarray:
-        velocity = state[2:]
-        return np.concatenate([velocity, GRAVITY - drag * np.linalg.norm(velocity) * velocity])
+    def slope(y: np.ndarray) -> np.ndarray:
+        prey, predators = y
+        growth = np.stack([birth - predation * predators, conversion * prey - death])
+        return growth * y
 
-    return runge_kutta(rates, np.concatenate([np.zeros(2), throw]), DURATION)[:2]
+    def step(y: np.ndarray, _: None) -> tuple:
+        return runge_kutta(slope, y, YEARS / (COUNTS * STEPS_BETWEEN)), None
+
+    def until_next_count(y: np.ndarray, _: None) -> tuple:
+        y, _ = tl.scan(step, y, length=STEPS_BETWEEN)
+        return y, y
+
+    return tl.scan(until_next_count, START, length=COUNTS)[1]
 
 
-def aim() -> np.ndarray:
-    throw = TARGET / DURATION - GRAVITY * DURATION / 2  # right in a vacuum
-    for _ in range(5):
-        miss = end_point(throw) - TARGET
-        print(f"throw ({throw[0]:.5f}, {throw[1]:.5f}) m/s misses by {np.linalg.norm(miss):.1e} m")
-        throw = throw - np.linalg.solve(tl.jacobian(end_point)(throw), miss)
-    return throw
+@tl.jit
+@tl.value_and_grad
+def misfit(log_rates: np.ndarray, counts: np.ndarray) -> float:
+    return np.mean(np.log(populations(np.exp(log_rates)) / counts) ** 2)
 
 
 def main() -> None:
-    throw = aim()
-
-    def distance(drag: float) -> float:
-        return end_point(throw, drag)[0]
-
-    h = 1e-6
-    estimate = (distance(DRAG + h) - distance(DRAG - h)) / (2 * h)
-    print(f"\nd distance / d drag    {tl.grad(distance)(DRAG):.5f}")
-    print(f"by finite differences  {estimate:.5f}")
+    began = perf_counter()
+    noise = np.random.default_rng(0).lognormal(sigma=0.05, size=(COUNTS, 2))
+    counts = tl.jit(populations)(TRUE_RATES) * noise
+    fit = minimize(misfit, np.log([1.0, 0.5, 0.15, 0.5]), args=(counts,), jac=True)
+    print("true rates  ", TRUE_RATES)
+    print("fitted rates", np.exp(fit.x).round(4))
+    print(f"misfit {fit.fun:.6f}")
+    print(f"{fit.nfev} gradients through {COUNTS * STEPS_BETWEEN:,} steps each, ", end="")
+    print(f"in {perf_counter() - began:.1f} s with compilation")
 
 
 if __name__ == "__main__":

@@ -87,17 +87,19 @@ def test_curve_fit(run, tmp_path):
 
 
 def test_ode(run):
-    def end_point(throw, drag):
-        def rates(t, state):
-            return [*state[2:], *([0, -9.81] - drag * np.hypot(*state[2:]) * state[2:])]
+    def slope(t, y, birth, predation, conversion, death):
+        return y * [birth - predation * y[1], conversion * y[0] - death]
 
-        return solve_ivp(rates, (0, 2.5), [0, 0, *throw], rtol=1e-10, atol=1e-10).y[:2, -1]
+    def populations(rates):
+        times = np.linspace(0.1, 10, 100)
+        return solve_ivp(slope, (0, 10), [10, 2], t_eval=times, args=rates, rtol=1e-10).y.T
 
-    printed = run("ode")
-    throw = numbers(printed, "throw")[:2]
-    assert_allclose(end_point(throw, 0.02), [30, 3], rtol=1e-5)
-    slope = (end_point(throw, 0.02001) - end_point(throw, 0.01999))[0] / 2e-5
-    assert_allclose(numbers(printed, "d distance / d drag"), [slope], rtol=1e-5)
+    printed, truth = run("ode"), [1.1, 0.4, 0.1, 0.4]
+    rates = numbers(printed, "fitted rates")
+    assert_allclose(rates, truth, rtol=0.03)
+    counts = populations(truth) * np.random.default_rng(0).lognormal(sigma=0.05, size=(100, 2))
+    misfit = np.mean(np.log(populations(rates) / counts) ** 2)
+    assert_allclose(numbers(printed, "misfit"), [misfit], rtol=2e-3)
 
 
 def test_new_op(run):

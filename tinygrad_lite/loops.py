@@ -3,20 +3,37 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .arrays.data import dtype_of, lift, shape_of
-from .transforms.tree import Structure, flatten, leaves_like, unflatten
+from .arrays.data import Array, Shape, dtype_of, lift, shape_of
+from .arrays.operand import Operand
+from .core.value import Value
+from .graph.modes import current_mode
+from .graph.whole import Example
+from .transforms.base import as_it_is
+from .transforms.tree import Structure, Tree, flatten, leaves_like, unflatten
+from .transforms.vmap import any_example
 
 Carry = TypeVar("Carry")
 Result = TypeVar("Result")
-Tree = Any  # numbers, arrays and Values, in nested tuples, lists and dicts
-Leaves = list[Any]
+Leaves = list[Array]
+Step = Callable[[Leaves, Leaves], tuple[Leaves, Leaves]]  # (carry, x) -> (carry, y)
 
-PYTHON_NUMBERS = (bool, int, float)
+ENDLESS = 2**62
+NUMBERS = [bool, int, float, complex]  # each can hold those before it
+
+
+class Course(NamedTuple):
+    """How a compiled loop runs."""
+
+    length: int  # the most steps that it may take
+    reverse: bool = False
+    until_false: bool = False  # it ends once the first thing in its carry is false
+    must_end: bool = False  # if it has not by then, the call must run without compilation
+    is_users: bool = True  # nothing may be assumed about the body
 
 
 def scan(
@@ -48,21 +65,21 @@ def scan(
             )
         return carried.leaves(result[0], carry), stacked.leaves(result[1])
 
-    carry, ys = _scan(step, carried.leaves(init), rows, length, reverse)
-    return carried.tree(carry), stacked.tree(ys)
-
-
-def _scan(
-    step: Callable[..., Any], carry: Leaves, rows: Leaves, length: int, reverse: bool
-) -> tuple[Leaves, Leaves]:
+    carry = carried.leaves(init)
     if not length:  # only a step can tell what shape the results have
         with np.errstate(all="ignore"):
-            _, y = step(list(map(_own, carry)), [np.zeros(x.shape[1:], x.dtype) for x in rows])
-        return carry, [np.zeros((0, *shape_of(leaf)), dtype_of(leaf)) for leaf in y]
-    ys: Leaves = [None] * length
-    for t in reversed(range(length)) if reverse else range(length):
-        carry, ys[t] = step(carry, [x[t] for x in rows])
-    return carry, [np.stack(column) for column in zip(*ys, strict=True)]
+            _, y = step(list(map(_own, carry)), [np.zeros(x.shape[1:], x.dtype)[()] for x in rows])
+        ys = [np.zeros((0, *shape_of(leaf)), dtype_of(leaf)) for leaf in y]
+    elif trace := current_mode().trace:
+        carry, ys = trace.loop(step, length, carry, rows, Course(length, bool(reverse)))
+    else:
+        table = []
+        for t in range(length)[:: -1 if reverse else 1]:
+            carry, y = step(carry, [x[t] for x in rows])
+            table.append(y)
+        columns = zip(*table[:: -1 if reverse else 1], strict=True)
+        ys = [np.stack([stacked.cast(k, x) for x in column]) for k, column in enumerate(columns)]
+    return carried.tree(carry), stacked.tree(ys)
 
 
 def while_loop(
@@ -75,10 +92,26 @@ def while_loop(
     The carry keeps its nesting, shapes and dtypes. Gradients flow through the steps that ran.
     """
     carried = Form("while_loop's carry")
-    carry = carried.leaves(init)
-    while _predicate(cond(carried.tree(carry)), "while_loop's condition"):
-        carry = carried.leaves(body(carried.tree(carry)), carry)
-    return carried.tree(carry)
+
+    def with_test(carry: Leaves) -> Leaves:
+        return [_predicate(cond(carried.tree(carry)), "while_loop's condition"), *carry]
+
+    def step(state: Leaves, _: Leaves) -> tuple[Leaves, Leaves]:
+        go_on, *carry = state
+        if not isinstance(go_on, Example):
+            return with_test(carried.leaves(body(carried.tree(carry)), carry)), []
+        # Under vmap, the examples that are done keep their carry.
+        later = carried.leaves(body(carried.tree(map(_own, carry))))
+        return with_test(carried.choose(go_on, later, carry)), []
+
+    state, trace = with_test(carried.leaves(init)), current_mode().trace
+    if trace and (isinstance(state[0], Operand) or state[0]):
+        count = np.where(state[0], ENDLESS, 0)
+        state, _ = trace.loop(step, count, state, [], Course(ENDLESS, until_false=True))
+    else:
+        while any_example(state[0]):
+            state, _ = step(state, [])
+    return carried.tree(state[1:])
 
 
 def cond(
@@ -91,19 +124,22 @@ def cond(
     """
     if not (callable(if_true) and callable(if_false)):
         raise TypeError("cond chooses between two functions; np.where chooses between two arrays")
-    pred, given, result = (
-        _predicate(pred, "cond's predicate"),
-        Form("cond's operands"),
-        Form("cond's result"),
-    )
-    leaves = given.leaves(operands)
+    pred = _predicate(pred, "cond's predicate")
+    (leaves, structure), result = flatten(operands), Form("cond's result")
 
     def run(branch: Callable[..., Result]) -> Leaves:
-        return result.leaves(branch(*given.tree(map(_own, leaves))))
+        copies = [_own(x) if shape_of(x) else x for x in leaves]
+        return result.leaves(branch(*unflatten(structure, copies)))
 
-    if getattr(pred, "_traced", False):  # under vmap, each example makes its own choice
-        pairs = zip(run(if_true), run(if_false), strict=True)
-        return result.tree([np.where(pred, yes, no) for yes, no in pairs])
+    def run_if(taken: Array, branch: Callable[..., Result]) -> Leaves:
+        """Under jit, a branch is a loop of one step or none, whose `y` is the result."""
+        _, ys = current_mode().trace.loop(lambda *_: ([], run(branch)), taken, [], [], Course(1))
+        return [y[0] for y in ys]
+
+    if isinstance(pred, Example):  # under vmap, each example makes its own choice
+        return result.tree(result.choose(pred, run(if_true), run(if_false)))
+    if isinstance(pred, Operand):
+        return result.tree(result.choose(pred, run_if(pred, if_true), run_if(~pred, if_false)))
     return result.tree(run(if_true if pred else if_false))
 
 
@@ -113,10 +149,11 @@ class Form:
     def __init__(self, what: str) -> None:
         self.what = what
         self.structure: Structure = None
-        self.shapes: list[tuple[int, ...]] | None = None
-        self.dtypes: dict[int, np.dtype[Any]] = {}  # a Python number has none, and fits any
+        self.shapes: list[Shape] | None = None
+        self.dtypes: dict[int, np.dtype[np.generic]] = {}
+        self.numbers: dict[int, type] = {}  # a Python number has no dtype, and fits several
 
-    def leaves(self, tree: Tree, owned: Sequence[Any] = ()) -> Leaves:
+    def leaves(self, tree: Tree, owned: Sequence[Array] = ()) -> Leaves:
         """The checked leaves: copies, except for those that are `owned` already."""
         leaves, structure = flatten(tree)
         if self.shapes is not None and structure != self.structure:
@@ -127,12 +164,29 @@ class Form:
         for k, (x, shape) in enumerate(zip(leaves, self.shapes, strict=True)):
             if shape_of(x) != shape:
                 raise self._changed(k, f"shape {shape}", f"shape {shape_of(x)}", "np.zeros(shape)")
-            if type(x) not in PYTHON_NUMBERS and self.dtypes.setdefault(k, x.dtype) != x.dtype:
+            if x.__class__ in NUMBERS:
+                self.numbers[k] = max(x.__class__, self.numbers.get(k, bool), key=NUMBERS.index)
+            elif self.dtypes.setdefault(k, x.dtype) != x.dtype:
                 raise self._changed(k, self.dtypes[k], x.dtype, ".astype(dtype)")
+            if k in self.numbers and k in self.dtypes and self.dtype(k) != self.dtypes[k]:
+                number = f"a Python {self.numbers[k].__name__}"
+                raise self._changed(k, number, self.dtypes[k], ".astype(dtype)")
         return leaves
 
-    def tree(self, leaves: Any) -> Tree:
+    def tree(self, leaves: Iterable[Array]) -> Tree:
         return unflatten(self.structure, leaves)
+
+    def dtype(self, k: int) -> np.dtype[np.generic]:
+        return np.result_type(self.dtypes.get(k, False), self.numbers.get(k, bool)(0))
+
+    def cast(self, k: int, x: Array) -> Array:
+        if k not in self.numbers or dtype_of(x) == self.dtype(k):
+            return x
+        return x.astype(self.dtype(k)) if isinstance(x, Operand) else self.dtype(k).type(x)
+
+    def choose(self, pred: Array, yes: Leaves, no: Leaves) -> Leaves:
+        pairs = enumerate(zip(yes, no, strict=True))
+        return [np.where(pred, self.cast(k, a), self.cast(k, b)) for k, (a, b) in pairs]
 
     def _reordered(self, tree: Tree, leaves: Leaves, structure: Structure) -> Leaves:
         """A dict's keys may come in another order, and a list may stand for a tuple."""
@@ -150,15 +204,17 @@ class Form:
 
     def _changed(self, k: int, before: object, after: object, remedy: str) -> TypeError:
         return TypeError(
-            f"{self.what} must keep its shapes and dtypes, but its array {k} had {before} and then "
+            f"{self.what} must keep its shapes and dtypes, but its array {k} had {before} and also "
             f"{after}; make them agree from the start, as with {remedy}"
         )
 
 
-def _own(x: Any) -> Any:
+def _own(x: Array) -> Array:
     """A number, array or Value that can be changed in place without anyone else seeing it."""
     x = lift(x)
-    return x.copy() if isinstance(x, np.ndarray) else x
+    if isinstance(x, Value) and x.op:
+        return as_it_is(x)
+    return x.copy() if shape_of(x) or isinstance(x, np.ndarray) else x
 
 
 def _length(rows: Leaves, length: int | None) -> int:
@@ -175,7 +231,7 @@ def _length(rows: Leaves, length: int | None) -> int:
     return lengths.pop()
 
 
-def _predicate(x: Any, what: str) -> Any:
+def _predicate(x: Array, what: str) -> Array:
     if x is None or shape_of(x := lift(x)):
         got = "None" if x is None else f"an array of shape {x.shape}; use .any() or .all()"
         raise TypeError(f"{what} must be one boolean, not {got}")

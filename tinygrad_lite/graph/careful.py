@@ -21,7 +21,7 @@ from ..core.node import Node
 from ..core.op import Deferred, Op, Params, dense, fit, unbroadcast
 from ..core.value import DEFAULT
 from .bundles import Bundle
-from .facts import LINEAR, PATTERNS, RESTRICTIONS, SELECTING
+from .facts import LINEAR, PATTERNS, RESTRICTIONS, SELECTING, TAKING_CARE
 from .lifetime import expire_later, retain
 from .modes import current_mode
 
@@ -86,6 +86,8 @@ def pull_partial(
         live = g.live if isinstance(g.live, Deferred) else weights(g.live, operands[0])
         return list(map(Partial, shares, op.backward(live, operands, params, wanted)))
     g = g.dense()
+    if op in TAKING_CARE:
+        return list(map(Partial.seed, op.backward(g.value, operands, params, wanted)))
     if g.live is None:
         return list(map(Partial, op.backward(g.value, operands, params, wanted)))
     if op.elementwise or op in PATTERNS or op in RESTRICTIONS:

@@ -22,6 +22,7 @@ PATTERNS: dict[Op, Op] = {}  # a linear op that connects the same entries
 # result, and the operands that keep its rule clear of the others.
 Restriction = Callable[..., tuple[Array, Sequence[Array]]]
 RESTRICTIONS: dict[Op, Restriction] = {}
+TAKING_CARE: set[Op] = set()  # its rule runs a careful pass of its own: zeros are not live
 
 # The compiler
 COMPOSITE: set[Op] = set()  # `forward` is made of other ops, so it can be traced

@@ -10,7 +10,9 @@ from contextlib import ContextDecorator
 from contextvars import ContextVar, Token
 from typing import Any, NamedTuple, TypeVar, overload
 
-from ..arrays.data import Array, differentiable
+import numpy as np
+
+from ..arrays.data import Array, differentiable, snapshot
 from ..core.op import Op, Params
 from ..core.recorder import Recorder
 from ..core.value import DEFAULT, Value, record, recorder
@@ -43,7 +45,12 @@ def _stand_in(value: Value) -> Value:
 def _record_traced(op: Op, args: Sequence[Array], params: Params, forward: Forward = None) -> Value:
     """Under `jit`, Values hold stand-ins. Calling the op on those writes down a term."""
     args = [_stand_in(x) if isinstance(x, Value) else x for x in args]
-    return record(op, args, params, forward or op)
+    y = record(op, args, params, forward or op)
+    if current_mode().trace.in_body and isinstance(y, Value) and y.op:  # it will be run again
+        data = [x._data if isinstance(x, Value) else x for x in (y, *args)]
+        pairs = zip(data, y.node.saved, strict=True)
+        y.node.saved = [snapshot(x) if type(x) is np.ndarray else kept for x, kept in pairs]
+    return y
 
 
 def _record_observed(op: Op, args: Sequence[Array], params: Params, _: Forward = None) -> Value:

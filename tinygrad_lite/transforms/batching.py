@@ -22,8 +22,8 @@ from ..ops.writes import add_at, put, put_at
 
 def batch(op: Op, args: list[Any], batched: list[bool], params: dict[str, Any], size: int) -> Any:
     """`op` applied to each of `size` examples."""
-    if op in _RULES:
-        return _RULES[op](size, batched, *args, **params)
+    if op in RULES:
+        return RULES[op](size, batched, *args, **params)
     if op.elementwise or is_builtin(op):  # these take any leading axes, and broadcast them
         return op(*_aligned(args, batched), **params)
     # Of a user's op we know only that it works on one example.
@@ -118,7 +118,7 @@ def _reshape(size: int, _: Any, x: Any, shape: Any) -> Any:
     return reshape(x, shape=(size, *np.broadcast_to(0, x.shape[1:]).reshape(shape).shape))
 
 
-_RULES: dict[Op, Any] = {
+RULES: dict[Op, Any] = {
     pick: lambda size, _, bundle, k, count: pick(bundle, k, count),
     matmul: _matmul,
     gather: _gather,

@@ -18,6 +18,9 @@ from .base import Transformed, export, reaches_outside, to_plain
 from .batching import batch
 from .tree import flatten, leaves_like, unflatten
 
+# For each `vmap` that is running, by its index: the arguments of `_replay` for a look ahead.
+_running: dict[Node, tuple[dict[Node, Array], int, int]] = {}
+
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """Return a function that maps `f` over an axis of its arguments, without a Python loop.
@@ -45,8 +48,12 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
     indices = np.arange(sizes[0])  # with which dropout gives each example its own draw
     index = _first_example(indices)
     batches[index.node] = indices
-    with switch(examples=(*current_mode().examples, index)):
-        outputs, out_structure = flatten(f(*args, **kwargs))
+    _running[index.node] = dict(batches), start, sizes[0]
+    try:
+        with switch(examples=(*current_mode().examples, index)):
+            outputs, out_structure = flatten(f(*args, **kwargs))
+    finally:
+        del _running[index.node]
     outputs = [lift(y) for y in outputs]
 
     nested = reaches_outside([*outputs, *mapped.values()], start)
@@ -74,6 +81,17 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
     )
 
 
+def any_example(flag: Array) -> bool:
+    """Whether a boolean is true for any example, of any `vmap` that is running."""
+    for index in reversed(current_mode().examples):
+        batches, start, size = _running[index.node]
+        if isinstance(flag, Value) and flag.node not in batches:
+            with switch(recording=False):
+                _replay(batches, [flag.node], start, size, nested=True, keep=True)
+        flag = np.any(batches.get(flag.node, flag)) if isinstance(flag, Value) else flag
+    return bool(flag)
+
+
 def _axis_first(xs: Any, axis: int) -> Any:
     xs = array(xs)
     if not -xs.ndim <= axis < xs.ndim:
@@ -92,10 +110,15 @@ def _first_example(xs: Any) -> Value:
 
 
 def _replay(
-    batches: dict[Node, Array], outputs: list[Node], start: int, size: int, nested: bool
+    batches: dict[Node, Array],
+    outputs: list[Node],
+    start: int,
+    size: int,
+    nested: bool,
+    keep: bool = False,
 ) -> None:
     """Add to `batches` the batched form of each output that depends on an example."""
-    nodes = history(outputs, lambda x: is_example(x) and x.order > start)
+    nodes = history(outputs, lambda x: is_example(x) and x.order > start and x not in batches)
     last_use: dict[Any, Any] = {x: node for node in nodes for x in node.inputs}
     last_use.update(dict.fromkeys(outputs))
     for node in nodes:
@@ -109,5 +132,5 @@ def _replay(
         y = batch(node.op, args, batched, node.params, size)
         batches[node] = y.detach() if isinstance(y, Value) and not node.requires_grad else y
         for x in node.inputs:
-            if last_use[x] is node:
+            if last_use[x] is node and not keep:
                 batches.pop(x, None)

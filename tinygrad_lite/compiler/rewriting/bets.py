@@ -36,6 +36,7 @@ class Bets:
     def __init__(self) -> None:
         self.doubts: list[Term] = []
         self.failures: list[Term] = []  # index checks, which hold by construction here
+        self.closed: list[int] = []
         self.diagonals: dict[Term, Any] = {}  # for a matrix that is 0 elsewhere
         self.factors: dict[Term, Any] = {}
 

@@ -36,6 +36,7 @@ class Body:
     go_on: Term
     length: int  # of the stacks, and the most that the count may be
     reverse: bool
+    plan: object  # what `loop_op` needs in order to trace the loop again
 
     @property
     def outputs(self) -> list[Term]:

@@ -8,11 +8,13 @@ from collections.abc import Callable
 from ...arrays.data import Array, shape_of
 from ...core.node import Node
 from ...core.value import NO_PARAMS, Value
+from ...graph.modes import current_mode
 from .errors import JitError, RunPlain
 from .terms import Term
 from .tracer import Tracer
 
 DATA, GRAD = "_data", "node.grad"  # the fields, as a compiled call finds them on a Value
+Field = tuple["Shadow", str]
 
 
 def field_of(value: Value, name: str) -> Array:
@@ -38,6 +40,22 @@ class Shadow(Value):
             return name in self.first and self.first[name] is getattr(x, "term", x)
 
         return {name: x for name, x in self.now.items() if not is_as_read(name, x)}
+
+    def undo(self, before: dict[Field, Array]) -> list[Field]:
+        """Put back what the fields held earlier. Returns those that had changed."""
+        changed = []
+        for name, x in list(self.now.items()):
+            if (self, name) in before:
+                old = before[self, name]
+            elif name in self.first:
+                old = self.first[name] and Tracer(current_mode().trace, self.first[name])
+            else:
+                del self.now[name]
+                old = self.read(name)
+            if getattr(x, "_term", x) is not getattr(old, "_term", old):
+                self.now[name] = old
+                changed.append((self, name))
+        return changed
 
     shape = property(lambda self: self.value.shape)  # type: ignore[assignment]
     dtype = property(lambda self: self.value.dtype)  # type: ignore[assignment]

@@ -15,17 +15,18 @@ from ...arrays.data import lift
 from ...core.node import Node, history, next_order
 from ...core.op import Op
 from ...core.value import Value, data_of
-from ...graph.facts import SELECTING, ForeignOp
+from ...graph.facts import SELECTING, TAKING_CARE, ForeignOp
 from ...graph.modes import current_mode, switch
 from ...transforms.tree import flatten, unflatten
 from .changes import undo
 from .effects import Effects, Intercepted
-from .errors import JitError, RunPlain, side_effect
+from .errors import JitError, RunPlain, describe, side_effect
+from .loop_op import trace_loop
 from .outside import Outside
 from .path import Path
 from .places import PLAIN, Place, is_input_array
 from .shadows import Shadow, ShadowNode
-from .terms import Term, evaluate, leaf
+from .terms import Term, evaluate, example, leaf
 from .tracer import Tracer
 from .watch import Watch
 
@@ -51,6 +52,8 @@ class Trace:
         self.failures: list[Term] = []  # booleans: a check has failed
         self.nans: list[Term] = []  # booleans: a quick sweep has ended in NaN
         self.risky: list[Term] = []  # results of ops that raise an error on some data
+        self.in_body = False  # that of a loop or a branch is being traced
+        self.closed: list[int] = []  # the orders at which bodies that are over began and ended
         self.ran_backward = False
         self.plain: RunPlain | None = None
         self.path, self.outside = Path(), Outside(self._stand_in)
@@ -139,12 +142,19 @@ class Trace:
         """The numbers that `x` has in this call. The version will serve only calls that agree."""
         term = x.term
         if x.captured is None:
+            if self.in_body:
+                raise RunPlain(
+                    f"{purpose} in the body of a loop or a branch depends on data, {describe()}\n"
+                    "Use tl.cond or np.where there."
+                )
             return self.path.follow(x, purpose)
         self.pinned |= x.captured
         return evaluate(term)
 
     def text(self, x: Tracer, show: Callable[[Any], str]) -> str:
         return self.effects.text(x, show)
+
+    loop = trace_loop
 
     def owns(self, value: Any) -> bool:
         if value._link:  # a view's Node is made anew when its base has changed
@@ -175,9 +185,13 @@ class Trace:
         data = [data_of(x) if isinstance(x, Value) else x for x in operands]
         if all(type(x) is not Tracer or x.captured is not None for x in data):
             return function(*(x._plain("a call") if type(x) is Tracer else x for x in data))
-        with switch(trace=None):
-            example = function(*(evaluate(x.term) if type(x) is Tracer else x for x in data))
-        leaves, structure = flatten(example)
+
+        def call(*numbers: Any) -> Any:
+            given = iter(numbers)
+            with switch(trace=None):
+                return function(*(next(given) if type(x) is Tracer else x for x in data))
+
+        leaves, structure = flatten(example(call, [x.term for x in data if type(x) is Tracer]))
         name = getattr(function, "__name__", "function")
         if not leaves or any(np.asarray(x).dtype.kind not in "fiub" for x in leaves):
             return function(*(x._plain(name) if type(x) is Tracer else x for x in data))
@@ -195,7 +209,8 @@ def _selects(seeds: dict[Node, Any]) -> bool:
     if any(type(g) is Tracer or not np.all(g) for g in seeds.values()):
         return True
     return any(
-        node.op in SELECTING and any(x is not None and x.inputs for x in node.inputs)
+        node.op in TAKING_CARE
+        or (node.op in SELECTING and any(x is not None and x.inputs for x in node.inputs))
         for node in history(seeds, lambda x: x.requires_grad)
         if node.op
     )

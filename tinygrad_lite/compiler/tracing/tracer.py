@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ from ...ops import elementwise as ew
 from ...ops.pieces import broadcast, gather, scatter
 from ...ops.views import Link
 from ...ops.writes import add_at, put_at
-from .errors import JitError
+from .errors import JitError, RunPlain, describe
 from .terms import Term, apply, constant, evaluate, kind_of
 
 MAX_OBJECT_ARRAY = 10_000  # entries; `np.asarray(tracer)` makes a term for each
@@ -58,7 +59,9 @@ class Tracer(Operand):
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """So that `isinstance(x, np.ndarray)` takes the branch that it takes without `jit`."""
-        return float if self.weak else np.ndarray if self._is_array else self.dtype.type
+        if self.weak:
+            return type(self.dtype.type(1).item())
+        return np.ndarray if self._is_array else self.dtype.type
 
     @staticmethod
     def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
@@ -85,10 +88,15 @@ class Tracer(Operand):
         terms = [x.term if type(x) is Tracer else constant(x) for x in args]
         weak = [x.weak if type(x) is Tracer else type(x) in (int, float) for x in args]
         if op.elementwise and any(x.weak for x in tracers):
-            kinds = [1.0 if w else kind_of(t)(1) for t, w in zip(terms, weak, strict=True)]
+            kinds = [
+                t.dtype.type(1).item() if w else kind_of(t)(1)
+                for t, w in zip(terms, weak, strict=True)
+            ]
             cast = {"dtype": np.result_type(*kinds)}
             terms = [
-                apply(ew.astype, [t], cast) if w and t.dtype.kind == "f" else t
+                apply(ew.astype, [t], cast)
+                if w and (t.dtype.kind == "f" or not t.is_constant)
+                else t
                 for t, w in zip(terms, weak, strict=True)
             ]
         captured = None
@@ -209,6 +217,11 @@ class Tracer(Operand):
                 self._term = apply(link.op, [self._seen], link.params)
             else:
                 self._link = None
+        if bisect.bisect(self.owner.closed, self._term.order) % 2 and not self._term.is_input:
+            raise RunPlain(
+                "the body of a loop or a branch changes an array or a variable outside it, which "
+                f"is used {describe()}\nPut it in the carry, or return it."
+            )
         return self._term
 
     def _become(self, new: Any) -> None:

@@ -1,0 +1,181 @@
+"""A loop under `jit`, as one op: `run_loop(count, *carry, *rows, *shared, plan=)`.
+
+Its results are the last carry, the stacked `y`s, the stacked carries if a gradient needs them, and
+the number of steps taken.
+"""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...arrays.data import Array
+from ...graph.bundles import Bundle, JointSeveral, unpack
+from ...graph.facts import COMPOSITE, TAKING_CARE
+from ...graph.modes import current_mode
+from ...loops import ENDLESS, Course, Leaves, Step
+from ...ops.dispatch import array
+from ...transforms import batching
+from .bodies import Kind, TracedBody, term_of
+from .errors import RunPlain, describe
+from .loop_rules import in_stages, on_a_batch, pull_back
+from .loops import STEPS, Body, loop, loop_of, opened, parameter, rebuild, result_of, with_check
+from .shadows import Field
+from .terms import Term, constant
+from .tracer import Tracer
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+
+class Plan:
+    """What the op knows of its loop. Calling it takes one step."""
+
+    def __init__(self, traced: TracedBody, course: Course, rows: int) -> None:
+        self.traced, self.course = traced, course
+        self.carries, self.rows = len(traced.kinds), rows
+        self.kinds = [*traced.kinds, *traced.result_kinds[self.carries :]]
+        self.keeps_carries = any(kind.requires_grad for kind in self.kinds)
+        self.kinds += traced.kinds * self.keeps_carries
+
+        n, parameters = self.carries, list(map(parameter, traced.terms))
+        new = dict(zip(traced.terms, parameters, strict=True))
+        results = rebuild(traced.results, new) + parameters[:n] * self.keeps_carries
+        body = Body(
+            tuple(parameters),
+            frozenset(parameters[n : n + rows]),
+            {p: k for k, p in enumerate(parameters[:n])},
+            dict(enumerate(results)),
+            results[0] if course.until_false else constant(np.True_),
+            course.length,
+            course.reverse,
+            self,
+        )
+        self.flags: dict[Term, Term] = {}  # more carries, which start as False
+        self.checks: dict[str, int] = {}  # for each of the trace's lists, the result that joins it
+        for name, checks in (("failures", traced.failures), ("nans", traced.nans)):
+            if checks:
+                body, self.checks[name] = with_check(self.flags, body, rebuild(checks, new))
+        self.body = body
+
+    def __call__(self, args: Leaves) -> Leaves:
+        return self.traced(args, run_loop) + args[: self.carries] * self.keeps_carries
+
+
+def _renamed(term: Term) -> Term:
+    """A loop with parameters of its own, since the passes tell loops apart by those."""
+    if term.op is not loop:
+        return term
+    count, given, body = opened(term)
+    new = {p: parameter(p) for p in given}
+    body = replace(
+        body.with_outputs(rebuild(body.outputs, dict(new), _renamed)),
+        rows=frozenset(new[p] for p in body.rows),
+        carried={new[p]: k for p, k in body.carried.items()},
+    )
+    return loop_of(count, {new[p]: x for p, x in given.items()}, body)
+
+
+def _write_down(count: Array, *args: Array, plan: Plan) -> Bundle:
+    trace, parameters = current_mode().trace, plan.body.parameters
+    given = {p: term_of(x, p.dtype) for p, x in zip(parameters, args, strict=False)}
+    term = _renamed(loop_of(term_of(count, np.dtype(np.int64)), given | plan.flags, plan.body))
+    for name, k in plan.checks.items():
+        getattr(trace, name).append(result_of(term, k))
+    if plan.course.must_end:
+        trace.failures.append(result_of(term, 0))
+    return Bundle(Tracer(trace, result_of(term, k)) for k in (*range(len(plan.kinds)), STEPS))
+
+
+run_loop = JointSeveral(_write_down, (pull_back,), "loop")
+COMPOSITE.add(run_loop)
+TAKING_CARE.add(run_loop)
+batching.RULES[run_loop] = on_a_batch
+
+
+def trace_loop(
+    trace: Trace, step: Step, count: Array, carry: Leaves, rows: Leaves, course: Course
+) -> tuple[Leaves, Leaves]:
+    """Take `count` steps at most. Returns the last carry and the stacks."""
+    kinds, earlier, strikes = list(map(Kind.of, carry)), None, 0
+    while True:
+        before = {(s, name): copy(x) for s in trace.shadows.values() for name, x in s.now.items()}
+        traced = TracedBody(trace, step, kinds, carry, rows, course.reverse)
+        if state := [f for s in trace.shadows.values() for f in s.undo(before)]:
+            return _with_state(trace, state, step, count, carry, rows, course)
+        if fixed := traced.unchanged():
+            return _without(trace, fixed, step, count, carry, rows, course)
+        # A user's function must do the same each time, which only running it again can show.
+        constants = traced.constants()
+        if kinds == traced.later_kinds:
+            if not course.is_users or course.length == 1 or constants == earlier:
+                break
+            if (strikes := strikes + 1) == 2:
+                raise RunPlain(f"a loop's body uses other numbers each time it runs, {describe()}")
+        kinds, earlier = traced.later_kinds, constants
+
+    n, shared = len(carry), traced.shared
+    if course.length == ENDLESS and any(kind.requires_grad for kind in kinds):
+        return in_stages(trace, lambda c, _: (traced([*c, *shared], run_loop), []), carry), []
+    plan = Plan(traced, course, len(rows))
+    carry = [
+        x if Kind.of(x).dtype == kind.dtype else array(x).astype(kind.dtype)
+        for x, kind in zip(carry, kinds, strict=True)
+    ]
+    parts = unpack(run_loop(count, *carry, *rows, *shared, plan=plan))
+    results = [kind.of_result(x, trace) for kind, x in zip(plan.kinds, parts, strict=False)]
+    return results[:n], results[n : len(traced.results)]
+
+
+def _with_state(
+    trace: Trace, state: list[Field], step: Step, count: Array, carry: Leaves, *rest: Any
+) -> tuple[Leaves, Leaves]:
+    """Carry what the body changes of Values from outside: a random key, or running statistics."""
+    n, first = len(carry), [shadow.read(name) for shadow, name in state]
+    pairs = zip(state, first, strict=True)
+    start = [np.zeros(s.shape, s.dtype) if x is None else x for (s, _), x in pairs]  # a `.grad`
+
+    def put(values: Leaves) -> None:
+        for (shadow, name), x in zip(state, values, strict=True):
+            shadow.now[name] = x
+
+    def step_with_state(carry: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
+        put(carry[n:])
+        later, ys = step(carry[:n], row)
+        later += [shadow.read(name) for shadow, name in state]
+        if (
+            any(x is None for x in later)
+            or Kind.of([count, *later][rest[1].until_false]).is_example
+        ):
+            raise RunPlain(
+                f"a loop's body changes a Value in a way that cannot be carried, {describe()}"
+            )
+        put(first)
+        return later, ys
+
+    last, ys = trace_loop(trace, step_with_state, count, carry + start, *rest)
+    put(last[n:])
+    return last[:n], ys
+
+
+def _without(
+    trace: Trace, fixed: set[int], step: Step, count: Array, carry: Leaves, *rest: Any
+) -> tuple[Leaves, Leaves]:
+    """Arrays that each step only passes on need no place in the carry, or in its stack."""
+
+    def whole(moving: Leaves) -> Leaves:
+        parts = iter(moving)
+        return [x.copy() if k in fixed else next(parts) for k, x in enumerate(carry)]
+
+    def moving(carry: Leaves) -> Leaves:
+        return [x for k, x in enumerate(carry) if k not in fixed]
+
+    def smaller_step(carry: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
+        later, ys = step(whole(carry), row)
+        return moving(later), ys
+
+    last, ys = trace_loop(trace, smaller_step, count, moving(carry), *rest)
+    return whole(last), ys
