@@ -1,7 +1,8 @@
 """Write a kernel as a function in LLVM IR.
 
 The function finds its buffers in a table, and the lengths and strides that vary. So kernels that
-differ only in those, as in an unrolled loop, have the same text and are compiled once.
+differ only in those, as in an unrolled loop, have the same text and are compiled once. The
+table ends in the function to jump to next, whose own table follows.
 """
 
 from __future__ import annotations
@@ -49,6 +50,9 @@ class Emitter(Builder):
                 self.pointers[e.detail.buffer] = self._entry(position, "ptr")
                 self.operands[e.detail.buffer] = e.detail.offset
         self._nest(0, {}, 1, {})
+        end = len(self.numbers) + len(self.operands)
+        successor, its_table = self._entry(end, "ptr"), self.advance("%table", 8 * (end + 1))
+        self.lines.append(f"  musttail call void {successor}(ptr {its_table}, i64 0)")
         self.text = "\n".join(["entry:", *self.lines, "  ret void"])
 
     def _collect(self, root: Expr) -> None:

@@ -18,16 +18,17 @@ from ...ops.pieces import assemble, broadcast, gather, scatter
 from ...ops.products import matmul
 from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
+from ..rewriting.writes import box_of
 from ..tracing.loops import result
 from ..tracing.terms import REDUCTIONS, Term, as_number, kind_of, leaf
-from .boxes import MASKED_FROM, box_of, is_most
+from .boxes import MASKED_FROM, is_most
 from .formulas import formula
 from .lower import CHEAP, LONG, is_thin, needs_blas
 from .statements import NeedsCopy, Shape, View, dense, load
 from .versions import COPY, INCREASE, Assignment, Form, Place, Version, in_place, new_array
 
 MANY = 16  # uses of a term, or pieces of an array
-FAR = 32  # terms; a running total that waits this long for its next addend goes into memory
+FAR = 32  # terms; a scalar or a running total whose last use is this far off goes into memory
 
 
 class Formula(NamedTuple):
@@ -148,12 +149,12 @@ class _Plan:
     def _gather_up(self, term: Term, form: Form, parts: list[Formula]) -> None:
         """Leave the term a formula, unless computing it at each use would cost more."""
         self.formulas[term] = Formula(form, _leaves(parts))
-        uses = self.uses[term]
+        uses, user = self.uses[term], self.user.get(term, term)
+        is_far = user.order > term.order + FAR
         if uses > 1:
-            keep = form.cost > CHEAP or uses > MANY or not term.shape
+            keep = form.cost > CHEAP or uses > MANY or (is_far and not term.shape)
         else:
-            user = self.user.get(term, term)
-            keep = form.cost > LONG or (term.op is user.op is add and user.order > term.order + FAR)
+            keep = form.cost > LONG or (is_far and term.op is user.op is add)
         if keep:
             self.place(term)
 

@@ -14,18 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ...ops.pieces import ALL
+from ..rewriting.writes import Box
 from .statements import Expr, Shape, View, dense, load, loads_in, move, number
 
-Box = tuple[range, ...]
 MASKED_FROM = 16  # entries
-
-
-def box_of(shape: Shape, key: Any) -> Box:
-    entries = [k for k in key if k is not None]
-    entries += [ALL] * (len(shape) - len(entries))
-    chosen = [range(n)[k] for n, k in zip(shape, entries, strict=True)]
-    return tuple(c if isinstance(c, range) else range(c, c + 1) for c in chosen)
 
 
 def extent(box: Box) -> Shape:

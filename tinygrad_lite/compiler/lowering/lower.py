@@ -24,9 +24,10 @@ from ...ops.reductions import largest, smallest, total
 from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
 from ..rewriting.bets import eliminate
+from ..rewriting.writes import Box, box_of
 from ..tracing.loops import Body, loop, result
 from ..tracing.terms import WRITES, Term
-from .boxes import Box, box_of, can_mask, extent, key_of, masked, regions
+from .boxes import can_mask, extent, key_of, masked, regions
 from .convolutions import channels_last, convolution, padded, roles
 from .formulas import formula
 from .loops import LoopSteps

@@ -20,7 +20,7 @@ CHUNK = Expr("chunk", INDEX)  # the number of the chunk that a thread is working
 
 
 def schedule(steps: list[Step], times: int = 1) -> list[Step]:
-    """Steps that run several `times` keep threads busy that much longer."""
+    """Lay out steps that run so many `times` in each call."""
     planned: list[Any] = []
     for kind, run in itertools.groupby(steps, type):
         group: Any = list(run)
@@ -28,11 +28,12 @@ def schedule(steps: list[Step], times: int = 1) -> list[Step]:
             for kernel in group:
                 _lay_out(kernel)
             cycles = [_cycles(kernel) for kernel in group]
+            # With one chunk each, cores find the data of a repeated step in their own caches.
+            most = cores() * (CHUNKS_PER_CORE if times == 1 else 1)
             shareable = times * sum(c for c in cycles if c >= 2 * CHUNK_FROM)
             threads = cores() > 1 and shareable >= THREADS_FROM
-            group = [
-                k for x, c in zip(group, cycles, strict=True) for k in _complete(x, c * threads)
-            ]
+            chunks = [min(c // CHUNK_FROM, most) * threads for c in cycles]
+            group = [k for x, n in zip(group, chunks, strict=True) for k in _complete(x, n)]
         planned += group
     return planned
 
@@ -84,9 +85,9 @@ def _cycles(kernel: Kernel) -> int:
     return kernel.size * work // width // 2
 
 
-def _complete(kernel: Kernel, cycles: int = 0) -> list[Kernel]:
+def _complete(kernel: Kernel, chunks: int = 1) -> list[Kernel]:
     """The kernel, with any that must prepare its results before it or finish them after it."""
-    after = _share_out(kernel, min(cycles // CHUNK_FROM, cores() * CHUNKS_PER_CORE))
+    after = _share_out(kernel, chunks)
     before = []
     for store in kernel.stores:
         outer = set(range(depth_of(store, kernel))) - varies(store.target, kernel)

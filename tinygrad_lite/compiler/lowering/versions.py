@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -103,15 +104,18 @@ def in_place(assignments: list[Assignment], overread: list[Place]) -> Iterator[A
         for place in assignment.leaves:
             place.view.buffer.late_reads.setdefault(place, time)  # type: ignore[attr-defined]
         if assignment.changes:
-            _take_over(assignment, assignment.changes, time)
+            _take_over(assignments, time)
+    views: list[Any] = [place.view for assignment in assignments for place in assignment.leaves]
+    uses = Counter([view.buffer.memory for view in views + [a.target for a in assignments]])
 
-    # Masks may read astray only in scratch memory.
-    astray: dict[Any, Any] = {p.view.buffer: p.view.dtype for p in overread if p.view.strides}
-    for version, dtype in astray.items():
-        if version.is_given:
+    # Masks may read astray only in scratch memory. And each use of an input or an output needs its
+    # address filled in on each call, which for many uses costs more than a copy.
+    scratch = {place.view.buffer.memory for place in overread if place.view.strides}  # type: ignore[attr-defined]
+    scratch |= {m for m, count in uses.items() if m.array is None and 64 * count > m.nbytes + 4096}
+    for version, dtype in {view.buffer: view.dtype for view in views}.items():
+        if version.is_given and version.memory in scratch:
             source, version.memory = Version(version.nbytes, version.memory), Buffer(version.nbytes)
             yield _copy_all(source, version, dtype)
-    scratch = {version.memory for version in astray}
     needless = {a for a in assignments if _moves_to_output(a, scratch)}
 
     for assignment in assignments:
@@ -129,8 +133,10 @@ def in_place(assignments: list[Assignment], overread: list[Place]) -> Iterator[A
             yield assignment
 
 
-def _take_over(write: Assignment, old: Version, time: int) -> None:
+def _take_over(assignments: list[Assignment], time: int) -> None:
     """Give a write the memory of the old version, if that pays."""
+    write = assignments[time]
+    old: Any = write.changes
     if old.overwrites:  # a later write has taken it
         return
     new: Any = write.target.buffer
@@ -138,7 +144,8 @@ def _take_over(write: Assignment, old: Version, time: int) -> None:
     overwrites.pending.append((time, write))
     saves, room = [], max(old.nbytes // write.target.dtype.itemsize // 2, 1)
     for place, last in old.late_reads.items():
-        if not (last == time and _reads_in_step(write, place)) and overwrites.first(place) <= last:
+        in_step = _reads_in_step(assignments[last], place)
+        if last >= time + in_step and last >= overwrites.first(place) + in_step:
             saves.append(place)
             room -= math.prod(place.distinct())
             if room < 0:
@@ -147,7 +154,7 @@ def _take_over(write: Assignment, old: Version, time: int) -> None:
 
 
 def _reads_in_step(write: Assignment, place: Place) -> bool:
-    """Whether a write reads each entry of this place just before it overwrites that entry."""
+    """Whether an assignment reads each entry of a place before it might overwrite that entry."""
     same = place.shape == write.shape and place.view[1:] == write.target[1:]
     return not write.is_rigid and (same or not write.shape)
 
