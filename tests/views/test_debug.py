@@ -144,7 +144,7 @@ def test_a_compiled_function_is_checked_too():
 
 def test_a_graph_from_before_the_block_is_still_searched():
     y = np.sqrt(tl.Value(0.0))
-    assert "sqrt made inf" in (text := complaint(y.backward)) and "move it inside" in text
+    assert "sqrt made inf" in (text := complaint(y.backward)) and "y = np.sqrt(" in text
 
 
 def test_the_block_keeps_no_graph_alive():
@@ -153,10 +153,9 @@ def test_the_block_keeps_no_graph_alive():
         with tl.debug():
             y = np.exp(tl.Value(1.0))
             y.backward()
-            gone = weakref.ref(y)
+            gone = weakref.ref(y.node)
             del y
             assert gone() is None
-            assert not current_mode().observer.places
     finally:
         gc.enable()
 

@@ -121,7 +121,7 @@ def test_a_tensor_that_was_added_to_in_place_can_be_drawn():
     y = x * 2
     y.name = "doubled"
     y += x
-    assert cards(tl.draw(y))["doubled"][-1] == "[2, 4]"
+    assert cards(tl.draw(y))["doubled"] == ["x·2 + x", "shape 2", "[3, 6]"]
 
 
 def test_edges_are_as_thick_as_their_own_share_of_the_gradient():

@@ -101,8 +101,8 @@ def test_what_would_be_wrong_or_endless_is_refused():
         tl.formula(np.where(a > 0, a, b))
     with pytest.raises(ValueError, match="two different leaves are named 'a'"):
         tl.formula(a + leaves()[0])
-    with pytest.raises(ValueError, match="graph of scalars"):
-        tl.formula(np.sum(a * np.ones(3)))
+    with pytest.raises(ValueError, match="up to 64 entries"):
+        tl.formula(np.sum(a * np.ones(65)))
     for _ in range(100):
         a = a * np.sin(a)
     with pytest.raises(ValueError, match="smaller part"):

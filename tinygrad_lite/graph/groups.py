@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ContextDecorator
 from contextvars import Token
+from typing import TypeVar
 
 from ..arrays.callers import Call, calling_line
 from ..core.node import running_call
+
+F = TypeVar("F", bound=Callable[..., object])
 
 
 class group(ContextDecorator):
@@ -27,3 +31,8 @@ class group(ContextDecorator):
 
     def _recreate_cm(self) -> group:
         return group(self.name, self.owner)  # each call of a decorated function has its own tokens
+
+
+def one_card(function: F) -> F:
+    """Make each call of one of the library's functions a group, with the function's name."""
+    return group(function.__name__, function)(function)

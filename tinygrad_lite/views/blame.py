@@ -12,10 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.chain import dense
-from ..core.graph import history
-from ..core.unused import Partial, pull_partial, weights
-from .reading import Array, Node, Use, trouble
+from ..arrays.data import Array, differentiable, dtype_of, is_placeholder
+from ..core.node import Node, history
+from ..core.op import dense
+from ..graph.bundles import Bundle
+from ..graph.careful import Partial, pull_partial, weights
+from ..graph.facts import SELECTING
+from .reading import Use, trouble
 
 Saved = Callable[[Node], Sequence[Array]]  # gives a step's result and arguments
 
@@ -66,13 +69,15 @@ def _causes(node: Node, operands: Sequence[Array], entries: Array) -> dict[int, 
     causes = {}
     for i, x in enumerate(args):
         suspect = _bad(x) | (x == 0) if node.inputs[i] is not None else _bad(x)
-        if np.any(suspect) and (node.op.variadic or node.op.rules[i]):
-            probe = Partial(weights(entries, y), entries)
-            live = pull_partial(node, i, probe, operands).live
-            suspect = suspect & (dense(live) != 0)
+        has_rule = node.op.rules[min(i, len(node.op.rules) - 1)] and differentiable(dtype_of(x))
+        if np.any(suspect) and has_rule and not any(isinstance(z, Bundle) for z in (x, y)):
+            (share,) = pull_partial(node, Partial(weights(entries, y), entries), operands, [i])
+            suspect = suspect & (dense(share.live) != 0)
         if np.any(suspect):
             causes[i] = suspect
-    if node.op.selects and not causes and _worst(y, entries):  # `floor` is flat, yet passes NaN on
+    if (
+        node.op in SELECTING and not causes and _worst(y, entries)
+    ):  # `floor` is flat, yet passes NaN on
         return {i: _bad(x) for i, x in enumerate(args) if trouble(x)}
     return causes
 
@@ -86,11 +91,11 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
         return None
     uses: dict[Node, list[Use]] = defaultdict(list)
     for node in grads:
-        for i, x in enumerate(node.inputs):
-            uses[x].append((node, i))
+        for i in node.wanted:
+            uses[node.inputs[i]].append((node, i))
 
     def share(node: Node, i: int, g: Array) -> Array:
-        return dense(pull_partial(node, i, Partial(g, grads[node].live), saved(node)).value)
+        return dense(pull_partial(node, Partial(g, grads[node].live), saved(node), [i])[0].value)
 
     harmed: set[Node] = set()
     culprit = None
@@ -104,7 +109,7 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
             if not np.any(reached := _bad(passed) & masks[x]):
                 continue
             # Would the rule have ruined a sound gradient too?
-            own = _bad(share(node, i, np.where(_bad(g), 1, g)[()])) & reached
+            own = _bad(share(node, i, _mended(g))) & reached
             if np.any(own) and (culprit is None or node.order > culprit.node.order):
                 culprit = Blame(node, _worst(passed, own), "rule", i, harmed)
             if node.op.elementwise and np.shape(reached) == np.shape(g):
@@ -120,15 +125,22 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
 
     node, live = culprit.node, grads[culprit.node].live
     for x, data in zip((node, *node.inputs), saved(node), strict=True):
-        entries = live if live is not None and np.shape(data) == np.shape(live) else True
+        entries = live if isinstance(live, np.ndarray) and np.shape(data) == live.shape else True
         if x is not None and (overflow := blame_result(x, saved, entries)):  # the rule only met it
             return overflow._replace(harmed=harmed | overflow.harmed)
     return culprit
 
 
 def _bad(x: Array) -> Array:
-    return ~np.isfinite(x)
+    """The entries that are not finite. Several results count as one entry."""
+    return np.bool_(trouble(x)) if isinstance(x, Bundle) or is_placeholder(x) else ~np.isfinite(x)
+
+
+def _mended(g: Array) -> Array:
+    if isinstance(g, Bundle):
+        return Bundle(part if part is None else _mended(part) for part in g)
+    return np.where(_bad(g), 1, g)[()]
 
 
 def _worst(x: Array, entries: Array) -> str:
-    return trouble(np.where(entries, x, 0))
+    return trouble(x) and trouble(x if np.all(entries) else np.where(entries, x, 0))

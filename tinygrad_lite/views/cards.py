@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..core.node import Node
 from .layers import ACTIVATIONS, Layer
-from .reading import Graph, Node, Use, is_op
+from .reading import Graph, Use, is_op
 
 # How much a picture shows: a card for each op; formulas, with weights on the edges as one draws
 # a neuron on a board; or formulas, with the parameters only counted.
@@ -90,7 +91,6 @@ def _place_inputs(
 ) -> dict[Node, Card]:
     """Give each input a card, unless it is a parameter of its users or a plain number."""
     users: dict[Node, list[Card]] = {}
-    start = next((node.order for node in graph.nodes if node.op), 0)
     for card in cards:
         for x in card.uses:
             if x not in home:
@@ -99,7 +99,7 @@ def _place_inputs(
     inputs = {}
     for x in sorted(users, key=lambda node: node.order):
         if x.op is None and x not in graph.roots:
-            is_data = np.ndim(graph.data[x]) and x.order < start
+            is_data = np.ndim(graph.data[x]) and x.call is None
             if not (style == EVERY_OP or x.requires_grad or x in wanted or is_data):
                 continue  # a constant, which formulas show as such
             is_rare = len(users) <= 8 and len(users[x]) <= 8 and x not in graph.owned

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import linecache
-import sys
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from ..core.modes import switch
-from ..core.unused import Partial
-from ..core.value import Value, numbers_of
+from ..arrays.callers import source_of
+from ..arrays.data import Array
+from ..core.node import Node
+from ..core.value import numbers_of
+from ..graph.bundles import Bundle
+from ..graph.careful import Partial, saved_in
+from ..graph.modes import switch
+from ..graph.whole import is_example
 from .blame import Blame, blame_gradients, blame_result
 from .notation import describe, printable
 from .reading import trouble
 
-LIBRARIES = (__name__.partition(".")[0], "numpy")
 FAULTS = {
     "made": "made {kind} in the forward pass",
     "given": "was given {kind} in the forward pass",
@@ -39,59 +40,59 @@ def debug() -> Iterator[None]:
     with switch(observer=watcher):
         yield
     for node in watcher.loose:
-        watcher.check_result(node, True)
+        _check(node)
 
 
 class _Watcher:
-    """What the engine tells of each new node and each backward sweep."""
+    """What the engine tells of each new step and each backward pass."""
 
     def __init__(self) -> None:
-        self.places: dict[int, tuple[str, int, Any]] = {}  # by the node's `order`
-        self.loose: dict[Value, None] = {}  # spoilt nodes that no op has used yet
+        self.loose: dict[Node, None] = {}  # results that are not finite, and that no op has used
 
-    def created(self, node: Value) -> None:
-        frame: Any = sys._getframe()
-        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
-            frame = frame.f_back
-        places, order = self.places, node.order
-        forget = weakref.ref(node, lambda _: places.pop(order))
-        places[order] = frame.f_code.co_filename, frame.f_lineno, forget
-        for x in node.inputs:
+    def created(self, node: Node) -> None:
+        for x in filter(None, node.inputs):
             self.loose.pop(x, None)
-        if not node._traced and trouble(node.saved[0]):
+        if not is_example(node) and trouble(node.saved[0]):
             self.loose[node] = None
 
-    def swept(self, grads: dict[Value, Partial]) -> None:
-        parts = [part for node, g in grads.items() for part in (node, *g)]
-        if any(getattr(part, "_traced", False) for part in parts):
+    @switch(observer=None)
+    def swept(self, grads: dict[Node, Partial]) -> None:
+        parts = [part for g in grads.values() for part in (g.value, g.live)]
+        if any(map(is_example, grads)) or any(getattr(x, "_traced", False) for x in parts):
             return  # under vmap, these are not the batch's numbers
-        grads = {node: Partial(numbers_of(g.value), g.live) for node, g in grads.items()}
+        grads = {node: Partial(_numbers(g.value), g.live) for node, g in grads.items()}
         used = {x for node in grads for x in node.inputs}
         for node, g in grads.items():
-            if node.op and node not in used:
-                self.check_result(node, True if g.live is None else g.live)
-        with switch(observer=None):
-            blame = blame_gradients(grads, lambda node: node.saved)
-        if blame and blame.fault == "rule":
-            raise self.error(blame, f"incoming gradient: {describe(grads[blame.node].value)}")
-        if blame:
-            raise self.error(blame)
+            if node not in used:
+                _check(node, True if g.live is None else g.live)
+        if blame := blame_gradients(grads, saved_in):
+            incoming = (
+                f"incoming gradient: {describe(grads[blame.node].value)}"
+                if blame.fault == "rule"
+                else ""
+            )
+            raise _error(blame, incoming)
 
-    @switch(observer=None)
-    def check_result(self, result: Value, entries: Any) -> None:
-        if blame := blame_result(result, lambda node: node.saved, entries):
-            raise self.error(blame)
 
-    def error(self, blame: Blame, *details: str) -> FloatingPointError:
-        node = blame.node
-        lines = [f"{printable(node.op.name)} {FAULTS[blame.fault].format(**blame._asdict())}"]
-        if node.order in self.places:
-            file, line, _ = self.places[node.order]
-            lines += [f'File "{file}", line {line}', "  " + linecache.getline(file, line).strip()]
-        else:
-            lines.append("(it ran before the block; move it inside to see its line)")
-        for i, (x, data) in enumerate(zip(node.inputs[:6], node.saved[1:], strict=False)):
-            name = f" ({printable(str(x.name))})" if x is not None and x.name else ""
-            lines.append(f"input {i}{name}: {describe(data)}")
-        lines += [f"result: {describe(node.saved[0])}", *details]
-        return FloatingPointError("\n  ".join(line for line in lines if line.strip()))
+def _numbers(g: Array) -> Array:
+    if isinstance(g, Bundle):
+        return Bundle(part if part is None else numbers_of(part) for part in g)
+    return numbers_of(g)
+
+
+@switch(observer=None)
+def _check(result: Node, entries: Array = True) -> None:
+    if blame := blame_result(result, saved_in, entries):
+        raise _error(blame)
+
+
+def _error(blame: Blame, detail: str = "") -> FloatingPointError:
+    node = blame.node
+    file, number = source_of(node.line)
+    lines = [f"{printable(node.op.name)} {FAULTS[blame.fault].format(**blame._asdict())}"]
+    lines += [f'File "{file}", line {number}', "  " + linecache.getline(file, number).strip()]
+    for i, (x, data) in enumerate(zip(node.inputs[:6], node.saved[1:], strict=False)):
+        name = f" ({printable(str(x.name))})" if x is not None and x.name else ""
+        lines.append(f"input {i}{name}: {describe(data)}")
+    lines += [f"result: {describe(node.saved[0])}", detail]
+    return FloatingPointError("\n  ".join(line for line in lines if line.strip()))

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..core.modes import switch
 from ..core.value import Value
+from ..graph.modes import switch
 from .faces import Harm, Row
 from .layers import find_layers
 from .notation import printable
@@ -26,7 +26,7 @@ def draw(
     value: Value | Iterable[Value],
     path: str | os.PathLike[str] | None = None,
     *,
-    names: Mapping[str, Any] | None = None,
+    names: Mapping[str, object] | None = None,
     depth: int | None = None,
     every_op: bool = False,
     limit: int = 60,

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from ..core.data import thaw
-from ..core.modes import switch
-from ..core.value import Value, grad_of
+from ..arrays.data import Array, freeze, thaw
+from ..core.node import Node
+from ..core.value import Value
+from ..graph.modes import switch
 from .notation import describe
-from .reading import Graph, Node, node_of, spare_names
+from .reading import Graph, spare_names
 from .working import Working
 
 HEADINGS = ("step", "value", "local derivative", "gradient × local derivative")
@@ -21,8 +21,8 @@ PLAIN |= {"·": "*", "×": "x", "²": "^2", "³": "^3", "“": '"', "”": '"'}
 
 
 def explain(
-    value: Value, wrt: Value, *, names: Mapping[str, Any] | None = None, limit: int = 30
-) -> Any:
+    value: Value, wrt: Value, *, names: Mapping[str, object] | None = None, limit: int = 30
+) -> Array | None:
     """Print how the gradient of the scalar `value` reaches `wrt`, step by step.
 
     Returns the total, which is what one `backward()` puts in `wrt.grad`: None if the two are not
@@ -30,13 +30,13 @@ def explain(
     the first and the last are shown.
     """
     graph = Graph([value], "explain", names)
-    if value.size != 1:
+    if value.size != 1 or value.dtype.kind == "c":
         raise ValueError(
-            f"tl.explain needs a scalar, but this Value has shape {value.shape}; reduce it with "
-            ".sum(), or pick one entry"
+            f"tl.explain needs a scalar that is real, but this Value is {value.dtype} of shape "
+            f"{value.shape}; reduce it with .sum() or abs(), or pick one entry"
         )
     wanted = graph.paths_to(wrt)
-    top, leaf = node_of(value), node_of(wrt)
+    top, leaf = value.node, wrt.node
     if top not in wanted or not wrt.requires_grad:
         result, source = graph.name_of(top) or "the result", graph.name_of(leaf) or "this Value"
         why = "no path leads from one to the other; look for .data, .detach() or no_grad()"
@@ -49,8 +49,8 @@ def explain(
         spare = spare_names(graph.names)
         path = {node: graph.names.get(node) or next(spare) for node in reversed(graph.grads)}
         working = Working(graph, graph.names | path, path[top])
-        lines = _table(working, leaf, limit)
-    total, held = graph.grads[leaf].value, grad_of(leaf)
+        lines = _table(working, limit)
+    total, held = graph.grad(leaf), leaf.grad
     lines.append(f"total: {working.slope(leaf)} = {describe(total)}")
     if held is not None and not np.allclose(held, total, atol=0, equal_nan=True):
         lines.append(
@@ -58,13 +58,13 @@ def explain(
             "pass, or was changed since)"
         )
     print(_encodable("\n".join(lines)))
-    return thaw(total)
+    return thaw(freeze(total))
 
 
-def _table(working: Working, leaf: Node, limit: int) -> list[str]:
-    """A row for each edge on the way back to `leaf`, and a line wherever paths meet."""
+def _table(working: Working, limit: int) -> list[str]:
+    """A row for each edge on the way back, and a line wherever paths meet."""
     graph, grads = working.graph, working.graph.grads
-    edges = [(y, i) for y in grads if y is not leaf for i, x in enumerate(y.inputs) if x in grads]
+    edges = [(y, i) for y in grads for i in y.wanted if y.inputs[i] in grads]
     paths: dict[Node, list[list[tuple[Node, int]]]] = {}
     for node, i in edges:
         paths.setdefault(node.inputs[i], []).append([(node, i)])

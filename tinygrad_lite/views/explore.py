@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import html
 import json
+import linecache
 import os
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,14 +18,18 @@ from typing import Any
 
 import numpy as np
 
-from ..core.modes import switch
-from ..core.value import Value, grad_of
+from ..arrays.callers import source_of
+from ..arrays.data import Array, is_placeholder
+from ..core.node import Node
+from ..core.value import Value
+from ..graph.bundles import Bundle
+from ..graph.modes import switch
 from .cards import Card
 from .faces import Harm, Row, layer_name
 from .layers import Layer, find_layers
 from .notation import describe, dimensions, number, printable
 from .plots import COLORS
-from .reading import Array, Graph, Node, Use, node_of, source_of, spare_names
+from .reading import Graph, Use, spare_names
 from .scene import RED, Scene, Shape, arrange
 from .working import Working
 
@@ -53,7 +58,9 @@ class Page:
 
 
 def explore(
-    value: Value, path: str | os.PathLike[str] | None = None, names: Mapping[str, Any] | None = None
+    value: Value,
+    path: str | os.PathLike[str] | None = None,
+    names: Mapping[str, object] | None = None,
 ) -> Page:
     """Make a page that steps through how `value` was computed, and then through its gradient.
 
@@ -65,8 +72,9 @@ def explore(
         raise ValueError(f"cannot write a page to {os.fspath(path)!r}: end it in .html")
     with switch(observer=None):
         graph = Graph([value], "explore", names)
-        root = node_of(value)
-        seed = np.ones(value.shape, value.dtype)[()] if value.size == 1 else grad_of(root)
+        root = value.node
+        is_loss = value.size == 1 and value.dtype.kind == "f"
+        seed = np.ones(value.shape, value.dtype)[()] if is_loss else root.grad
         graph.start_from({} if seed is None else {root: seed})
         scenes = _scenes(graph, root)
     data = json.dumps({"colors": COLORS, "scenes": scenes}, ensure_ascii=False, separators=",:")
@@ -186,7 +194,7 @@ class _Script:
 
         ends = [x for card in self.scene.cards if card.steps for x in card.outputs if x in grads]
         ends = [x for x in ends if paths[x].keys() <= {(-1, 0)}]
-        lines = [[f"{working.slope(x)} = {describe(grads[x].value)}"] for x in ends[:8]]
+        lines = [[f"{working.slope(x)} = {describe(self.graph.grad(x))}"] for x in ends[:8]]
         self.settled |= dict.fromkeys(ends, len(self.stops))
         lit = self.shape_of.get(ends[-1]) if ends else None
         self.stops.append(
@@ -214,7 +222,7 @@ class _Script:
                 elif len(lines) < 8:
                     lines.append([f"to {working.slope(x)}", *working.edge(*path[0])])
                 if len(arrived[x]) < sum(map(len, paths[x].values())):
-                    if x in self.shape_of and not np.ndim(grads[x].value):
+                    if x in self.shape_of and np.isscalar(grads[x].value):
                         so_far[working.name(x)] = f"∂ {number(self.graph.share(arrived[x]))} + …"
                 elif len(paths[x]) > 1 and len(sums) < 4:
                     sums.append(working.meeting(x, list(paths[x].values())))
@@ -225,7 +233,7 @@ class _Script:
                 self.stop("backward", card, steps, lines).update(sums=sums, so_far=so_far)
 
         leaves = [x for x in self.scene.names if x in self.settled and x not in self.part_of]
-        totals = [f"{working.slope(x)} = {describe(grads[x].value)}" for x in leaves[:24]]
+        totals = [f"{working.slope(x)} = {describe(self.graph.grad(x))}" for x in leaves[:24]]
         totals += [f"and {len(leaves) - 24:,} more"] * (len(leaves) > 24)
         heading = "Every gradient is complete."
         self.stops.append({"phase": "done", "heading": heading, "lines": [], "totals": totals})
@@ -259,8 +267,10 @@ class _Script:
     def shape(self, shape: Shape) -> Json:
         nodes = _held(shape)
         shown = {"kind": shape.kind, "rows": [self.row(row) for row in shape.rows]}
-        if shape.kind != "weight":
-            shown["source"] = source_of(shape.card.layer or shape.card.node)
+        call = shape.card.layer and shape.card.layer.call
+        if line := (call or shape.card.node).line:
+            file, at = source_of(line)
+            shown["source"] = [f"{Path(file).name}, line {at}", linecache.getline(file, at).strip()]
         return shown | {"arrays": [self.entries(x) for x in nodes[:6] if x in self.scene.names]}
 
     def row(self, row: Row) -> Json:
@@ -303,7 +313,7 @@ def _held(shape: Shape) -> list[Node]:
 
 
 def _corner(x: Array) -> Array:
-    x = np.atleast_2d(x)
+    x = np.atleast_2d([] if isinstance(x, Bundle) or is_placeholder(x) else x)
     matrix = x[(0,) * (x.ndim - 2)] if x.size else np.empty((0, 0))
     return matrix if x.size <= WHOLE else matrix[:CORNER, :CORNER]
 

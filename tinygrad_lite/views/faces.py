@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays.data import Array
+from ..core.node import Node
 from . import notation, plots
 from .blame import blame_gradients, blame_result
 from .cards import Card
 from .layers import Layer
 from .notation import Term, dimensions, number, printable, summary
 from .plots import Plot
-from .reading import Array, Graph, Node, trouble
+from .reading import Graph, trouble
 
 FONT_SIZES = {"title": 14, "note": 11, "value": 13, "gradient": 13}
 

@@ -1,4 +1,4 @@
-"""`tl.formula`: a scalar graph, or its derivative, as a SymPy expression.
+"""`tl.formula`: a small graph, or its derivative, as a SymPy expression.
 
 The derivative is not SymPy's. The engine's own rules are run on symbols in place of numbers, so
 a comparison inside a rule becomes a condition, and a kink comes out right on both of its sides.
@@ -7,151 +7,207 @@ a comparison inside a rule becomes a condition, and a kink comes out right on bo
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any, Never
 
 import numpy as np
 
-from ..core.chain import call_rule
-from ..core.operand import Operand
-from ..core.value import Value
-from .reading import Graph
+from ..arrays.data import Array
+from ..arrays.operand import Operand
+from ..core.backward import backward
+from ..core.node import Node, history
+from ..core.op import Op, Params, dense
+from ..core.value import Value, data_of
+from ..graph.careful import puller
+from ..graph.facts import BILINEAR, LINEAR, is_builtin
+from .reading import Graph, Variables, is_op
 
-LONGEST = 2000  # ops and operands in the written-out formula
+Expression = Any  # SymPy's, which is imported only when it is needed
+
+LONGEST = 2000  # ops and operands in a written-out formula
+LARGEST = 64  # entries in an array
 LOGIC = ("where", "invert", "bitwise_", "logical_")  # the ops that take conditions
+SMALLER = "take a smaller part of the graph, or use tl.explain"
 
 
 def formula(
-    value: Value, wrt: Value | None = None, *, names: Mapping[str, Any] | None = None
-) -> Any:
-    """The SymPy expression for a scalar Value, or for its derivative with respect to `wrt`.
+    value: Value, wrt: Value | None = None, *, names: Variables | None = None
+) -> Expression:
+    """The SymPy expression for a Value, or for its derivative with respect to `wrt`.
 
-    Each named leaf becomes `sympy.Symbol(name)`, and any other leaf its number. `names=locals()`
+    Each named leaf becomes `sympy.Symbol(name)`, as does a named `wrt`, and any other leaf its
+    number. A small array becomes a `sympy.Array`, with symbols such as `w[0, 1]`. `names=locals()`
     names Values after their variables. An op that SymPy lacks becomes an undefined function.
     """
     sympy = _sympy()
     graph = Graph([value], "formula", names)
-    nodes = graph.nodes
-    _check(nodes)
-    leaves = {node: name for node, name in graph.names.items() if node.op is None}
-    if len(set(leaves.values())) < len(leaves):
-        twice = max(leaves.values(), key=list(leaves.values()).count)
-        raise ValueError(f"two different leaves are named {twice!r}; give each its own name")
+    wanted = set() if wrt is None else graph.paths_to(wrt)
+    end = None if wrt is None else wrt.node
+    symbols = {x: name for x, name in graph.names.items() if x.op is None or x is end}
+    behind = history([value.node], lambda x: x not in symbols)
+    steps = [node for node in behind if node.op and node not in symbols]
+    used = {value.node, *(x for node in steps for x in node.inputs if x)}
+    _check(graph, steps, used, [name for x, name in symbols.items() if x in used])
 
-    numbers = graph.data
-    terms: dict[Value, Symbolic] = {}
+    terms: dict[Node, Symbolic] = {}
+    for x in used.difference(steps):
+        entries = np.array(graph.data[x], object)
+        for index in np.ndindex(entries.shape) if x in symbols else ():
+            entries[index] = sympy.Symbol(symbols[x] + (str(list(index)) if index else ""))
+        terms[x] = Symbolic(entries)
 
-    def arguments(node: Value) -> list[Any]:
-        return [terms.get(x, data) for x, data in zip(node.inputs, node.saved[1:], strict=True)]
+    def operands(node: Node) -> list[Array]:
+        return [
+            terms.get(x, data)
+            for x, data in zip((node, *node.inputs), graph.saved[node], strict=True)
+        ]  # type: ignore[arg-type]
+
+    @functools.cache
+    def length(expression: Expression) -> int:
+        return 1 + sum(map(length, expression.args))
 
     try:
-        for node in nodes:
-            if node.op:
-                terms[node] = Symbolic._apply(node.op, tuple(arguments(node)), node.params or {})
-            else:
-                named = node in leaves
-                terms[node] = Symbolic(sympy.Symbol(leaves[node]) if named else numbers[node])
-        if wrt is None:
-            return terms[value].expression
-
-        wanted = graph.paths_to(wrt)
-        grads = dict.fromkeys(wanted, Symbolic(0)) | {value: Symbolic(1)}
-        for node in reversed(nodes):
-            for i, x in enumerate(node.inputs if wanted.get(node) else ()):
-                if x in wanted:
-                    operands = [terms[node], *arguments(node)]
-                    grads[x] += call_rule(node.op, i, grads[node], operands, node.params)  # type: ignore[arg-type]
-        return grads[wrt].expression
+        for node in steps:
+            terms[node] = Symbolic._apply(node.op, operands(node)[1:], node.params)
+            if max(map(length, terms[node].entries.flat), default=0) > LONGEST:
+                raise ValueError(f"this formula would have more than {LONGEST:,} parts; {SMALLER}")
+        result = terms[value.node].entries
+        if wrt is not None:  # shaped as the value and then as `wrt`, which is a Jacobian
+            result = np.full(value.shape + wrt.shape, sympy.S.Zero)
+            path = [node for node in reversed(steps) if node in wanted and node is not end]
+            for index in np.ndindex(value.shape):
+                seed = np.zeros(value.shape)
+                seed[index] = 1
+                grads = backward(path, {value.node: Symbolic(seed)}, pull=puller(wanted, operands))
+                result[index] = Symbolic(dense(grads.get(wrt.node, 0))).entries[()]
     except RecursionError:
-        raise ValueError("this graph is too deep for SymPy; take a smaller part of it") from None
+        raise ValueError(f"this graph is too deep for SymPy; {SMALLER}") from None
+    return sympy.Array(result.tolist()) if result.ndim else result[()]
 
 
-def _check(nodes: list[Value]) -> None:
-    length: dict[Any, int] = {}
-    for node in nodes:
-        if node.shape or any(np.ndim(x) for x in node.saved):
-            raise ValueError(
-                "tl.formula needs a graph of scalars, and this one holds an array; compute it for "
-                "one sample from scalar Values, or use tl.explain or tl.draw"
-            )
-        if node.op and node.op.builtin and node.op.name == "where":
-            raise ValueError(
-                "the graph holds only the outcome of np.where's condition, so its formula would be "
-                "wrong elsewhere; write the kink with np.maximum, np.minimum, np.clip or abs"
-            )
-        length[node] = 1 + sum(length.get(x, 1) for x in node.inputs)
-        if length[node] > LONGEST:
-            raise ValueError(
-                f"this formula would have more than {LONGEST:,} parts; take a smaller part of the "
-                "graph, or use tl.explain"
-            )
+def _check(graph: Graph, steps: list[Node], used: set[Node], names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        twice = max(names, key=names.count)
+        raise ValueError(f"two different leaves are named {twice!r}; give each its own name")
+    if len(steps) > LONGEST:
+        raise ValueError(f"this formula would have more than {LONGEST:,} parts; {SMALLER}")
+    arrays = [*(graph.data[x] for x in used), *(x for node in steps for x in graph.saved[node])]
+    if max(map(np.size, arrays)) > LARGEST or any(map(np.iscomplexobj, arrays)):
+        raise ValueError(f"tl.formula takes real arrays of up to {LARGEST} entries; {SMALLER}")
+    if any(is_op(node, "where") for node in steps):
+        raise ValueError(
+            "the graph holds only the outcome of np.where's condition, so its formula would be "
+            "wrong elsewhere; write the kink with np.maximum, np.minimum, np.clip or abs"
+        )
 
 
 class Symbolic(Operand):
-    """A SymPy expression that ops and their rules take for a scalar."""
+    """SymPy expressions, which ops and their rules take for an array."""
 
-    __slots__ = ("expression",)
+    __slots__ = ("entries",)
     _rank, _traced = 10, True
 
-    def __init__(self, x: Any) -> None:
-        sympy = _sympy()
-        if isinstance(x, Value):
-            x = x.item()  # one that a user's rule has captured
-        if isinstance(x, Symbolic):
-            x = x.expression
-        elif isinstance(x, bool | np.bool_):
-            x = sympy.true if x else sympy.false
-        elif not isinstance(x, sympy.Basic):
-            x = float(x)
-            simple = abs(x) < 1e15 and (x * 64).is_integer()  # such as 2 and 1/2
-            x = sympy.Rational(x) if simple else sympy.Float(x)
-        self.expression: Any = x
+    def __init__(self, x: Array) -> None:
+        x = data_of(x) if isinstance(x, Value) else x  # one that a user's rule has captured
+        self.entries: np.ndarray = x.entries if isinstance(x, Symbolic) else _each(_exact, x)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return ()
+        return self.entries.shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(float if isinstance(self.expression, _sympy().Expr) else bool)
+    def dtype(self) -> np.dtype:
+        return np.dtype(
+            float if all(isinstance(x, _sympy().Expr) for x in self.entries.flat) else bool
+        )
+
+    def copy(self) -> Symbolic:  # type: ignore[override]
+        return self
 
     @staticmethod
-    def _apply(op: Any, args: tuple[Any, ...], params: dict[str, Any]) -> Symbolic:
+    def _apply(op: Op, args: Sequence[Array], params: Params) -> Symbolic:
         sympy = _sympy()
-        known = _translations().get(op.name) if op.builtin else None
-        operands = [Symbolic(x).expression for x in args]
+        arrays = [Symbolic(x).entries for x in args]
         if not op.name.startswith(LOGIC):  # in arithmetic, a condition is 1 or 0
-            operands = [
-                x if isinstance(x, sympy.Expr) else sympy.Piecewise((1, x), (0, True))
-                for x in operands
-            ]
-        if known:
-            return Symbolic(known(*operands))
+            arrays = [_each(_as_number, x) for x in arrays]
+        if is_builtin(op) and op.name in _translations():
+            known = _translations()[op.name]
+            return Symbolic(_each(known, *arrays) if op.elementwise else known(*arrays, **params))
+        if op in LINEAR or op in BILINEAR:
+            return Symbolic(_multilinear(op, args, arrays, params))
+        if not op.elementwise and any(x.ndim for x in arrays):
+            raise ValueError(f"tl.formula has no formula for {op.name} of an array; {SMALLER}")
         name = "_".join([op.name, *(f"{key}={value}" for key, value in params.items())])
-        return Symbolic(sympy.Function(name)(*operands))
+        return Symbolic(_each(sympy.Function(name), *arrays))
 
-    def _plain(self, purpose: str) -> Any:
+    def _plain(self, purpose: str) -> Never:
         raise TypeError(
             f"a rule in this graph uses {purpose} on its argument, which tl.formula cannot follow; "
             "write the rule with operators, np.* functions and np.where"
         )
 
     def __bool__(self) -> bool:
-        return self._plain("an `if`")
+        self._plain("an `if`")
+
+
+def _each(f: Callable[..., Expression], *arrays: Array) -> np.ndarray:
+    return np.asarray(np.frompyfunc(f, len(arrays), 1)(*arrays), object)
+
+
+def _exact(x: Expression) -> Expression:
+    sympy = _sympy()
+    if isinstance(x, sympy.Basic | bool | np.bool_):
+        return x if isinstance(x, sympy.Basic) else sympy.true if x else sympy.false
+    simple = abs(x) < 1e15 and (float(x) * 64).is_integer()  # such as 2 and 1/2
+    return sympy.Rational(float(x)) if simple else sympy.Float(float(x))
+
+
+def _as_number(x: Expression) -> Expression:
+    return x if isinstance(x, _sympy().Expr) else _sympy().Piecewise((1, x), (0, True))
+
+
+def _multilinear(op: Op, args: Sequence[Array], arrays: list[np.ndarray], params: Params) -> Array:
+    """A linear or bilinear op on symbols. Running it on ones and zeros shows what goes where."""
+    is_indexed = op.name in ("gather", "scatter", "put_at", "add_at")
+    count = len(op.rules) if is_indexed else len(args)  # the rest are indices
+    if any(isinstance(x, Symbolic) for x in args[count:]):
+        raise ValueError(f"tl.formula cannot follow indices that depend on symbols; {SMALLER}")
+    places = [[(k, index) for index in np.ndindex(arrays[k].shape)] for k in range(count)]
+    terms = itertools.product(*places) if op in BILINEAR else zip(itertools.chain(*places))
+    total: Array = None
+    for term in [(), *terms]:
+        units = [np.zeros(x.shape) for x in arrays[:count]]
+        for k, index in term:
+            units[k][index] = 1
+        weights = np.asarray(op.forward(*units, *args[count:], **params))
+        total = np.full(weights.shape, _sympy().S.Zero) if total is None else total
+        for place in map(tuple, np.argwhere(weights)):
+            weight = _sympy().Rational(Fraction(weights[place]).limit_denominator())
+            total[place] += weight * _sympy().Mul(*(arrays[k][index] for k, index in term))
+    return total
 
 
 @functools.cache
-def _translations() -> dict[str, Any]:
-    """What each built-in op is, on a scalar, in SymPy."""
+def _translations() -> dict[str, Callable[..., Expression]]:
+    """What each built-in op is in SymPy: on one entry, or if it is not elementwise, on arrays."""
     s = _sympy()
 
-    def magnitude(x: Any) -> Any:
+    def magnitude(x: Expression) -> Expression:
         return x if x.is_Pow and x.exp == s.S.Half else s.Abs(x)  # a real root has no sign
+
+    def over(f: Callable[..., Expression]) -> Callable[..., Array]:
+        pairwise = np.frompyfunc(f, 2, 1, identity=None)
+        return lambda x, axis, keepdims=True: pairwise.reduce(x, axis, keepdims=keepdims)
+
+    def logsumexp(x: Array, axis: tuple[int, ...], keepdims: bool = True) -> Array:
+        return _each(s.log, over(s.Add)(_each(s.exp, x), axis, keepdims))
 
     alike = "exp log sqrt sin cos tan sinh cosh tanh sign floor erf erfc erfinv gamma"
     inverses = "sin cos tan sinh cosh tanh tan2"
-    unchanged = "identity astype positive broadcast reshape index sum mean prod max min"
+    unchanged = "identity astype positive conjugate real"
     logic = {"and": s.And, "or": s.Or, "xor": s.Xor, "not": s.Not}
     return {
         **{name: getattr(s, name) for name in alike.split()},
@@ -167,6 +223,10 @@ def _translations() -> dict[str, Any]:
         **{"multiply": operator.mul, "divide": operator.truediv, "power": operator.pow},
         **{"maximum": s.Max, "minimum": s.Min, "absolute": magnitude, "ceil": s.ceiling},
         **{"remainder": s.Mod, "heaviside": s.Heaviside, "psi": s.digamma},
+        **{"max": over(s.Max), "min": over(s.Min), "prod": over(s.Mul), "logsumexp": logsumexp},
+        "softmax": lambda x, axis: _each(s.exp, x) / over(s.Add)(_each(s.exp, x), axis),
+        "log_softmax": lambda x, axis: x - logsumexp(x, axis),
+        "norm": lambda x, **how: _each(s.sqrt, over(s.Add)(x**2, **how)),
         "floor_divide": lambda a, b: s.floor(a / b),
         "square": lambda x: x**2,
         "reciprocal": lambda x: 1 / x,

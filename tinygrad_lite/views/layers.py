@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from ..arrays.callers import Call
+from ..core.node import Node
 from ..nn.module import Module
 from .notation import op_name
-from .reading import Graph, Node, call_of, is_op
+from .reading import Graph, is_op
 
 DEEPEST = 24  # calls inside calls; a recursive function's deeper ones count as their caller's
 LONGEST_PERIOD = 256  # ops and calls in one repeat
@@ -26,7 +27,7 @@ class Layer:
     title: str
     items: list[Layer | Node] = field(default_factory=list)  # oldest first
     name: str = ""
-    call: Any = None
+    call: Call | None = None
     states: list[Node] = field(default_factory=list)  # the largest thing that each repeat hands on
     is_sum: bool = False  # the repeats only add to a total, as the losses of a batch's samples do
 
@@ -58,23 +59,23 @@ def nodes_in(item: Layer | Node) -> list[Node]:
 def find_layers(graph: Graph) -> Layer:
     """The whole graph as a layer, with the others inside it."""
     top = Layer("graph", "graph")
-    layers: dict[int, Layer] = {}  # by the `id` of their call
+    layers: dict[Call, Layer] = {}
     paths: dict[int, str] = {}  # of modules, as in `state_dict`
     for node in graph.nodes:
         if node.op is None:
             continue
-        calls, call, layer = [], call_of(node), top
+        calls, call, layer = [], node.call, top
         while call is not None:
             calls.append(call)
             call = call.parent
         for call in calls[::-1][:DEEPEST]:
-            if id(call) not in layers:
+            if call not in layers:
                 if isinstance(call.owner, Module) and id(call.owner) not in paths:
                     paths = {id(m): path for path, m in call.owner.named_modules()} | paths
                 name = paths.get(id(call.owner)) or graph.variables.get(id(call.owner), "")
-                layers[id(call)] = Layer("call", str(call.name), name=name, call=call)
-                layer.items.append(layers[id(call)])
-            layer = layers[id(call)]
+                layers[call] = Layer("call", call.name, name=name, call=call)
+                layer.items.append(layers[call])
+            layer = layers[call]
         layer.items.append(node)
     for layer in [*reversed(layers.values()), top]:
         first = layer.items[0] if len(layer.items) == 1 else None

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .reading import Array, Node
+from ..arrays.data import Array, is_placeholder
+from ..core.node import Node
+from ..graph.bundles import Bundle
+from ..graph.facts import is_builtin
 
 TINY = 6  # entries; an array up to this size is written out
 LONGEST = 70  # characters in a formula or a name
 
-SUM, PRODUCT, SIGN, POWER, ATOM = range(5)  # how tightly a term holds together
+WRITE, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)  # how tightly a term holds together
 INFIX = {
     "add": (" + ", SUM),
     "subtract": (" − ", SUM),
@@ -26,9 +29,6 @@ CALLED = {
     "sigmoid": "σ",
     "absolute": "abs",
     "assemble": "join",
-    "normalise": "softmax",
-    "log_normalise": "log_softmax",
-    "log_total": "logsumexp",
     "sech_squared": "sech²",
     "broadcast": "spread",
 }
@@ -62,6 +62,10 @@ def dimensions(x: Any) -> str:
 
 def summary(x: Any) -> str:
     """A scalar, the entries of a tiny array, or the range of a larger one."""
+    if isinstance(x, Bundle):
+        return f"({', '.join('unused' if part is None else describe(part) for part in x[:4])})"
+    if is_placeholder(x):
+        return "not kept"
     if np.size(x) <= TINY:
         return entries(np.squeeze(x) if np.ndim(x) > 2 else x) if np.size(x) else "[]"
     if np.iscomplexobj(x):
@@ -92,13 +96,15 @@ def symbol(name: str) -> Term:
 
 
 def constant(x: Any) -> Term:
+    if isinstance(x, Bundle):
+        return Term(f"⟨{len(x)} results⟩")
     if np.ndim(x):
         return Term(entries(x) if 0 < x.size <= 3 else f"⟨{dimensions(x)}⟩")
     return Term(number(x), SUM if np.isrealobj(x) and x < 0 else ATOM)
 
 
 def op_name(node: Node) -> str:
-    return (CALLED.get(node.op.name) if node.op.builtin else None) or symbol(node.op.name).text
+    return (CALLED.get(node.op.name) if is_builtin(node.op) else None) or symbol(node.op.name).text
 
 
 def step(node: Node, saved: Sequence[Array], term_of: Callable[[Node], Term | None]) -> Term:
@@ -114,7 +120,7 @@ def step(node: Node, saved: Sequence[Array], term_of: Callable[[Node], Term | No
 
 
 def _write(node: Node, saved: Sequence[Array], terms: list[Term]) -> Term:
-    name, params = node.op.name if node.op.builtin else None, node.params or {}
+    name, params = node.op.name if is_builtin(node.op) else None, node.params
     first, last = terms[0], terms[-1]
     if name in ("identity", "astype", "positive"):
         return first
@@ -134,11 +140,21 @@ def _write(node: Node, saved: Sequence[Array], terms: list[Term]) -> Term:
             return Term(first.at_least(ATOM) + "ᵀ")
     if name == "assemble" and len(terms) == 1:
         return Term(f"place({first.text})")  # among zeros, which is the rule of indexing
-    if name == "index":
-        return Term(f"{first.at_least(ATOM)}[{', '.join(map(_index, params['key']))}]")
+    if name in ("index", "pick", "gather", "put", "put_at", "add_at"):
+        is_write = name in ("put", "put_at", "add_at")
+        keys = [term.text for term in terms[1 + is_write :]]  # arrays of indices
+        keys = keys or list(map(_index, params.get("key", [params.get("k")])))
+        place = f"[{', '.join(keys)}]"
+        if is_write:
+            sign = "+=" if name == "add_at" else "="
+            return Term(
+                f"{first.at_least(WRITE)} with {place} {sign} {terms[1].at_least(SUM)}", WRITE
+            )
+        return Term(first.at_least(ATOM) + place)
     arguments = [term.text for term in terms]
     if name is None:
-        arguments += [printable(f"{key}={value!r:.12}") for key, value in params.items()]
+        plain = {k: v for k, v in params.items() if isinstance(v, int | float | str | tuple)}
+        arguments += [printable(f"{key}={value!r:.12}") for key, value in plain.items()]
     elif "axis" in params and np.size(params["axis"]) < np.ndim(saved[1]):
         axes = np.ravel(params["axis"]).tolist()
         arguments.append(f"axis={axes[0] if len(axes) == 1 else tuple(axes)}")

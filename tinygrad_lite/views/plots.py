@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays.data import Array, is_placeholder
 from .notation import TINY
-from .reading import Array
 
 SIDE = 32  # entries; a matrix with more on a side gets a histogram
 BARS = 14
@@ -35,7 +35,7 @@ class Plot(NamedTuple):
 
 def plot(x: Array, harmful: bool) -> Plot | None:
     """A heat map of the first matrix in `x`, or a histogram if that is large."""
-    if np.size(x) <= TINY:
+    if np.size(x) <= TINY or is_placeholder(x):
         return None
     x = np.abs(x) if np.iscomplexobj(x) else np.asarray(x, float)
     if max(np.atleast_2d(x).shape[-2:]) > SIDE:

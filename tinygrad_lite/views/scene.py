@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.node import Node
+from ..graph.bundles import Bundle
 from . import notation
 from .cards import COMPACT, EVERY_OP, FOLDED, Boxes, Card, fold
 from .faces import Faces, Harm, Row, layer_name
 from .layers import Layer, run_of
-from .reading import Graph, Node, call_of, spare_names, trouble
+from .reading import Graph, spare_names, trouble
 from .render import Picture
 
 SCREEN, CARDS_ON_SCREEN = (1520, 900), 60  # in points; a larger `limit` is a larger screen
@@ -175,7 +177,8 @@ class Scene:
         """The largest entry of the gradient along an edge, and whether harm travels along it."""
         nodes = card.sources[source] + card.weights.get(source, [])
         shares = [g for x in nodes if (g := self.graph.share(card.uses[x])) is not None]
-        size = np.max([np.max(np.abs(g), initial=0) for g in shares], initial=0)
+        shares = [part for g in shares for part in (g if isinstance(g, Bundle) else [g])]
+        size = np.max([np.max(np.abs(g), initial=0) for g in shares if g is not None], initial=0)
         hurt = not self.harm.nodes.isdisjoint(card.steps)
         numbers = [size, *(self.graph.data[x] for x in nodes)]
         return size, hurt and any(self.harm.touches(nodes, x) for x in numbers)
@@ -297,7 +300,7 @@ def _choices(
 
 
 def _has_calls(run: Layer) -> bool:
-    return any(call_of(a) is not call_of(b) for a, b in pairwise(run.nodes))
+    return any(a.call is not b.call for a, b in pairwise(run.nodes))
 
 
 def _depth(layer: Layer) -> int:

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.chain import call_rule, dense, pull
-from ..core.graph import history
-from ..core.modes import switch
+from ..arrays.data import Array, is_placeholder
+from ..core.node import Node, history
+from ..core.op import dense
 from ..core.value import Value
+from ..graph.bundles import Bundle
+from ..graph.careful import call_rule
+from ..graph.modes import switch
 from . import notation
 from .notation import Term, describe, dimensions
-from .reading import Array, Graph, Node, Use, node_of
+from .reading import Graph, Use
 
 
 class Working:
@@ -47,62 +50,56 @@ class Working:
 
     def edge(self, node: Node, i: int) -> tuple[str, str]:
         """The local derivative for argument `i` of a step, and its product with the gradient."""
-        (g, live), saved, x = self.graph.grads[node], self.graph.saved[node], node.inputs[i]
-        local = product = ""
-        if np.ndim(saved[0]) or np.ndim(saved[i + 1]) or not node.op.elementwise:
-            # The local derivative is a whole Jacobian, which the rule applies unwritten.
-            rule, shapes = self.rule(node, i)
-            local = f"{self.slope(x)} {'+=' if self.is_shared(x) else '='} {rule}"
-            product = shapes or f"{describe(g)} through it"
-        if node.op.elementwise and not any(map(np.iscomplexobj, saved)):
-            with np.errstate(all="ignore"):
-                one = np.ones_like(saved[0])[()]
-                slope = describe(call_rule(node.op, i, one, saved, node.params))
-            local = local or f"∂{self.name(node)}/∂{self.name(x)} = {slope}"
-            summed = ", summed" * (np.shape(saved[i + 1]) != np.shape(saved[0]))
-            product = f"{describe(g)} × {slope}{summed}"
-        elif not local:  # complex numbers: a conjugate is involved, which the rule shows
-            local, product = (
-                f"{self.slope(x)} += {self.rule(node, i)[0]}",
-                f"{describe(g)} through it",
-            )
-        unused = "" if live is None else "  (what is not used adds nothing)"
+        g, saved, x = self.graph.grad(node), self.graph.saved[node], node.inputs[i]
+        sign = "+=" if self.is_shared(x) else "="
+        local, product = f"the rule of {notation.op_name(node)}", f"{describe(g)} through it"
+        if not any(isinstance(z, Bundle) or np.iscomplexobj(z) for z in saved):
+            is_plain = node.op.elementwise and not any(map(np.ndim, saved))
+            # For arrays, the local derivative is a whole Jacobian. The rule applies it unwritten.
+            if not is_plain and (written := self.rule(node, i)):
+                local, product = f"{self.slope(x)} {sign} {written[0]}", written[1]
+            if node.op.elementwise:
+                with np.errstate(all="ignore"):
+                    one = np.ones(np.shape(g), g.dtype)[()]
+                    slope = describe(call_rule(node.op, i, one, saved, node.params))
+                local = f"∂{self.name(node)}/∂{self.name(x)} = {slope}" if is_plain else local
+                product = f"{describe(g)} × {slope}" + ", summed" * (saved[i + 1].shape != g.shape)
+        unused = "" if self.graph.grads[node].live is None else "  (what is not used adds nothing)"
         return local, f"{product} = {describe(self.graph.share([(node, i)]))}{unused}"
 
     def is_shared(self, x: Node) -> bool:
         return sum(node in self.graph.grads for node, _ in self.graph.uses[x][:50]) > 1
 
-    def rule(self, node: Node, i: int) -> tuple[str, str]:
+    def rule(self, node: Node, i: int) -> tuple[str, str] | None:
         """An op's rule, once in names and once in shapes: `xᵀ @ ∂L/∂z`, and `⟨4×8⟩ᵀ @ ⟨4×2⟩`.
 
         No table holds these. The op's own rule runs on Values, and its graph is written out.
         """
-        saved, unwritten = self.graph.saved[node], f"the rule of {notation.op_name(node)}"
         g, *operands = (
-            Value(x) if np.asarray(x).dtype.kind in "fc" else x
-            for x in (self.graph.grads[node].value, *saved)
+            Value(x) if np.asarray(x).dtype.kind == "f" and not is_placeholder(x) else x
+            for x in (self.graph.grad(node), *self.graph.saved[node])
         )
         with switch(recording=True), np.errstate(all="ignore"):
-            share = dense(pull(node, i, g, operands))
-        if not isinstance(share, Value) or len(history([node_of(share)])) > 24:
-            return unwritten, ""
-        written = Graph([share], "explain")
-        names = {node_of(g): Term(self.slope(node), notation.SIGN)}
+            share = dense(node.op.backward(g, operands, node.params, [i])[0])
+        if not isinstance(share, Value) or len(history([share.node])) > 24:
+            return None
+        written = Graph([share], "explain", None)
+        names = {g.node: Term(self.slope(node), notation.SIGN)}
         for x, operand in zip((node, *node.inputs), operands, strict=True):
             if isinstance(operand, Value) and (term := self.term(x)):
-                names[node_of(operand)] = term
+                names[operand.node] = term
         shapes = {x: Term(f"⟨{dimensions(written.data[x])}⟩") for x in written.nodes if not x.op}
         shapes = {x: term for x, term in shapes.items() if np.ndim(written.data[x])}
         for step in written.nodes:
             for terms in (names, shapes) if step.op else ():
                 terms[step] = notation.step(step, written.saved[step], terms.get)
-        rule, sizes = (terms.get(node_of(share), Term("")).text for terms in (names, shapes))
-        return (rule, sizes) if rule and "…" not in rule else (unwritten, "")
+        rule, sizes = (terms.get(share.node, Term("")).text for terms in (names, shapes))
+        return (rule, sizes) if rule and "…" not in rule else None
 
     def meeting(self, node: Node, paths: Sequence[Sequence[Use]]) -> str:
         """The sum of the shares of a gradient. Each path is one or more uses of the node."""
         shares: list[Array] = [self.graph.share(uses) for uses in paths[:4]]
         terms = [*map(describe, shares), *["…"] * (len(paths) > 4)]
-        total = describe(self.graph.grads[node].value)
+        total = describe(self.graph.grad(node))
         where = f"{len(paths):,} paths meet at {self.name(node)}"
         return f"{where}: {self.slope(node)} = {' + '.join(terms).replace('+ -', '− ')} = {total}"
