@@ -79,6 +79,12 @@ def test_without_extras_an_example_trains_and_names_the_extra(run, tmp_path, nam
     assert not list(tmp_path.iterdir())
 
 
+def test_conductivity(run, tmp_path):
+    printed = run("conductivity")
+    assert numbers(printed, "Mean error of the conductivity:")[0] < 0.02
+    assert_plotted(tmp_path / "conductivity.png", printed)
+
+
 def test_curve_fit(run, tmp_path):
     printed = run("curve_fit")
     rows = np.array([numbers(printed, name) for name in ("final weight", "delay", "rate", "shape")])

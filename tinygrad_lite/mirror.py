@@ -1,24 +1,35 @@
 """How `tinygrad_lite.numpy` and `tinygrad_lite.scipy` stand in for the libraries themselves.
 
-A mirror of a module has all of the module's names, and calls its functions by one rule: a list
-that holds Values is stacked into one Value first, so that NumPy hands the call over.
+A mirror of a module has all of the module's names, and calls its functions by one rule:
+
+- Before the call, a list that holds Values is stacked into one, so that NumPy hands the call over.
+- After it, inside a transform or `jit`, a new float array becomes a constant Value, so that other
+  Values can be assigned into it.
 """
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from .arrays.data import lift
-from .arrays.operand import Operand
+from .arrays.data import differentiable, lift
+from .arrays.operand import TABLE, Operand
+from .core.value import Value
+from .graph.modes import current_mode
 
 Function = Callable[..., Any]
+
+# To these, a list is a list of arrays, and not one array.
+JOINS = {np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack}
+JOINS |= {np.linalg.multi_dot, np.select, np.choose, np.piecewise, np.lexsort}
 
 
 def holds_values(x: object) -> bool:
@@ -34,29 +45,141 @@ def stacked(x: Any) -> Any:
     return lift(x) if holds_values(x) else x
 
 
-def instead_of(original: Function) -> Callable[[Function], Function]:
+def _each_stacked(x: Any) -> Any:
+    return [stacked(item) for item in x] if isinstance(x, list | tuple) else stacked(x)
+
+
+def _takes_arrays(function: Function) -> bool:
+    """Whether nested lists mean arrays here. To `np.block` and `np.add.at` they mean places."""
+    if type(getattr(function, "__self__", function)) is np.ufunc:
+        return function.__name__ != "at"
+    return function in TABLE and function is not np.block
+
+
+def assignable(result: Any, args: Sequence[Any]) -> Any:
+    """`result`, with each new float array in a form that what is being followed can be put into."""
+    mode = current_mode()
+    needs_values = mode.in_transform or mode.examples
+    if mode.in_rule or not (needs_values or mode.trace) or isinstance(result, Value):
+        return result
+    if type(result) in (list, tuple) or hasattr(type(result), "_make"):  # a named tuple
+        items = [assignable(item, args) for item in result]
+        return getattr(result, "_make", type(result))(items)
+    if isinstance(result, np.random.Generator | np.random.RandomState):
+        return Mirrored(result)
+    if not _is_new_float_array(result, args):
+        return result
+    if needs_values:
+        return Value(result, requires_grad=False)
+    return result if isinstance(result, Operand) else mode.trace.constant(result)
+
+
+def _is_new_float_array(x: Any, args: Sequence[Any]) -> bool:
+    """A write into a view of an argument must reach that argument, so a view stays as it is."""
+    if x.__class__ is not np.ndarray or not differentiable(x.dtype):
+        return False
+    if isinstance(x, Operand):  # a stand-in of `jit`
+        return x._link is None and not any(x is arg for arg in args)
+    arrays = (arg for arg in args if isinstance(arg, np.ndarray) and not isinstance(arg, Operand))
+    return not any(np.may_share_memory(x, arg) for arg in arrays)
+
+
+class Mirrored:
+    """A function or other object of NumPy or SciPy, under the rule. Its methods are too.
+
+    `ours` takes the calls that hold Values, where the original would not hand them over.
+    """
+
+    def __init__(self, original: Any, path: str = "", ours: Function | None = None) -> None:
+        self.__wrapped__, self.__doc__ = original, original.__doc__
+        self._path, self._ours = path, ours
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function = self.__wrapped__
+        if holds_values((*args, *kwargs.values())):
+            if self._ours:
+                function = self._ours
+            elif _takes_arrays(function):
+                stack = _each_stacked if function in JOINS else stacked
+                args = tuple(map(stack, args))
+                kwargs = {k: x if k == "out" else stack(x) for k, x in kwargs.items()}
+        return assignable(function(*args, **kwargs), (*args, *kwargs.values()))
+
+    def __getitem__(self, key: Any) -> Any:
+        return Mirrored(self.__wrapped__.__getitem__, ours=self._ours)(key)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.__wrapped__, name)
+        return found if name.startswith("_") else _mirrored(found, f"{self._path}.{name}")
+
+    # To everything else, it is the original.
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.__wrapped__)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ == other
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if ":" in self._path:
+            return pkgutil.resolve_name, (self._path,)
+        return Mirrored, (self.__wrapped__,)
+
+
+def _mirrored(found: Any, path: str) -> Any:
+    if not callable(found) or isinstance(found, type):
+        return found
+    return Mirrored(found, path, partial(_shuffle, found) if path.endswith("shuffle") else None)
+
+
+def _shuffle(shuffle: Function, x: Any, axis: int = 0) -> None:
+    """NumPy would swap a Value's rows as it does a list's, which goes wrong as they are views."""
+    if not isinstance(x, Operand):
+        return shuffle(x)
+    order = np.arange(x.shape[axis])
+    shuffle(order)
+    x[...] = np.take(x, order, axis)  # type: ignore[index]
+
+
+def instead_of(original: Function) -> Callable[[Function], Any]:
     """Make a function that is the decorated one where given a Value, and otherwise `original`."""
-
-    def decorate(ours: Function) -> Function:
-        @functools.wraps(original)
-        def function(*args: Any, **kwargs: Any) -> Any:
-            chosen = ours if holds_values((*args, *kwargs.values())) else original
-            return chosen(*args, **kwargs)
-
-        function.__module__ = ours.__module__  # where pickle looks for it
-        return function
-
-    return decorate
+    return lambda ours: Mirrored(original, f"{ours.__module__}:{ours.__name__}", ours)
 
 
-def mirror(namespace: dict[str, Any], original: ModuleType) -> None:
-    """Give the module with these globals every name of `original` that it does not define."""
+def mirror(module: str) -> None:
+    """Give our module of this name every name of its original that it does not define."""
+    namespace, original = vars(sys.modules[module]), import_module(module.partition(".")[2])
 
     def find(name: str) -> Any:
-        if "__path__" in namespace and find_spec(f".{name}", namespace["__name__"]):
-            return import_module(f".{name}", namespace["__name__"])
-        return getattr(original, name)
+        found = getattr(original, name)
+        if isinstance(found, ModuleType) and found.__name__ == f"{original.__name__}.{name}":
+            return import_module(f"{module}.{name}")
+        return namespace.setdefault(name, _mirrored(found, f"{module}:{name}"))
 
-    namespace["__getattr__"] = find
-    namespace["__dir__"] = lambda: dir(original)
-    namespace["__all__"] = original.__all__
+    namespace.update(__getattr__=find, __dir__=lambda: dir(original))
+    if hasattr(original, "__path__"):
+        namespace.setdefault("__path__", [])
+
+
+class _Submodules:
+    """Imports the mirrors that have no file, such as `tinygrad_lite.scipy.optimize`."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        ours = name.startswith((f"{__package__}.numpy.", f"{__package__}.scipy."))
+        return ModuleSpec(name, self) if ours else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        mirror(module.__name__)
+
+
+sys.meta_path.append(_Submodules())  # type: ignore[arg-type]

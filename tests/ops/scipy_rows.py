@@ -60,8 +60,15 @@ def add_rows(rows, each, names):
     rows(
         """linalg.solve_triangular(regular(x), y)
         linalg.solve_triangular(x, y[:, None], trans="T", lower=True, unit_diagonal=True)
-        linalg.cho_solve(linalg.cho_factor(spd(x)), y)""",
+        linalg.cho_solve(linalg.cho_factor(spd(x)), y)
+        [linalg.solve(regular(x), y, assume_a="sym"), linalg.inv(regular(x)), linalg.det(x)]""",
         square,
         vector,
     )
     rows("linalg.expm(x); linalg.cholesky(spd(x), lower=True)", (2, 2), domain=(-1, 1))
+    rows(
+        "linalg.solve_banded((2, 1), np.where(I[:, None] == 0, x + 9, x), y)",
+        (4, 5),
+        (5,),
+        domain=positive,
+    )

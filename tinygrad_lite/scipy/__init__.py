@@ -3,8 +3,6 @@
 from tinygrad_lite.scipy import linalg, special, stats
 """
 
-import scipy
-
 from ..mirror import mirror
 
-mirror(globals(), scipy)
+mirror(__name__)

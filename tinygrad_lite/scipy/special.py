@@ -59,4 +59,4 @@ def multigammaln(a: Any, d: int) -> Any:
     return np.where(array(a) > (d - 1) / 2, result, np.nan)
 
 
-mirror(globals(), scipy.special)
+mirror(__name__)

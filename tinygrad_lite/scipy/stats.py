@@ -1,49 +1,42 @@
-"""`scipy.stats`. Each class holds one distribution's formulas, and takes SciPy's parameters."""
+"""`scipy.stats`, with distributions whose points and parameters may be Values."""
 
 from __future__ import annotations
 
 import functools
-import math
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import scipy.special as sp
 import scipy.stats
 
-from ..mirror import Function, instead_of, mirror
-from ..ops.scipy_special import double, log_beta_density, log_gamma_density, log_t_density
+from ..mirror import Mirrored, mirror
+from ..ops.scipy_special import double
+from . import _distributions as formulas
 
 if TYPE_CHECKING:
     from scipy.stats import *  # noqa: F403
 
-LOG_2PI = math.log(2 * math.pi)
 
+class Distribution(Mirrored):
+    """One of SciPy's distributions. Given a Value, a method is that of the class `ours`."""
 
-class Distribution:
-    """One of SciPy's distributions. Given a Value, a method is that of the class `formulas`."""
-
-    def __init__(self, name: str, formulas: type) -> None:
-        self.name, self.original, self.formulas = name, getattr(scipy.stats, name), formulas
+    def __init__(self, name: str, ours: type) -> None:
+        super().__init__(getattr(scipy.stats, name), f"{__name__}:{name}", ours)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Frozen:
         return Frozen(self, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.formulas, name):
-            return getattr(self.original, name)
-        if name == "entropy":  # the only one that takes no point
-            return instead_of(self.original.entropy)(
-                lambda *a, **k: self.formulas(*a, **k).entropy()
-            )
+        method = super().__getattr__(name)
+        if not name.startswith("_") and hasattr(self._ours, name):
+            method._ours = functools.partial(_evaluate, self._ours, name)
+        return method
 
-        def method(*args: Any, **kwargs: Any) -> Any:
-            point = args[0] if args else kwargs.pop(min(kwargs.keys() & {"x", "k", "q"}))
-            return getattr(self.formulas(*args[1:], **kwargs), name)(double(point))
 
-        return instead_of(getattr(self.original, name))(method)
-
-    def __reduce__(self) -> str:
-        return self.name
+def _evaluate(distribution: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    """SciPy's methods take a point and then the parameters, all but `entropy`."""
+    if name == "entropy":
+        return distribution(*args, **kwargs).entropy()
+    point, *parameters = args or [kwargs.pop(key) for key in "xkq" if key in kwargs]
+    return getattr(distribution(*parameters, **kwargs), name)(double(point))
 
 
 class Frozen:
@@ -53,209 +46,27 @@ class Frozen:
         self.family, self.args, self.kwds = family, args, kwargs
 
     @functools.cached_property
-    def original(self) -> Any:
-        return self.family.original(*self.args, **self.kwds)
+    def original(self) -> Mirrored:
+        return Mirrored(self.family.__wrapped__(*self.args, **self.kwds))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if not hasattr(self.family.formulas, name):
+        if not hasattr(self.family._ours, name):
             return getattr(self.original, name)
-        method: Function = getattr(self.family, name)
+        method = getattr(self.family, name)
         return lambda *point, **named: method(*point, *named.values(), *self.args, **self.kwds)
 
 
-class Univariate:
-    """Shifts and scales a standard form, which is given by `log_density`, `below` and `above`."""
+norm = Distribution("norm", formulas.Normal)
+t = Distribution("t", formulas.Student)
+gamma = Distribution("gamma", formulas.Gamma)
+chi2 = Distribution("chi2", formulas.ChiSquared)
+expon = Distribution("expon", formulas.Exponential)
+beta = Distribution("beta", formulas.Beta)
+uniform = Distribution("uniform", formulas.Uniform)
+poisson = Distribution("poisson", formulas.Poisson)
+multivariate_normal = Distribution("multivariate_normal", formulas.MultivariateNormal)
+dirichlet = Distribution("dirichlet", formulas.Dirichlet)
 
-    low = -np.inf  # where the standard form starts
-    high = np.inf
-
-    def __init__(self, loc: Any = 0, scale: Any = 1, **shapes: Any) -> None:
-        self.loc, self.scale = double(loc), double(scale)
-        self.shapes, self.valid = list(map(double, shapes.values())), self.scale > 0
-        for shape in self.shapes:
-            self.valid = self.valid & (shape > 0)
-
-    log_density: Function
-    below: Function
-    above: Function
-
-    def _at(self, x: Any, formula: Function, left: float, right: float) -> Any:
-        """`formula` at the standardised `x`, with these values on either side of its range."""
-        z = (x - self.loc) / self.scale
-        if self.low == -np.inf:
-            return np.where(self.valid, formula(z, *self.shapes), np.nan)
-        before, after = z < self.low, (z > self.high) | (z == np.inf)
-        y = formula(np.where(before | after, 0.5, z), *self.shapes)
-        return np.where(self.valid, np.where(before, left, np.where(after, right, y)), np.nan)
-
-    def logpdf(self, x: Any) -> Any:
-        return self._at(x, self.log_density, -np.inf, -np.inf) - np.log(self.scale)
-
-    def pdf(self, x: Any) -> Any:
-        return np.exp(self.logpdf(x))
-
-    def cdf(self, x: Any) -> Any:
-        return self._at(x, self.below, 0, 1)
-
-    def sf(self, x: Any) -> Any:
-        return self._at(x, self.above, 1, 0)
-
-    def logcdf(self, x: Any) -> Any:
-        return _log_of(self.cdf(x), self.sf(x))
-
-    def logsf(self, x: Any) -> Any:
-        return _log_of(self.sf(x), self.cdf(x))
-
-
-def _log_of(p: Any, rest: Any) -> Any:
-    """log(p), from whichever of p and rest = 1 - p is smaller, and so more accurate."""
-    small = p < 0.5
-    with np.errstate(divide="ignore"):
-        return np.where(small, np.log(p), np.log1p(-np.where(small, 0, rest)))
-
-
-class Normal(Univariate):
-    log_density = staticmethod(lambda z: -(z * z + LOG_2PI) / 2)
-    below = staticmethod(sp.ndtr)
-    above = staticmethod(lambda z: sp.ndtr(-z))
-
-    def logcdf(self, x: Any) -> Any:
-        return self._at(x, sp.log_ndtr, -np.inf, 0)
-
-    def logsf(self, x: Any) -> Any:
-        return self._at(x, lambda z: sp.log_ndtr(-z), 0, -np.inf)
-
-    def ppf(self, q: Any) -> Any:
-        return np.where(self.valid, self.loc + self.scale * sp.ndtri(q), np.nan)
-
-
-class Student(Univariate):
-    log_density = staticmethod(log_t_density)
-    below = staticmethod(lambda z, df: sp.stdtr(df, z))
-    above = staticmethod(lambda z, df: sp.stdtr(df, -z))
-
-    def __init__(self, df: Any, loc: Any = 0, scale: Any = 1) -> None:
-        super().__init__(loc, scale, df=df)
-
-
-class Gamma(Univariate):
-    low = 0
-    log_density = staticmethod(log_gamma_density)
-    below = staticmethod(lambda z, a: sp.gammainc(a, z))
-    above = staticmethod(lambda z, a: sp.gammaincc(a, z))
-
-    def __init__(self, a: Any, loc: Any = 0, scale: Any = 1) -> None:
-        super().__init__(loc, scale, a=a)
-
-
-class ChiSquared(Gamma):
-    def __init__(self, df: Any, loc: Any = 0, scale: Any = 1) -> None:
-        super().__init__(double(df) / 2, loc, 2 * double(scale))
-
-
-class Exponential(Gamma):
-    def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
-        super().__init__(1, loc, scale)
-
-
-class Beta(Univariate):
-    low, high = 0, 1
-    log_density = staticmethod(log_beta_density)
-    below = staticmethod(lambda z, a, b: sp.betainc(a, b, z))
-    above = staticmethod(lambda z, a, b: sp.betaincc(a, b, z))
-
-    def __init__(self, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> None:
-        super().__init__(loc, scale, a=a, b=b)
-
-
-class Uniform(Beta):
-    def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
-        super().__init__(1, 1, loc, scale)
-
-
-class Poisson(Univariate):
-    low = 0
-    log_density = staticmethod(lambda k, mu: sp.xlogy(k, mu) - mu - sp.gammaln(k + 1))
-    below = staticmethod(lambda k, mu: sp.gammaincc(_whole(k) + 1, mu))
-    above = staticmethod(lambda k, mu: sp.gammainc(_whole(k) + 1, mu))
-
-    def __init__(self, mu: Any, loc: Any = 0) -> None:
-        super().__init__(loc, mu=mu)
-        self.valid = double(mu) >= 0
-
-    def logpmf(self, k: Any) -> Any:
-        return self.logpdf(np.where((k - self.loc) % 1 > 0, -np.inf, k))
-
-    def pmf(self, k: Any) -> Any:
-        return np.exp(self.logpmf(k))
-
-
-def _whole(k: Any) -> Any:
-    """`k` rounded down. As an integer, it asks for no derivative by a shape parameter."""
-    return np.where(np.isnan(k), np.nan, np.floor(np.fmin(k, 2.0**62)).astype(np.int64))
-
-
-class MultivariateNormal:
-    def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> None:
-        cov = double(cov)
-        self.mean_ = np.zeros(len(cov) if cov.ndim else 1) if mean is None else double(mean).ravel()
-        self.rank = n = len(self.mean_)
-        cov = cov if cov.ndim == 2 else cov * np.eye(n)
-        if cov.shape != (n, n):
-            raise ValueError(f"cov must be {n} by {n} for a mean of length {n}: got {cov.shape}")
-        self.flat = None
-        if allow_singular:  # give unit variance to the directions that have none
-            cov = np.tril(cov) + np.tril(cov, -1).T
-            self.flat = np.eye(n) - np.linalg.pinv(cov, 1e6 * np.finfo(float).eps) @ cov
-            cov, self.rank = cov + self.flat, n - np.rint(np.trace(self.flat))
-        self.root = np.linalg.cholesky(cov)
-
-    def entropy(self) -> Any:
-        return self.rank * (1 + LOG_2PI) / 2 + np.log(np.diagonal(self.root)).sum()
-
-    def logpdf(self, x: Any) -> Any:
-        n = len(self.mean_)
-        offsets = (x[..., None] if n == 1 and x.ndim < 2 else x) - self.mean_
-        z = np.linalg.solve(self.root, offsets.reshape(-1, n).T)
-        y = (self.rank - (z * z).sum(0).reshape(offsets.shape[:-1])) / 2 - self.entropy()
-        if self.flat is not None:
-            off = abs(offsets @ self.flat).max(-1) > 1e-7 * (1 + abs(offsets).max(-1))
-            y = np.where(off, -np.inf, y)
-        return np.squeeze(y)
-
-    def pdf(self, x: Any) -> Any:
-        return np.exp(self.logpdf(x))
-
-
-class Dirichlet:
-    def __init__(self, alpha: Any) -> None:
-        self.alpha = double(alpha)
-
-    def logpdf(self, x: Any) -> Any:
-        alpha = self.alpha
-        if len(x) == len(alpha) - 1:  # the last share may be left out
-            x = np.concatenate([x, 1 - x.sum(0, keepdims=True)])
-        if alpha.ndim != 1 or len(x) != len(alpha):
-            raise ValueError(f"x has shape {x.shape}, which does not fit alpha's {alpha.shape}")
-        y = sp.xlogy(alpha - 1, x.T).T.sum(0) + sp.gammaln(alpha.sum()) - sp.gammaln(alpha).sum()
-        valid = (alpha > 0).all() & (x >= 0).all(0) & (abs(x.sum(0) - 1) <= 1e-6)
-        return np.squeeze(np.where(valid, y, np.nan))
-
-    def pdf(self, x: Any) -> Any:
-        return np.exp(self.logpdf(x))
-
-
-norm = Distribution("norm", Normal)
-t = Distribution("t", Student)
-gamma = Distribution("gamma", Gamma)
-chi2 = Distribution("chi2", ChiSquared)
-expon = Distribution("expon", Exponential)
-beta = Distribution("beta", Beta)
-uniform = Distribution("uniform", Uniform)
-poisson = Distribution("poisson", Poisson)
-multivariate_normal = Distribution("multivariate_normal", MultivariateNormal)
-dirichlet = Distribution("dirichlet", Dirichlet)
-
-mirror(globals(), scipy.stats)
+mirror(__name__)

@@ -26,7 +26,7 @@ from .outside import Outside
 from .path import Path
 from .places import PLAIN, Place, is_input_array
 from .shadows import Shadow, ShadowNode
-from .terms import Term, evaluate, example, leaf
+from .terms import Term, constant, evaluate, example, leaf
 from .tracer import Tracer
 from .watch import Watch
 
@@ -136,6 +136,14 @@ class Trace:
         self.inputs.append(term)
         tracer = Tracer(self, term, weak)
         tracer.zero_d = type(value) is np.ndarray and not value.ndim
+        return tracer
+
+    def constant(self, array: np.ndarray) -> Tracer:
+        """A stand-in for numbers that are the same in every call, for others to be written into."""
+        if np.isfortran(array):  # whether a reshape is a view depends on this
+            return self.constant(array.T).T
+        tracer = Tracer(self, constant(array), captured=frozenset())
+        tracer.zero_d = not array.ndim
         return tracer
 
     def look(self, x: Tracer, purpose: str) -> Any:

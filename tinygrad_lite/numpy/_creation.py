@@ -1,0 +1,143 @@
+"""NumPy never hands over the calls that make an array out of other things. These take Values."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core.value import Value
+from ..mirror import Mirrored, holds_values, instead_of, stacked
+from ..ops.dispatch import array as as_array
+
+__all__ = [
+    "array",
+    "asanyarray",
+    "asarray",
+    "ascontiguousarray",
+    "asfortranarray",
+    "c_",
+    "fromfile",
+    "fromiter",
+    "full",
+    "full_like",
+    "isscalar",
+    "mgrid",
+    "ndarray",
+    "ogrid",
+    "r_",
+]
+
+
+@instead_of(np.array)
+def array(
+    object: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    copy: bool | None = True,
+    ndmin: int = 0,
+    **layout: Any,
+) -> Any:
+    if dtype is not None and np.dtype(dtype).kind == "O":
+        return np.array(object, dtype, ndmin=ndmin)
+    x = as_array(object)
+    if dtype is not None and x.dtype != dtype:
+        x = x.astype(dtype)
+    elif copy:
+        x = x.copy()
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
+
+
+@instead_of(np.asarray)
+def asarray(
+    a: Any, dtype: DTypeLike | None = None, order: str | None = None, **options: Any
+) -> Any:
+    return array(a, dtype, copy=options.get("copy"))
+
+
+@instead_of(np.asanyarray)
+def asanyarray(*args: Any, **kwargs: Any) -> Any:
+    return asarray(*args, **kwargs)
+
+
+@instead_of(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: DTypeLike | None = None) -> Any:
+    return array(a, dtype, copy=None, ndmin=1)
+
+
+@instead_of(np.asfortranarray)
+def asfortranarray(a: Any, dtype: DTypeLike | None = None) -> Any:
+    return ascontiguousarray(a, dtype)
+
+
+@instead_of(np.full)
+def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None, order: str = "C") -> Any:
+    return array(np.broadcast_to(stacked(fill_value), shape), dtype)
+
+
+@instead_of(np.full_like)
+def full_like(a: Any, fill_value: Any, dtype: DTypeLike | None = None, **options: Any) -> Any:
+    like = np.empty_like(stacked(a), dtype, **options)
+    return full(like.shape, fill_value, like.dtype)
+
+
+def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Any:
+    """`numpy.fromiter`. An iterator shows what it holds only as it runs, so make a list first."""
+    items = list(itertools.islice(iter, None if count < 0 else count))
+    return (
+        array(items, dtype) if holds_values(items) else Mirrored(np.fromiter)(items, dtype, count)
+    )
+
+
+@instead_of(np.isscalar)
+def isscalar(element: Any) -> bool:
+    return getattr(element, "shape", None) == ()
+
+
+def _joined(joiner: Any, key: Any) -> Any:
+    """`np.r_[key]` or `np.c_[key]`. NumPy shows what shape each item would take."""
+    items = list(key) if type(key) is tuple else [key]
+    directive = [items.pop(0)] if isinstance(items[0], str) else []
+    items = [np.r_[x] if isinstance(x, slice) else stacked(x) for x in items]
+    shapes = [joiner[*directive, np.empty(np.shape(x), bool)].shape for x in items]
+    axis = int(directive[0].partition(",")[0]) if directive else joiner.axis
+    dtype = np.result_type(*(x if type(x) in (int, float) else as_array(x).dtype for x in items))
+    return np.concatenate(list(map(np.reshape, items, shapes)), axis).astype(dtype, copy=False)
+
+
+r_ = Mirrored(np.r_, f"{__name__}:r_", functools.partial(_joined, np.r_))
+c_ = Mirrored(np.c_, f"{__name__}:c_", functools.partial(_joined, np.c_))
+fromfile = np.fromfile  # not wrapped, so that `jit` sees it read a file
+mgrid, ogrid = Mirrored(np.mgrid), Mirrored(np.ogrid)
+
+
+class _ArrayType(type):
+    """Makes `ndarray` below stand for NumPy's class and for Values. Its subclasses are ordinary."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return (
+            Mirrored(np.ndarray)(*args, **kwargs)
+            if cls is ndarray
+            else super().__call__(*args, **kwargs)
+        )
+
+    def __instancecheck__(cls, x: object) -> bool:
+        if cls is not ndarray:
+            return super().__instancecheck__(x)
+        return x.ndim > 0 if isinstance(x, Value) else isinstance(x, np.ndarray)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return type.__subclasscheck__(np.ndarray if cls is ndarray else cls, other)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or (cls is ndarray and other in (np.ndarray, Value))
+
+    __hash__ = type.__hash__
+
+
+class ndarray(np.ndarray, metaclass=_ArrayType):
+    __doc__ = np.ndarray.__doc__
