@@ -60,7 +60,7 @@ PRODUCTS = templates("""
     np.linalg.solve(np.tanh({x}) + len({x}) * np.eye(len({x}), dtype={x}.dtype), {y})
 """)
 COMPLEX = templates("""
-    {a} + 1j * {b}; {a} * (0.5 - 2j); np.exp(1j * {x}); {a}.astype(np.{complex}); np.conj({z})
+    {a} + {b} * 1j; {a} * (0.5 - 2j); np.exp(1j * {x}); {a}.astype(np.{complex}); np.conj({z})
     {z}.real.copy(); {z}.imag.copy(); np.angle({z}); abs({z}); {z} * {a}; {a} / {z}
     np.fft.fft({x}, axis={axis}); np.fft.ifft({x}, {n}); np.fft.rfft({x}, {n}, {axis})
     np.fft.irfft({x}, {n}, norm='ortho'); np.fft.fft2({x}); np.fft.hfft({x}); np.fft.fftshift({x})

@@ -19,6 +19,13 @@ class NoReference(Exception):
     """The program meets NaN, inf or a kink, where libraries are free to differ."""
 
 
+def _ordinary(data):
+    """PyTorch's rules square and cube their operands, so those must not be extreme either."""
+    limit, sizes = np.finfo(data.dtype).max ** 0.3, np.abs(data)
+    if not np.all((sizes == 0) | ((sizes > 1 / limit) & (sizes < limit))):
+        raise NoReference
+
+
 def _address(array):
     return array.__array_interface__["data"][0]
 
@@ -40,8 +47,7 @@ class Twin(NDArrayOperatorsMixin):
         self.shape, self.dtype = data.shape, data.dtype
         self.ndim, self.size = data.ndim, data.size
         self.base = self if base is None else base
-        if not np.isfinite(data).all():
-            raise NoReference
+        _ordinary(data)
         if base is None:
             self.data = self.data.copy("K")
             self.memory = _cast(tensor, data.dtype).expand(data.shape).reshape(-1)
@@ -74,8 +80,7 @@ class Twin(NDArrayOperatorsMixin):
         chosen[key] = count + np.arange(new.numel()).reshape(new.shape)
         sources[here] = chosen
         self.base.memory = _pick(torch.cat([self.base.memory, new.reshape(-1)]), sources)
-        if not np.isfinite(self.data).all():
-            raise NoReference
+        _ordinary(self.data)
 
     def fill(self, new):
         if self.is_array:
@@ -161,7 +166,8 @@ def _call(function, args, kwargs):
     if function.__module__ == "numpy.fft" or name in ("real", "imag"):
         common = first.dtype
     operands = [x if isinstance(x, str) else _cast(_tensor(x), common) for x in args[:count]]
-    if not np.isfinite(data).all() or (common.kind == "c" and name in REAL_ONLY):
+    _ordinary(data)
+    if common.kind == "c" and name in REAL_ONLY:
         raise NoReference
     if not (data.size and all(x.size for x in args if isinstance(x, Twin))):
         return Twin(data, _tensor(data))

@@ -20,7 +20,7 @@ import numpy as np
 import scipy.special as sp
 
 import tinygrad_lite as tl
-from tests.ops import scipy_rows
+from tests.ops import complex_rows, scipy_rows
 
 NAMES = {
     "np": np,
@@ -425,4 +425,5 @@ rows(
     (5,),
 )
 
+complex_rows.add_rows(rows, each, NAMES)
 scipy_rows.add_rows(rows, each, NAMES)

@@ -15,6 +15,7 @@ PAGE = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text(encoding="utf
 MODULES = {
     "np": np,
     "np.linalg": np.linalg,
+    "np.fft": np.fft,
     "np.lib.stride_tricks": np.lib.stride_tricks,
     "scipy.special": scipy.special,
 }

@@ -319,6 +319,16 @@ class Operand:
     def real(self) -> Self:
         return TABLE[np.real](self)
 
+    @real.setter
+    def real(self, values: Any) -> None:
+        self.real[...] = values
+
     @property
     def imag(self) -> Self:
         return TABLE[np.imag](self)
+
+    @imag.setter
+    def imag(self, values: Any) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError("a real array has no imaginary part to set; use .astype(complex) first")
+        self.imag[...] = values

@@ -42,7 +42,7 @@ def cast(x: Any, dtype: Any) -> Any:
 def floats(x: Any) -> Any:
     """`x` as a floating-point array or Value."""
     x = array(x)
-    return x if x.dtype.kind == "f" else x.astype(float)
+    return x if x.dtype.kind in "fc" else x.astype(float)
 
 
 def integers(x: Any, what: str) -> Any:

@@ -17,6 +17,7 @@ from ..arrays.operand import Operand
 from ..core.value import Value, current, data_of, grad_of
 from ..graph.modes import switch
 from ..graph.whole import Argument, is_example
+from .complex_parts import imag, join, real
 from .dispatch import PlainArrayError, array, call, implements
 from .indexing import cast_for, getitem, in_range, locate
 from .pieces import Place, broadcast
@@ -90,12 +91,15 @@ def write(x: Array, place: Place, values: Array, add: bool = False) -> None:
     # Under `no_grad`, what is written is a constant, but the other entries keep their graph.
     unseen = isinstance(x, Value) and root.requires_grad and not x._carries_gradient()
     unseen = unseen and not _is_parameter(root)
-    if x is root:
-        if not unseen:
-            return become(x, _changed(overwrite, x, place, values, add))
+    if unseen and (x is root or link.op in (real, imag)):
         values = values.detach() if isinstance(values, Value) else values
         with switch(recording=True):
             return write(x, place, values, add)
+    if x is root:
+        return become(x, _changed(overwrite, x, place, values, add))
+    if link.op in (real, imag):
+        z, part = link.base, _changed(operator.call, x, place, values, add)
+        return write(z, Place(), join(part, imag(z)) if link.op is real else join(real(z), part))
     if link.op is broadcast:
         raise ValueError("the result of np.broadcast_to is read-only; take a .copy() of it")
     if not values.size:

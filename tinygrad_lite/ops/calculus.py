@@ -60,7 +60,7 @@ def _logspace(
 def _geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Any:
-    start, stop = cast(start, float), cast(stop, float)
+    start, stop = (cast(x, np.result_type(array(start), array(stop), float)) for x in (start, stop))
     sign = np.sign(start)
     start, stop = start / sign, stop / sign
     y = _logspace(np.log10(start), np.log10(stop), num, endpoint)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core.op import Op, unbroadcast
+from .complex_parts import conj
 from .define import primitive
 from .dispatch import array, implements, only
 from .products import only_used
@@ -21,7 +22,7 @@ def _middle_of_convolution(a: Any, b: Any, length: int) -> Any:
     start = (n + m - 1 - length) // 2
     padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(m - 1 - start, start + length - n)])
     if x.ndim == kernel.ndim == 1:
-        y = np.correlate(padded, kernel, "valid")
+        y = np.correlate(padded, kernel.conj(), "valid")  # it conjugates again
     else:
         y = np.einsum("...ij,...j->...i", sliding_window_view(padded, m, -1), kernel)
     if not np.isfinite(kernel).all():  # then the padding's zeros have made NaN at both ends
@@ -66,5 +67,5 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = array(a), array(v)
+    a, v = array(a), conj(array(v))
     return _convolve(a, v[::-1], mode) if len(a) >= len(v) else _convolve(v, a[::-1], mode)[::-1]

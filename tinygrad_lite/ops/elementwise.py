@@ -14,6 +14,7 @@ from ..arrays.data import dtype_of, lift
 from ..arrays.operand import TABLE, Operand
 from ..core.arithmetic import add, divide, multiply, subtract
 from ..core.op import Op
+from .complex_parts import conj, is_complex, join
 from .define import elementwise
 from .dispatch import Unsupported, array, implements
 from .idioms import masked
@@ -26,7 +27,7 @@ negative = elementwise(np.negative, lambda g, y, x: -g, linear=True)
 positive = elementwise(np.positive, lambda g, y, x: g, linear=True)
 square = elementwise(np.square, lambda g, y, x: 2.0 * g * x)
 reciprocal = elementwise(np.reciprocal, lambda g, y, x: -g * y * y)
-sqrt = elementwise(np.sqrt, lambda g, y, x: 0.5 * g / abs(y))
+sqrt = elementwise(np.sqrt, lambda g, y, x: 0.5 * g / (y if is_complex(y) else abs(y)))
 cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y))
 
 
@@ -44,7 +45,7 @@ def _power_base(g: Any, y: Any, a: Any, b: Any) -> Any:
 
 
 def _power_exponent(g: Any, y: Any, a: Any, b: Any) -> Any:
-    return g * y * np.log(np.where((a == 0) & (b >= 0), 1, a))  # 0**b is flat
+    return g * y * np.log(np.where((a == 0) & (b >= 0), y.dtype.type(1), a))  # 0**b is flat
 
 
 power = elementwise(np.power, _power_base, _power_exponent)
@@ -69,12 +70,19 @@ arctan = elementwise(np.arctan, lambda g, y, x: g / (1 + x * x))
 sinh = elementwise(np.sinh, lambda g, y, x: g * np.cosh(x))
 cosh = elementwise(np.cosh, lambda g, y, x: g * np.sinh(x))
 tanh = elementwise(np.tanh, lambda g, y, x: g * sech_squared(x))
-arcsinh = elementwise(np.arcsinh, lambda g, y, x: g / np.hypot(x, 1))
+arcsinh = elementwise(np.arcsinh, lambda g, y, x: g / _root_of_one_plus_square(x))
 arccosh = elementwise(np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 arctanh = elementwise(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
 
 
+def _root_of_one_plus_square(x: Any) -> Any:
+    return np.sqrt(1 + x * 1j) * np.sqrt(1 - x * 1j) if is_complex(x) else np.hypot(x, 1)
+
+
 def _sech_squared(x: Any) -> Any:
+    if is_complex(x):  # the reciprocal of a complex infinity would be NaN
+        small = np.exp(np.where(x.real < 0, x, -x))
+        return np.square(2 * small / (1 + small * small))
     return np.square(np.reciprocal(np.cosh(x)))
 
 
@@ -132,7 +140,9 @@ def _share(g: Any, wins: Any, ties: Any) -> Any:
     return masked(g, wins) + masked(g / 2, ties)
 
 
-absolute = elementwise(np.absolute, lambda g, y, x: signed(g, x))
+absolute = elementwise(
+    np.absolute, lambda g, y, x: outwards(g, conj(x), y) if is_complex(x) else signed(g, x)
+)
 # `size` is not negative: it comes from `abs`, which deals with the kink.
 with_sign = elementwise(
     lambda size, b: np.copysign(size, b),
@@ -173,6 +183,10 @@ sign, floor, ceil, trunc, rint = (
     elementwise(step, flat, selects=True)
     for step in (np.sign, np.floor, np.ceil, np.trunc, np.rint)
 )
+# The sign of a complex number, z / abs(z), is not flat: it turns with z.
+direction = elementwise(
+    lambda z: np.sign(z), lambda g, y, z: join(0, np.imag(g * y)) / _nonzero(z), name="sign"
+)
 floor_divide = elementwise(np.floor_divide, flat, flat, selects=True)
 heaviside = elementwise(
     np.heaviside, flat, lambda g, y, x, at_zero: np.where(x == 0, g, 0), selects=True
@@ -196,10 +210,10 @@ for _ufunc in (
 TABLE.update(
     {
         np.fabs: lambda x: absolute(inexact(x)),
-        np.conjugate: positive,
-        np.real: lambda val: val,
-        np.imag: lambda val: np.zeros_like(val),
-        np.float_power: lambda a, b: power(astype(a, dtype=np.float64), b),
+        np.sign: lambda x: direction(x) if is_complex(x) else sign(x),
+        np.float_power: lambda a, b: power(
+            astype(a, dtype=np.promote_types(dtype_of(lift(a)), float)), b
+        ),
         np.divmod: lambda a, b: (floor_divide(a, b), remainder(a, b)),
         np.copysign: lambda a, b: with_sign(abs(lift(a)), b),
         np.fix: lambda x: trunc(x),
@@ -250,8 +264,8 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 @implements(np.astype)
 def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
-    if np.dtype(dtype).kind not in "fiub":
-        raise Unsupported(f"{np.dtype(dtype)} is not supported on Values, which hold real numbers")
+    if np.dtype(dtype).kind not in "fciub":
+        raise Unsupported(f"{np.dtype(dtype)} is not supported on Values, which hold numbers")
     return astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
 
 
@@ -262,6 +276,9 @@ def _copy(a: Any, order: str = "K") -> Any:
 
 @implements(np.nan_to_num)
 def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if is_complex(x):
+        re, im = (_nan_to_num(p, nan=nan, posinf=posinf, neginf=neginf) for p in (x.real, x.imag))
+        return join(re, im)
     if x.dtype.kind != "f":
         return x.copy()
     largest = np.finfo(x.dtype).max

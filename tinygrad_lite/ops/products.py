@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arrays.operand import TABLE
 from ..core.op import Op, unbroadcast
+from .complex_parts import conj
 from .define import primitive
 from .dispatch import array, implements
 from .elementwise import where
@@ -181,12 +182,12 @@ def _outer(a: Any, b: Any) -> Any:
 @implements(np.vecdot, np.linalg.vecdot)
 def _vecdot(a: Any, b: Any, /, *, axis: int = -1) -> Any:
     a, b = (array(x) if axis == -1 else np.moveaxis(array(x), axis, -1) for x in (a, b))
-    return matmul(a[..., None, :], b[..., None])[..., 0, 0]
+    return matmul(conj(a)[..., None, :], b[..., None])[..., 0, 0]
 
 
 TABLE.update(
     {
-        np.vdot: lambda a, b: matmul(array(a).ravel(), array(b).ravel()),
+        np.vdot: lambda a, b: matmul(conj(array(a)).ravel(), array(b).ravel()),
         np.linalg.cross: lambda a, b, *, axis=-1: _cross(a, b, axis=axis),
         np.linalg.matmul: lambda a, b: matmul(a, b),
         np.linalg.tensordot: lambda a, b, *, axes=2: tensordot(a, b, axes),
@@ -195,4 +196,4 @@ TABLE.update(
 )
 if hasattr(np, "matvec"):  # from NumPy 2.2
     implements(np.matvec)(lambda a, v: matmul(a, array(v)[..., None])[..., 0])
-    implements(np.vecmat)(lambda v, a: matmul(array(v)[..., None, :], a)[..., 0, :])
+    implements(np.vecmat)(lambda v, a: matmul(conj(array(v))[..., None, :], a)[..., 0, :])

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core.op import Op
+from .complex_parts import abs_squared, conj, is_complex, join
 from .define import primitive
 from .dispatch import array, implements
 from .elementwise import inexact, outwards
@@ -90,16 +91,25 @@ def _balance(x: Any) -> Any:
 balance = primitive(_balance, None)
 
 
+def _scaled(x: Any, powers: Any) -> Any:
+    """`np.ldexp`, for complex numbers too."""
+    return (
+        join(np.ldexp(x.real, powers), np.ldexp(x.imag, powers))
+        if is_complex(x)
+        else np.ldexp(x, powers)
+    )
+
+
 def _prod_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     # The product of the others is (all before) * (all after). Dividing y by x would fail at 0.
     last = range(-len(axis), 0)
     moved = np.moveaxis(x, axis, last)
     flat = moved.reshape(*moved.shape[: x.ndim - len(axis)], count(x, axis))
     powers = balance(flat)  # either part may overflow where their product does not
-    flat = np.ldexp(flat, -powers)
+    flat = _scaled(flat, -powers)
     before = cumprod(shifted(flat, 1, 1), axis=-1)
     after = cumprod(shifted(flat[..., ::-1], 1, 1), axis=-1)[..., ::-1]
-    others = np.ldexp(before * after, powers.sum(-1, keepdims=True) - powers)
+    others = _scaled(before * after, powers.sum(-1, keepdims=True) - powers)
     return kept(g, x, axis) * np.moveaxis(others.reshape(moved.shape), last, axis)
 
 
@@ -142,18 +152,18 @@ def _length(x: Any, axis: Axes, keepdims: bool) -> Any:
     limits = np.finfo(x.dtype)
     huge, tiny = (2.0 ** (sign * limits.maxexp * 5 // 8) for sign in (1, -1))
     with np.errstate(over="ignore", under="ignore"):
-        squares = total(x * x, axis=axis, keepdims=keepdims)
+        squares = total(abs_squared(x), axis=axis, keepdims=keepdims)
         under, over = squares < limits.tiny / limits.eps, squares == np.inf
         if not hasattr(squares, "_rank") and not (under | over).any():
             return np.sqrt(squares)
-        scale = np.where(under, huge, np.where(over, tiny, 1)).astype(x.dtype)
+        scale = np.where(under, huge, np.where(over, tiny, 1)).astype(limits.dtype)
         scaled = x * kept(scale, x, axis)
-        return np.sqrt(total(scaled * scaled, axis=axis, keepdims=keepdims)) / scale
+        return np.sqrt(total(abs_squared(scaled), axis=axis, keepdims=keepdims)) / scale
 
 
 length = primitive(
     _length,
-    lambda g, y, x, axis, keepdims: outwards(kept(g, x, axis), x, kept(y, x, axis)),
+    lambda g, y, x, axis, keepdims: outwards(kept(g, x, axis), conj(x), kept(y, x, axis)),
     name="norm",
     pattern=total,
     composite=True,

@@ -38,7 +38,9 @@ def _in_double(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]
     def forward(*args: np.ndarray, **params: int) -> np.ndarray:
         arrays = np.broadcast_arrays(*args)
         with np.errstate(all="ignore"):
-            result = function(*(x.astype(float).ravel() for x in arrays), **params)
+            result = function(
+                *(x.astype(float, casting="same_kind").ravel() for x in arrays), **params
+            )
             return result.reshape(arrays[0].shape).astype(np.result_type(*args, 1.0))[()]
 
     return forward

@@ -223,8 +223,6 @@ TABLE.update(
         np.triu_indices_from: lambda arr, k=0: np.triu_indices_from(np.empty(arr.shape), k),
         np.tril_indices_from: lambda arr, k=0: np.tril_indices_from(np.empty(arr.shape), k),
         np.diag_indices_from: lambda arr: np.diag_indices_from(np.empty(arr.shape)),
-        np.iscomplexobj: lambda x: False,
-        np.isrealobj: lambda x: True,
         np.ravel: lambda a, order="C": _reshape(a, a.size, order),
         np.vstack: lambda tup, *, dtype=None: concatenate(map(atleast_2d, tup), 0, dtype=dtype),
         np.dstack: lambda tup: concatenate(map(atleast_3d, tup), 2),

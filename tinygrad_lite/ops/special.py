@@ -23,6 +23,8 @@ ROOT_PI, ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
 def _floats(x: Any) -> Any:
     x = array(x)
+    if x.dtype.kind == "c":
+        raise TypeError("this function takes real numbers, not complex ones; use .real or abs()")
     return x if x.dtype.kind == "f" else x.astype(float)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from .complex_parts import abs_squared
 from .define import elementwise
 from .dispatch import array, call, implements
 from .elementwise import inexact
@@ -80,7 +81,7 @@ def _spread(root: bool, skip_nan: bool) -> Callable[..., Any]:
         freedom = cast(np.where(freedom > 0, freedom, np.nan if skip_nan else 0), a.real.dtype)
         if root:
             return reduction(length, deviations, axis, keepdims) / np.sqrt(freedom)
-        return np.sum(np.square(deviations), axis, keepdims=keepdims) / freedom
+        return np.sum(abs_squared(deviations), axis, keepdims=keepdims) / freedom
 
     return implementation
 
@@ -109,9 +110,9 @@ def _extreme_skipping_nan(reduce: Callable[..., Any], worst: float) -> Callable[
     def implementation(
         a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
-        known = np.where(np.isnan(a), worst, a) if a.dtype.kind == "f" else a
+        known = np.where(np.isnan(a), worst, a) if a.dtype.kind in "fc" else a
         result = call(reduce, known, axis, keepdims=keepdims, initial=initial, where=where)
-        if initial is None and a.dtype.kind == "f":
+        if initial is None and a.dtype.kind in "fc":
             return np.where(np.isnan(a).all(axis, keepdims=keepdims), np.nan, result)
         return result
 

@@ -26,7 +26,7 @@ def logsumexp(
     if b is None and not return_sign:
         return special.logsumexp(a, axis, keepdims)
     a, b = np.broadcast_arrays(a, np.ones((), a.dtype) if b is None else array(b))
-    top = np.max(np.where(b == 0, -np.inf, a), axis, keepdims=True)
+    top = np.max(np.where(b == 0, -np.inf, a.real), axis, keepdims=True)
     shifted = a - np.where(np.isfinite(top), top, 0)
     # A term of weight 0 adds nothing, however large. If it is in range, its weight has a gradient.
     ignored = (b == 0) & ~(shifted < np.log(np.finfo(shifted.dtype).max))

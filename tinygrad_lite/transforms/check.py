@@ -7,15 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.data import differentiable
 from ..core.op import Op
 from ..core.value import numbers_of
 from ..graph.facts import is_builtin
+from ..ops.complex_parts import is_complex, join
 from ..ops.dispatch import array
 from .derivatives import grad
 from .recording import Recording
 
 MAX_ENTRIES = 256  # of a larger argument or result, a fixed sample of this many is checked
 SEED = 0.75  # not 1, or a rule that forgets `g` would pass
+_COMPLEX = (
+    "\n  The last index of a complex entry is 0 for its real part and 1 for its imaginary part. "
+    "A rule is g * f'(z), with no conjugate."
+)
 
 
 def gradcheck(
@@ -32,15 +38,18 @@ def gradcheck(
     if isinstance(f, Op):
         chosen = [i for i in range(len(args)) if i >= len(f.rules) or f.rules[i]]
     else:
-        floats = [i for i, x in enumerate(data) if np.asarray(x).dtype.kind == "f"]
+        floats = [i for i, x in enumerate(data) if differentiable(np.asarray(x).dtype)]
         chosen = floats or list(range(len(args)))
     if not chosen:
         raise ValueError("there is nothing to check: give the arguments at which to differentiate")
-    data = [np.array(x, float) if i in chosen else x for i, x in enumerate(data)]
+    given = [np.asarray(x) * np.float64(1) if i in chosen else x for i, x in enumerate(data)]
+    data = [np.array(_as_real(x)) if i in chosen else x for i, x in enumerate(given)]
+    split = [i for i in chosen if is_complex(given[i])]
     name = f.name if isinstance(f, Op) else getattr(f, "__name__", "the function")
 
     def function(*xs: Any) -> Any:
-        return array(f(*xs, **params))
+        xs = tuple(join(x[..., 0], x[..., 1]) if i in split else x for i, x in enumerate(xs))
+        return _as_real(array(f(*xs, **params)))
 
     size = np.max(abs(numbers_of(function(*data))), initial=0)  # sets the scale of rounding errors
     for level in range(1, order + 1):
@@ -49,9 +58,15 @@ def gradcheck(
             if fault:
                 raise AssertionError(
                     f"gradcheck of {name} failed for argument {i}, order {level}, {fault}"
-                    + ("" if isinstance(f, Op) else _blame(f, data, chosen, params, level))
+                    + _COMPLEX * bool(split)
+                    + ("" if isinstance(f, Op) else _blame(f, given, chosen, params, level))
                 )
         function = _along_a_direction(function, chosen)
+
+
+def _as_real(x: Any) -> Any:
+    """A complex number is checked as two real ones, along one more axis."""
+    return np.stack([x.real, x.imag], -1) if is_complex(x) else x
 
 
 def _of_one(f: Callable[..., Any], args: list[Any], i: int) -> Callable[[Any], Any]:

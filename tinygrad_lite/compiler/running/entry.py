@@ -290,7 +290,8 @@ class Entry:
         output = self._output(x.term if type(x) is Tracer else constant(x))
         if x.shape or (weak and x.dtype == np.float64):
             return output
-        return f"{self.code(x.dtype.type)}({output})"
+        kind = complex if getattr(x, "weak", False) else x.dtype.type
+        return f"{self.code(kind)}({output})"
 
     def _result(self, name: str, x: Any) -> list[str]:
         code = self.code

@@ -22,6 +22,7 @@ from ..lowering.templates import is_repetitive, lower_by_templates
 from ..machine import llvm, objects_are_readable
 from ..rewriting.bets import Bets
 from ..rewriting.loops import optimise
+from ..rewriting.pairs import Pairs, is_complex, pack, unpack
 from ..tracing.loops import everywhere
 from ..tracing.terms import Term, as_function, either
 from .bridge import builtin, words
@@ -47,6 +48,8 @@ def write_program(
     for term, name in inputs.items():
         if not dtype_of(term.value).isnative:
             inputs = inputs | {term: code.let(f"{name}.astype({code(term.dtype)}, order='C')")}
+    if llvm() and any(map(is_complex, everywhere(outputs))):
+        return _in_pairs(code, inputs, outputs, in_order, lost)
     bets = Bets()
     native = llvm() and not any(
         t.dtype.kind == "f" and t.dtype.itemsize not in (4, 8) for t in everywhere(outputs)
@@ -67,6 +70,24 @@ def write_program(
         reason = "only float32 and float64 compile"
     count = sum(term.op is not None for term in terms)
     return _on_numpy(code, inputs, terms, outputs), Report(f"{count} NumPy calls, as {reason}")
+
+
+def _in_pairs(
+    code: Source, inputs: dict[Term, str], outputs: list[Term], in_order: str, lost: str
+) -> tuple[list[str], Report]:
+    """`write_program` for complex numbers, which go in and out packed as real ones."""
+    pairs = Pairs()
+    real_outputs = pairs.rewrite(optimise(outputs, None))
+    real_inputs = {
+        pairs.new[term]: code.let(f"{code(pack)}({name})") if is_complex(term) else name
+        for term, name in inputs.items()
+        if term in pairs.new
+    }
+    names, report = write_program(code, real_inputs, real_outputs, in_order, lost)
+    return [
+        code.let(f"{code(unpack)}({name})") if is_complex(term) else name
+        for term, name in zip(outputs, names, strict=True)
+    ], report
 
 
 def _quietly(code: Source, start: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays.data import same_bits
+from ...arrays.data import NUMERIC, same_bits
 
 ABSENT: Any = object()
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
@@ -53,7 +53,7 @@ class Summary(NamedTuple):
 
 
 def is_input_array(x: Any) -> bool:
-    return type(x) in (np.ndarray, np.memmap) and x.dtype.kind in "fiub"
+    return type(x) in (np.ndarray, np.memmap) and x.dtype.kind in NUMERIC
 
 
 def same(a: Any, b: Any) -> bool:

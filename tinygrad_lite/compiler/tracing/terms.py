@@ -168,7 +168,7 @@ def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dty
 
 def kind_of(term: Term) -> Any:
     """What decides type promotion: a dtype, or the type of a Python number, which gives way."""
-    python = term.is_constant and type(term.value) in (bool, int, float)
+    python = term.is_constant and type(term.value) in (bool, int, float, complex)
     return type(term.value) if python else term.dtype.type
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.data import lift
+from ...arrays.data import NUMERIC, lift
 from ...core.node import Node, history, next_order
 from ...core.op import Op
 from ...core.value import Value, data_of
@@ -35,9 +35,7 @@ running: list[Outside] = []  # of the traces whose stand-ins are in place
 
 def is_input(x: Any) -> bool:
     """Whether an argument is data, as opposed to something that selects a compiled version."""
-    return (
-        type(x) is float or is_input_array(x) or isinstance(x, np.floating | np.integer | np.bool_)
-    )
+    return type(x) in (float, complex) or is_input_array(x) or isinstance(x, np.number | np.bool_)
 
 
 class Trace:
@@ -61,7 +59,8 @@ class Trace:
 
         self.leaves, self.structure = flatten((args, kwargs))
         self.arguments = [
-            self.input(x, weak=type(x) is float) if is_input(x) else x for x in self.leaves
+            self.input(x, weak=type(x) in (float, complex)) if is_input(x) else x
+            for x in self.leaves
         ]
         self.argument_terms = [x.term if type(x) is Tracer else None for x in self.arguments]
         self.captured: list[tuple[Place, Tracer, Term]] = []
@@ -132,7 +131,9 @@ class Trace:
 
     def input(self, value: Any, weak: bool = False) -> Tracer:
         value = np.asarray(value) if type(value) is np.memmap else value
-        term = leaf(np.float64(value) if type(value) is float else value, is_input=True)
+        term = leaf(
+            np.asarray(value)[()] if type(value) in (float, complex) else value, is_input=True
+        )
         self.inputs.append(term)
         tracer = Tracer(self, term, weak)
         tracer.zero_d = type(value) is np.ndarray and not value.ndim
@@ -201,7 +202,7 @@ class Trace:
 
         leaves, structure = flatten(example(call, [x.term for x in data if type(x) is Tracer]))
         name = getattr(function, "__name__", "function")
-        if not leaves or any(np.asarray(x).dtype.kind not in "fiub" for x in leaves):
+        if not leaves or any(np.asarray(x).dtype.kind not in NUMERIC for x in leaves):
             return function(*(x._plain(name) if type(x) is Tracer else x for x in data))
 
         def part(k: int) -> Op:

@@ -15,6 +15,7 @@ from ...core.op import Op
 from ...graph.facts import COMPOSITE, ForeignOp, is_builtin
 from ...graph.modes import current_mode
 from ...ops import elementwise as ew
+from ...ops.complex_parts import imag, real
 from ...ops.pieces import broadcast, gather, scatter
 from ...ops.views import Link
 from ...ops.writes import add_at, put_at
@@ -24,6 +25,7 @@ from .terms import Term, apply, constant, evaluate, kind_of
 MAX_OBJECT_ARRAY = 10_000  # entries; `np.asarray(tracer)` makes a term for each
 # On Python floats these give a Python float.
 _ARITHMETIC = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.power, ew.negative, ew.absolute}
+_ARITHMETIC |= {real, imag}
 _NOTHING: frozenset[Term] = frozenset()
 
 
@@ -86,7 +88,7 @@ class Tracer(Operand):
                 _check_index(index, n)
 
         terms = [x.term if type(x) is Tracer else constant(x) for x in args]
-        weak = [x.weak if type(x) is Tracer else type(x) in (int, float) for x in args]
+        weak = [x.weak if type(x) is Tracer else type(x) in (int, float, complex) for x in args]
         if op.elementwise and any(x.weak for x in tracers):
             kinds = [
                 t.dtype.type(1).item() if w else kind_of(t)(1)
@@ -95,7 +97,7 @@ class Tracer(Operand):
             cast = {"dtype": np.result_type(*kinds)}
             terms = [
                 apply(ew.astype, [t], cast)
-                if w and (t.dtype.kind == "f" or not t.is_constant)
+                if w and (differentiable(t.dtype) or not t.is_constant)
                 else t
                 for t, w in zip(terms, weak, strict=True)
             ]
@@ -138,7 +140,7 @@ class Tracer(Operand):
         return bool(truth._plain("an `if`, `while` or bool()") if type(truth) is Tracer else truth)
 
     def __index__(self) -> int:
-        if self.shape or self.dtype.kind == "f":
+        if self.shape or differentiable(self.dtype):
             raise TypeError("only an integer scalar can be used as a Python index")
         return operator.index(self._plain("a Python index"))
 

@@ -1,0 +1,233 @@
+"""Rewrite each complex term as two real ones, so that later passes know only real numbers.
+
+Where a complex array enters or leaves native code it is *packed*: seen as a real array with one
+more axis, of length 2. That is how NumPy stores it, so packing copies nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays.data import Array
+from ...core.node import history
+from ...core.op import Op
+from ...graph.facts import is_builtin
+from ...graph.modes import switch
+from ...ops import complex_parts as parts
+from ...ops import elementwise as ew
+from ...ops.define import identity
+from ...ops.pieces import assemble, broadcast, gather, scatter
+from ...ops.products import matmul
+from ...ops.reductions import total
+from ...ops.shape import stack
+from ...ops.views import reshape, select, transpose
+from ...ops.writes import add_at, put, put_at
+from ..tracing.loops import STEPS, loop, loop_of, opened, parameter, result, result_of
+from ..tracing.terms import Term, apply, as_function, constant, kind_of, leaf
+from ..tracing.tracer import Tracer
+
+
+def pack(z: Array) -> np.ndarray:
+    z = np.asarray(z, order="C")
+    return z.reshape(-1).view(z.real.dtype).reshape(*z.shape, 2)
+
+
+def unpack(packed: np.ndarray) -> Array:
+    return np.ascontiguousarray(packed).view(np.result_type(packed, 1j))[..., 0][()]
+
+
+def is_complex(term: Term) -> bool:
+    return term.dtype.kind == "c"
+
+
+class Pair(NamedTuple):
+    re: Array
+    im: Array
+
+
+def _product(times: Callable[[Array, Array], Array], a: Pair, b: Pair) -> Pair:
+    return Pair(times(a.re, b.re) - times(a.im, b.im), times(a.re, b.im) + times(a.im, b.re))
+
+
+_multiply = functools.partial(_product, ew.multiply)
+
+
+def _divide(a: Pair, b: Pair) -> Pair:
+    """Smith's method, as in NumPy. It divides by the larger part first, so nothing overflows."""
+    wide = abs(b.re) >= abs(b.im)
+    large, small = ew.where(wide, b.re, b.im), ew.where(wide, b.im, b.re)
+    ratio = np.where(large == 0, small, small / large)
+    scale = 1 / np.where(large == 0, abs(large), large + small * ratio)
+    return Pair(
+        np.where(wide, a.re + a.im * ratio, a.re * ratio + a.im) * scale,
+        np.where(wide, a.im - a.re * ratio, a.im * ratio - a.re) * scale,
+    )
+
+
+def _exp(z: Pair) -> Pair:
+    root = np.exp(z.re / 2)  # the length itself may overflow where the parts do not
+    re, im = root * np.cos(z.im) * root, root * np.sin(z.im) * root
+    lost = np.isinf(z.re) & ~np.isfinite(z.im)  # the length is known, though the angle is not
+    return Pair(
+        np.where(lost, root, re), np.where((z.im == 0) | (root == 0), np.sign(root) * 0, im)
+    )
+
+
+_FORMULAS: dict[Op, Callable[..., Pair | Array]] = {
+    ew.multiply: _multiply,
+    ew.square: lambda z: _multiply(z, z),
+    ew.divide: _divide,
+    ew.exp: _exp,
+    ew.absolute: lambda z: np.hypot(*z),
+    parts.conjugate: lambda z: Pair(z.re, -z.im),
+    parts.real: lambda z: z.re,
+    parts.imag: lambda z: z.im,
+    parts.join: lambda re, im: Pair(re.re, im.re),
+    matmul: functools.partial(_product, matmul),
+}
+# Tests that hold if they do for either part, or for both.
+_TESTS = {
+    **dict.fromkeys([np.isnan, np.isinf, np.not_equal], np.logical_or),
+    **dict.fromkeys([np.isfinite, np.equal], np.logical_and),
+}
+# These treat the two parts alike. Each slice gives the arguments that hold numbers, not indices.
+_PART_BY_PART = {
+    **dict.fromkeys([ew.add, ew.subtract, ew.negative, ew.positive, identity], slice(None)),
+    **dict.fromkeys([total, assemble, broadcast, reshape, select, transpose], slice(None)),
+    **dict.fromkeys([put, put_at, add_at], slice(2)),
+    **dict.fromkeys([gather, scatter], slice(1)),
+    ew.where: slice(1, None),
+}
+
+
+def _on_packed(*args: Array, function: Callable[..., Array], packed: tuple[bool, ...]) -> Array:
+    y = function(*(unpack(x) if p else x for x, p in zip(args, packed, strict=True)))
+    return pack(y) if np.iscomplexobj(y) else y
+
+
+# What has no formula here, such as an FFT, is left to NumPy.
+on_packed = Op(_on_packed, (), "complex")
+
+
+class Pairs:
+    """Rewrites a program. It stands in for a trace, so NumPy code works."""
+
+    def __init__(self) -> None:
+        self.new: dict[Term, Term] = {}  # for a complex term, its packed form
+        self.pairs: dict[Term, Pair] = {}
+
+    def rewrite(self, outputs: list[Term]) -> list[Term]:
+        """The same outputs, with complex ones packed. `new` then holds the packed inputs."""
+        with switch(trace=self):
+            self._visit(outputs)
+            return list(map(self._whole, outputs))
+
+    def _visit(self, outputs: list[Term]) -> None:
+        for term in history(outputs):
+            if term not in self.new and term not in self.pairs:
+                self._note(term, self._term(term))
+
+    def _note(self, term: Term, found: list[Term]) -> None:
+        if len(found) == 2:
+            self.pairs[term] = Pair(*(Tracer(self, part) for part in found))
+        else:
+            self.new[term] = found[0]
+
+    def _parts(self, term: Term) -> list[Term]:
+        """The two terms that replace a complex term, or the one that replaces a real term."""
+        return (
+            [x.term for x in self._pair(term, term.dtype)] if is_complex(term) else [self.new[term]]
+        )
+
+    def _whole(self, term: Term) -> Term:
+        if term not in self.new:
+            self.new[term] = stack(self.pairs[term], -1).term
+        return self.new[term]
+
+    def _pair(self, term: Term, dtype: np.dtype) -> Pair:
+        """The two parts of any term, once that is cast to the precision of `dtype`."""
+        if term in self.pairs:
+            re, im = self.pairs[term]
+        elif is_complex(term):
+            re, im = (Tracer(self, self.new[term])[..., k] for k in (0, 1))
+        else:
+            re = Tracer(self, self.new[term])
+            im = Tracer(self, constant(np.broadcast_to(0.0, term.shape)))
+        return Pair(re.astype(np.finfo(dtype).dtype), im.astype(np.finfo(dtype).dtype))
+
+    def _term(self, term: Term) -> list[Term]:
+        op, inputs = term.op, term.inputs
+        if op is loop:
+            return [self._loop(term)]
+        if op is result:
+            k = term.params["k"]
+            keys = [k] if k == STEPS else [2 * k, 2 * k + 1][: 1 + is_complex(term)]
+            return [result_of(self.new[inputs[0]], key) for key in keys]
+        if not any(map(is_complex, (term, *inputs))):
+            inputs = tuple(self.new[x] for x in inputs)
+            return [Term(op, inputs, term.params, term.shape, term.dtype) if op else term]
+        if term.is_input:
+            return [leaf(pack(term.value), is_input=True)]
+        if term.is_constant:
+            return [constant(np.real(term.value)), constant(np.imag(term.value))]
+        found = self._formula(term) if term.size and all(x.size for x in inputs) else None
+        if found is not None:
+            return [x.term for x in found] if isinstance(found, Pair) else [found.term]
+        shape, dtype = term.shape, term.dtype
+        if is_complex(term):
+            shape, dtype = (*shape, 2), np.finfo(dtype).dtype
+        params = {"function": as_function(term), "packed": tuple(map(is_complex, inputs))}
+        return [Term(on_packed, tuple(map(self._whole, inputs)), params, shape, dtype)]
+
+    def _loop(self, term: Term) -> Term:
+        """Each complex parameter becomes two, and result k becomes 2k and, if complex, 2k + 1."""
+        count, given, body = opened(term)
+        split = {}
+        for p in given:
+            dtype = np.finfo(p.dtype).dtype if is_complex(p) else p.dtype
+            like = Term(None, (), {}, p.shape, dtype)
+            split[p] = [parameter(like) for _ in range(1 + is_complex(p))]
+            self._note(p, split[p])
+        self._visit(body.outputs)
+        body = replace(
+            body,
+            rows=frozenset(part for p in body.rows for part in split[p]),
+            carried={q: 2 * k + i for p, k in body.carried.items() for i, q in enumerate(split[p])},
+            results={
+                2 * k + i: y for k, x in body.results.items() for i, y in enumerate(self._parts(x))
+            },
+            go_on=self.new[body.go_on],
+        )
+        inputs = {
+            q: y for p, x in given.items() for q, y in zip(split[p], self._parts(x), strict=True)
+        }
+        return loop_of(self.new[count], inputs, body)
+
+    def _formula(self, term: Term) -> Pair | Tracer | None:
+        op, inputs = term.op, term.inputs
+        common = (
+            term.dtype if is_complex(term) else np.result_type(*[kind_of(x)(1) for x in inputs])
+        )
+        if op in _PART_BY_PART:
+            numbers = range(len(inputs))[_PART_BY_PART[op]]
+            columns = [
+                [part.term for part in self._pair(x, common)] if k in numbers else [self.new[x]] * 2
+                for k, x in enumerate(inputs)
+            ]
+            return Pair(
+                *(Tracer(self, apply(op, xs, term.params)) for xs in zip(*columns, strict=True))
+            )
+        pairs = [self._pair(x, common) for x in inputs]
+        if op is ew.astype and term.dtype.kind != "b":
+            return pairs[0] if is_complex(term) else pairs[0].re.astype(term.dtype)
+        if op is ew.power and inputs[1].is_constant and not inputs[1].shape:
+            n = inputs[1].value
+            return functools.reduce(_multiply, [pairs[0]] * int(n.real)) if n in (2, 3, 4) else None
+        if is_builtin(op) and op.forward in _TESTS:
+            return _TESTS[op.forward](*map(op, *pairs))
+        return _FORMULAS[op](*pairs) if op in _FORMULAS else None
