@@ -16,6 +16,7 @@ from ...arrays.data import Array, dtype_of
 from ...core.node import Node, history, next_order
 from ...core.value import NO_PARAMS, Value, data_of
 from ...graph.bundles import Bundle, pick, unpack
+from ...graph.modes import current_mode
 from ...graph.whole import Argument, holder_for, is_example, new_example, value_of
 from ...loops import Leaves, Step
 from ...ops.dispatch import array
@@ -52,21 +53,16 @@ class Kind(NamedTuple):
         flags = (a or b for a, b in zip(self[2:], other[2:], strict=True))
         return Kind(dtype, self.weak and other.weak, *flags)
 
-    def holding(self, data: Tracer) -> Array:
+    def holding(self, term: Term) -> Array:
         """A new leaf of this kind."""
+        data = Tracer(current_mode().trace, term, self.weak)
         if not self.is_value:
-            return Tracer(data.owner, data.term, self.weak)
+            return data
         if self.is_example:
             return new_example(data, self.requires_grad)
         node = Argument(None, (), (), NO_PARAMS, ())
         node.requires_grad, node.in_use = self.requires_grad, True
         return holder_for(node, data)
-
-    def of_result(self, x: Array, trace: Trace) -> Array:
-        """If one argument of an op is a Value, so is each result. Undo that where needless."""
-        if self.requires_grad or self.is_example:
-            return x
-        return self.holding(Tracer(trace, term_of(x)))
 
 
 def term_of(x: Array, dtype: np.dtype[np.generic] | None = None) -> Term:
@@ -106,7 +102,7 @@ class TracedBody:
         self.kinds, self.start = kinds, next_order()
         self.terms = [Term(first_step, (x,), {}, x.shape, x.dtype) for x in firsts]
         pairs = zip([*kinds, *map(Kind.of, rows)], self.terms, strict=True)
-        given = [kind.holding(Tracer(trace, term)) for kind, term in pairs]
+        given = [kind.holding(term) for kind, term in pairs]
         self.nodes = [x.node if isinstance(x, Value) else None for x in given]
         with self._scope(trace):
             later, ys = step(given[: len(carry)], given[len(carry) :])

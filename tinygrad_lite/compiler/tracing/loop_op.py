@@ -6,13 +6,14 @@ the number of steps taken.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...arrays.data import Array
+from ...arrays.data import Array, dtype_of
 from ...graph.bundles import Bundle, JointSeveral, unpack
 from ...graph.facts import COMPOSITE, TAKING_CARE
 from ...graph.modes import current_mode
@@ -29,6 +30,8 @@ from .tracer import Tracer
 
 if TYPE_CHECKING:
     from .trace import Trace
+
+Run = Callable[[Step, Leaves], tuple[Leaves, Leaves]]  # the same loop, with this step and carry
 
 
 class Plan:
@@ -100,43 +103,51 @@ def trace_loop(
     trace: Trace, step: Step, count: Array, carry: Leaves, rows: Leaves, course: Course
 ) -> tuple[Leaves, Leaves]:
     """Take `count` steps at most. Returns the last carry and the stacks."""
-    kinds, earlier, strikes = list(map(Kind.of, carry)), None, 0
+
+    def instead(step: Step, carry: Leaves) -> tuple[Leaves, Leaves]:
+        return trace_loop(trace, step, count, carry, rows, course)
+
+    kinds, earlier, is_second_try = list(map(Kind.of, carry)), None, False
     while True:
         before = {(s, name): copy(x) for s in trace.shadows.values() for name, x in s.now.items()}
         traced = TracedBody(trace, step, kinds, carry, rows, course.reverse)
-        if state := [f for s in trace.shadows.values() for f in s.undo(before)]:
-            return _with_state(trace, state, step, count, carry, rows, course)
+        # Under vmap, the first example may take fewer steps than the batch does.
+        uneven = (traced.later_kinds[0] if course.until_false else Kind.of(count)).is_example
+        if state := [field for shadow in trace.shadows.values() for field in shadow.undo(before)]:
+            # A `.grad` that is None can start as zeros, provided that the body does run.
+            lacks_grad = type(count) is not int and any(s.read(name) is None for s, name in state)
+            if uneven or lacks_grad:
+                raise RunPlain(f"a loop or a branch may or may not change a Value, {describe()}")
+            return _with_state(state, step, carry, instead)
         if fixed := traced.unchanged():
-            return _without(trace, fixed, step, count, carry, rows, course)
-        # A user's function must do the same each time, which only running it again can show.
+            return _without(fixed, step, carry, instead)
         constants = traced.constants()
         if kinds == traced.later_kinds:
+            # A user's function must do the same each time, which only running it again can show.
             if not course.is_users or course.length == 1 or constants == earlier:
                 break
-            if (strikes := strikes + 1) == 2:
+            if is_second_try:
                 raise RunPlain(f"a loop's body uses other numbers each time it runs, {describe()}")
+            is_second_try = True
         kinds, earlier = traced.later_kinds, constants
 
-    n, shared = len(carry), traced.shared
     if course.length == ENDLESS and any(kind.requires_grad for kind in kinds):
-        return in_stages(trace, lambda c, _: (traced([*c, *shared], run_loop), []), carry), []
+        return in_stages(lambda c, _: (traced([*c, *traced.shared], run_loop), []), carry), []
     plan = Plan(traced, course, len(rows))
-    carry = [
-        x if Kind.of(x).dtype == kind.dtype else array(x).astype(kind.dtype)
-        for x, kind in zip(carry, kinds, strict=True)
+    pairs = zip(carry, kinds, strict=True)
+    carry = [x if dtype_of(x) == kind.dtype else array(x).astype(kind.dtype) for x, kind in pairs]
+    parts = unpack(run_loop(count, *carry, *rows, *traced.shared, plan=plan))
+    # If one argument of an op is a Value, so is each result. Undo that where it is needless.
+    results = [
+        x if uneven or kind.requires_grad or kind.is_example else kind.holding(term_of(x))
+        for kind, x in zip(plan.kinds, parts, strict=False)
     ]
-    parts = unpack(run_loop(count, *carry, *rows, *shared, plan=plan))
-    results = [kind.of_result(x, trace) for kind, x in zip(plan.kinds, parts, strict=False)]
-    return results[:n], results[n : len(traced.results)]
+    return results[: len(carry)], results[len(carry) : len(traced.results)]
 
 
-def _with_state(
-    trace: Trace, state: list[Field], step: Step, count: Array, carry: Leaves, *rest: Any
-) -> tuple[Leaves, Leaves]:
+def _with_state(state: list[Field], step: Step, carry: Leaves, run: Run) -> tuple[Leaves, Leaves]:
     """Carry what the body changes of Values from outside: a random key, or running statistics."""
     n, first = len(carry), [shadow.read(name) for shadow, name in state]
-    pairs = zip(state, first, strict=True)
-    start = [np.zeros(s.shape, s.dtype) if x is None else x for (s, _), x in pairs]  # a `.grad`
 
     def put(values: Leaves) -> None:
         for (shadow, name), x in zip(state, values, strict=True):
@@ -145,25 +156,20 @@ def _with_state(
     def step_with_state(carry: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
         put(carry[n:])
         later, ys = step(carry[:n], row)
-        later += [shadow.read(name) for shadow, name in state]
-        if (
-            any(x is None for x in later)
-            or Kind.of([count, *later][rest[1].until_false]).is_example
-        ):
-            raise RunPlain(
-                f"a loop's body changes a Value in a way that cannot be carried, {describe()}"
-            )
+        now = [shadow.read(name) for shadow, name in state]
+        if any(x is None for x in now):
+            raise RunPlain(f"a loop's body leaves a .grad as None, {describe()}")
         put(first)
-        return later, ys
+        return later + now, ys
 
-    last, ys = trace_loop(trace, step_with_state, count, carry + start, *rest)
+    pairs = zip(state, first, strict=True)
+    start = [np.zeros(s.shape, s.dtype) if x is None else x for (s, _), x in pairs]
+    last, ys = run(step_with_state, carry + start)
     put(last[n:])
     return last[:n], ys
 
 
-def _without(
-    trace: Trace, fixed: set[int], step: Step, count: Array, carry: Leaves, *rest: Any
-) -> tuple[Leaves, Leaves]:
+def _without(fixed: set[int], step: Step, carry: Leaves, run: Run) -> tuple[Leaves, Leaves]:
     """Arrays that each step only passes on need no place in the carry, or in its stack."""
 
     def whole(moving: Leaves) -> Leaves:
@@ -177,5 +183,5 @@ def _without(
         later, ys = step(whole(carry), row)
         return moving(later), ys
 
-    last, ys = trace_loop(trace, smaller_step, count, moving(carry), *rest)
+    last, ys = run(smaller_step, moving(carry))
     return whole(last), ys

@@ -21,7 +21,6 @@ from ...transforms.vmap import vmap
 
 if TYPE_CHECKING:
     from .loop_op import Plan
-    from .trace import Trace
 
 # For a `while` with a gradient: up to so many bytes of carry, the steps of a loop and its nesting.
 STAGES = {2**10: (1024, 3), 2**16: (64, 4), math.inf: (16, 4)}
@@ -121,7 +120,7 @@ def _varying(plan: Plan, batched: list[bool]) -> list[bool]:
     return [k in carried or body.results[k] in varying for k in range(len(plan.kinds))]
 
 
-def in_stages(trace: Trace, step: Step, carry: Leaves) -> Leaves:
+def in_stages(step: Step, carry: Leaves) -> Leaves:
     """A `while` cannot stack a carry for each step, as nobody knows how many there will be.
 
     So it is a loop of limited length, and for what is left, a nest of them.
@@ -132,6 +131,6 @@ def in_stages(trace: Trace, step: Step, carry: Leaves) -> Leaves:
     def run(carry: Leaves, depth: int) -> Leaves:
         body = step if depth == 1 else lambda carry, _: (run(carry, depth - 1), [])
         course = Course(length, until_false=True, must_end=depth == most, is_users=False)
-        return trace.loop(body, np.where(carry[0], length, 0), carry, [], course)[0]
+        return current_mode().trace.loop(body, np.where(carry[0], length, 0), carry, [], course)[0]
 
     return run(run(carry, 1), most)
