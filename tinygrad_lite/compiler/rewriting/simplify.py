@@ -14,9 +14,10 @@ from ...core.node import history
 from ...graph.facts import is_builtin
 from ...ops.define import identity
 from ...ops.elementwise import add, astype, divide, multiply, negative, positive, power
-from ...ops.pieces import assemble, broadcast
+from ...ops.pieces import assemble, broadcast, scatter
 from ...ops.products import matmul
 from ...ops.views import reshape, select, transpose
+from ...ops.writes import add_at
 from ..tracing.loops import loop
 from ..tracing.terms import WRITES, Term, apply, constant, evaluate
 from .writes import is_forwards, is_number, simpler_assembly, simpler_write
@@ -93,6 +94,10 @@ def _rewrite(term: Term) -> Term:
         if other.shape == pieces.shape and other.dtype == pieces.dtype:  # saves a pass over zeros
             params = pieces.params | {"keys": ((), *pieces.params["keys"])}
             result = simpler_assembly(apply(assemble, [other, *pieces.inputs], params))
+    elif op is add and (found := [k for k in (0, 1) if inputs[k].op is scatter]):
+        scattered, other = inputs[found[0]], inputs[1 - found[0]]
+        if other.shape == scattered.shape and other.dtype == scattered.dtype:
+            result = apply(add_at, [other, *scattered.inputs], {})
     elif op is transpose and term.params == _SWAP and _is_plain_product(x):  # spares a copy
         result = apply(matmul, [apply(transpose, [m], _SWAP) for m in x.inputs[::-1]], {})
     return result if (result.shape, result.dtype) == (term.shape, term.dtype) else term

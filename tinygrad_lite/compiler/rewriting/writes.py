@@ -44,8 +44,6 @@ def simpler_write(term: Term) -> Term:
             return x
         if values.shape == x.shape and is_forwards(key):
             return values
-        if x.op is put and x.params["key"] == key:
-            return Term(put, (x.inputs[0], values), term.params, term.shape, term.dtype)
     return term
 
 
