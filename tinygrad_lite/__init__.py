@@ -9,7 +9,7 @@ from .arrays import hints as _hints
 from .checkpoint import load, save
 from .core.op import Op
 from .core.value import Value
-from .extension import elementwise, primitive
+from .extension import custom_gradient, elementwise, primitive, recompute
 from .graph.groups import group
 from .graph.modes import no_grad
 from .loops import cond, scan, while_loop
@@ -54,6 +54,7 @@ __all__ = [
     "Value",
     "at",
     "cond",
+    "custom_gradient",
     "debug",
     "draw",
     "elementwise",
@@ -77,6 +78,7 @@ __all__ = [
     "no_grad",
     "optim",
     "primitive",
+    "recompute",
     "relu",
     "save",
     "scan",

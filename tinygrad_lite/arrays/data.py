@@ -164,7 +164,7 @@ def snapshot(array: Array, ours: bool = False) -> Array:
     A loop that uses one large array again and again gets one copy of it.
     """
     if type(array) is not ndarray:
-        return array.copy() if isinstance(array, Operand) else array
+        return array.copy("K") if isinstance(array, Operand) else array
     if ours and not array.flags.writeable:
         return array
     key = None

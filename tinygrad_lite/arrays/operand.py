@@ -20,6 +20,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 
+class NotPlain(TypeError):
+    """Plain numbers were asked for, and to give them would lose a gradient or a batch."""
+
+
 class Method(Protocol):
     """Tells editors that a generated method returns its own class."""
 
@@ -186,7 +190,7 @@ class Operand:
         return bool(np.any(self == x))
 
     def __copy__(self) -> Self:
-        return self.copy()
+        return self.copy("K")
 
     @provided
     def __deepcopy__(self, memo: dict[int, object]) -> Self: ...
@@ -273,7 +277,7 @@ class Operand:
     cumsum, cumprod, dot = method(np.cumsum), method(np.cumprod), method(np.dot)
     ravel, squeeze, swapaxes = method(np.ravel), method(np.squeeze), method(np.swapaxes)
     repeat, take, diagonal = method(np.repeat), method(np.take), method(np.diagonal)
-    copy, astype, nonzero = method(np.copy), method(np.astype), method(np.nonzero)
+    astype, nonzero = method(np.astype), method(np.nonzero)
     put = method(np.put)
     conj = conjugate = method(np.conjugate)
 
@@ -302,6 +306,10 @@ class Operand:
     def transpose(self, *axes: Any) -> Self:
         """The axes in the given order, by default reversed."""
         return TABLE[np.transpose](self, _unpacked(axes) if axes else None)
+
+    def copy(self, order: str = "C") -> Self:
+        """The same numbers in memory of their own. The gradient flows through."""
+        return TABLE[np.copy](self, order)
 
     def flatten(self, order: str = "C") -> Self:
         """A one-dimensional copy."""

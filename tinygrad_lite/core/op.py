@@ -67,7 +67,8 @@ class Op(Named):
 def _positions(rule: Rule | None, names: str, count: int) -> list[int]:
     if rule is None or not names:
         return []
-    after_g = list(inspect.signature(rule).parameters)[1:]
+    parameters = inspect.signature(rule).parameters.values()
+    after_g = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY][1:]
     # A parameter such as `*indices` stands for all the rest.
     return [k for k in range(count) if after_g[min(k, len(after_g) - 1)] in names.split()]
 

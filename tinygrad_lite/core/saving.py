@@ -31,6 +31,6 @@ def save_arrays(node: Node, op: Op) -> None:
                 saved[k] = snapshot(x)
             node.nbytes += bytes_held(saved[k])
         elif isinstance(x, Operand):  # it stands in for an array, and can change as one does
-            saved[k] = x.copy()
+            saved[k] = x.copy("K")
     node.saved = saved
     node.small = saved[0].size <= op.small

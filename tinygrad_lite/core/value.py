@@ -25,7 +25,7 @@ from ..arrays.data import (
     snapshot,
     thaw,
 )
-from ..arrays.operand import Operand, binary, provided
+from ..arrays.operand import NotPlain, Operand, binary, provided
 from .arithmetic import add, divide, multiply, subtract
 from .node import Node
 from .op import Op, Params, dense
@@ -275,7 +275,7 @@ class Value(Operand):
 
     def _plain(self, purpose: str) -> Array:
         if self._carries_gradient():
-            raise TypeError(
+            raise NotPlain(
                 f"{purpose} would lose this Value's gradient. To keep it, use operators and np.* "
                 "(np.exp, not math.exp), and `import tinygrad_lite.numpy as np`, whose arrays can "
                 "hold gradients. To leave the graph, use .item(), .data or .detach()."

@@ -93,8 +93,10 @@ def unpack(result: Array) -> Bundle:
     """The results of an op that has several, each on its own."""
     if isinstance(result, Bundle):
         return result
-    count = len(data_of(result))
-    return Bundle(pick(result, k, count) for k in range(count))
+    whole = data_of(result)
+    parts = Bundle(pick(result, k, len(whole)) for k in range(len(whole)))
+    vars(parts).update(vars(whole))  # what the op has noted for its rule
+    return parts
 
 
 def or_zeros(g: Array | None, like: Array) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from ..arrays.data import Array, differentiable, snapshot
 from ..core.op import Op, Params
 from ..core.recorder import Recorder
-from ..core.value import DEFAULT, Value, record, recorder
+from ..core.value import DEFAULT, Value, current, data_of, record, recorder
 from .whole import record_whole
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,6 +29,7 @@ class Mode(NamedTuple):
     trace: Any = None  # the `jit` trace that stands in for data and gradients
     observer: Any = None  # told of every new step and every backward pass
     examples: tuple[Value, ...] = ()  # for each `vmap` that is running, the example's index
+    repeat_from: int | None = None  # the steps after this order will be computed again
 
 
 EAGER, IN_TRANSFORM, NO_GRAD = Mode(), Mode(in_transform=True), Mode(recording=False)
@@ -61,12 +62,30 @@ def _record_observed(op: Op, args: Sequence[Array], params: Params, _: Forward =
     return result
 
 
+def _record_repeatable(
+    op: Op, args: Sequence[Array], params: Params, forward: Forward = None
+) -> Value:
+    """To repeat a step takes each argument that is not computed again itself, read or not."""
+    mode, kept = current_mode(), {}
+    for k, x in enumerate(args):
+        node = current().resolve(x).node if isinstance(x, Value) else None
+        if not (node and node.inputs and node.requires_grad and node.order > mode.repeat_from):
+            kept[k + 1] = snapshot(data_of(x) if node else x, ours=node is not None)
+    result = (_record_traced if mode.trace else record)(op, args, params, forward)
+    if isinstance(result, Value) and result.node.inputs:
+        saved = enumerate(result.node.saved)
+        result.node.saved = [kept.get(k, x) if type(x) is np.ndarray else x for k, x in saved]
+    return result
+
+
 def set_mode(mode: Mode) -> Tokens:
     new = Recorder(record, DEFAULT.backward, DEFAULT.resolve, mode.recording)
     if mode.trace:
         new.record, new.resolve = _record_traced, _stand_in
     elif mode.observer:
         new.record = _record_observed
+    if mode.repeat_from is not None and not mode.observer:
+        new.record = _record_repeatable
     return _mode.set(mode), recorder.set(new)
 
 

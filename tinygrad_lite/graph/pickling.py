@@ -110,7 +110,7 @@ def deepcopy_value(value: Value, memo: dict[int, object]) -> Value:
     mode = current_mode()
     inside = mode.in_transform or mode.trace
     if (inside and value.op) or any(map(_is_followed, history([value.node]))):
-        return value.copy()
+        return value.copy("K")
     rebuild, args, state = reduce_value(value)
     twin = memo[id(value)] = rebuild(*copy.deepcopy(args, memo))  # type: ignore[operator]
     if state:

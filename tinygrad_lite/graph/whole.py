@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from ..arrays.data import Array, differentiable, snapshot
+from ..arrays.operand import NotPlain
 from ..core.node import Node
 from ..core.op import Op, Params
 from ..core.value import NO_PARAMS, Value, current
@@ -65,7 +66,7 @@ class Example(Value):
         raise RuntimeError("backward() cannot run under vmap; use tl.vmap(tl.grad(f))")
 
     def _look(self, purpose: str) -> Array:
-        raise TypeError(
+        raise NotPlain(
             f"under vmap, {purpose} would see only the first example. Use np.where in place of "
             "a branch or a mask, and pass an array that you index as a Value (tl.Value(a)[i])."
         )

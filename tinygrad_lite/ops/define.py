@@ -58,4 +58,6 @@ def elementwise(forward: Callable[..., Array], *rules: Rule | None, **known: Unp
     return op
 
 
+# The compiler leaves this one in, so what is computed from it repeats nothing that it knows.
+again = elementwise(lambda x: x, lambda g, y, x: g, name="again", linear=True)
 identity = elementwise(lambda x: x, lambda g, y, x: g, name="identity", linear=True)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..arrays.data import lift
-from ..arrays.operand import TABLE, Operand
+from ..arrays.operand import TABLE, NotPlain, Operand
 from ..core.op import Op
 from ..graph.facts import ForeignOp
 from ..graph.modes import current_mode
@@ -36,7 +36,7 @@ class Unsupported(TypeError):
     """An argument that an implementation cannot honour."""
 
 
-class PlainArrayError(TypeError):
+class PlainArrayError(NotPlain):
     def __str__(self) -> str:
         return (
             "a plain array cannot hold a gradient, as `array[i] = value`, `array += value` and "

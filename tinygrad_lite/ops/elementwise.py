@@ -25,10 +25,12 @@ LN2, LN10 = math.log(2), math.log(10)
 TABLE.update({np.add: add, np.subtract: subtract, np.multiply: multiply, np.divide: divide})
 negative = elementwise(np.negative, lambda g, y, x: -g, linear=True)
 positive = elementwise(np.positive, lambda g, y, x: g, linear=True)
-square = elementwise(np.square, lambda g, y, x: 2.0 * g * x)
-reciprocal = elementwise(np.reciprocal, lambda g, y, x: -g * y * y)
-sqrt = elementwise(np.sqrt, lambda g, y, x: 0.5 * g / (y if is_complex(y) else abs(y)))
-cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y))
+square = elementwise(np.square, lambda g, y, x: 2.0 * g * x, reads=("x",))
+reciprocal = elementwise(np.reciprocal, lambda g, y, x: -g * y * y, reads=("y",))
+sqrt = elementwise(
+    np.sqrt, lambda g, y, x: 0.5 * g / (y if is_complex(y) else abs(y)), reads=("y",)
+)
+cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y), reads=("y",))
 
 
 def inexact(x: Any) -> Any:
@@ -48,31 +50,33 @@ def _power_exponent(g: Any, y: Any, a: Any, b: Any) -> Any:
     return g * y * np.log(np.where((a == 0) & (b >= 0), y.dtype.type(1), a))  # 0**b is flat
 
 
-power = elementwise(np.power, _power_base, _power_exponent)
+power = elementwise(np.power, _power_base, _power_exponent, reads=("a b", "y a b"))
 remainder = elementwise(np.remainder, lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b))
 fmod = elementwise(np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: -g * np.rint((a - y) / b))
 
-exp = elementwise(np.exp, lambda g, y, x: g * y)
-exp2 = elementwise(np.exp2, lambda g, y, x: g * LN2 * y)
+exp = elementwise(np.exp, lambda g, y, x: g * y, reads=("y",))
+exp2 = elementwise(np.exp2, lambda g, y, x: g * LN2 * y, reads=("y",))
 ldexp = elementwise(np.ldexp, lambda g, y, x, n: np.ldexp(g, n), None)
-expm1 = elementwise(np.expm1, lambda g, y, x: g * np.exp(x))
-log = elementwise(np.log, lambda g, y, x: g / x)
-log2 = elementwise(np.log2, lambda g, y, x: g / LN2 / x)
-log10 = elementwise(np.log10, lambda g, y, x: g / LN10 / x)
-log1p = elementwise(np.log1p, lambda g, y, x: g / (1 + x))
+expm1 = elementwise(np.expm1, lambda g, y, x: g * np.exp(x), reads=("x",))
+log = elementwise(np.log, lambda g, y, x: g / x, reads=("x",))
+log2 = elementwise(np.log2, lambda g, y, x: g / LN2 / x, reads=("x",))
+log10 = elementwise(np.log10, lambda g, y, x: g / LN10 / x, reads=("x",))
+log1p = elementwise(np.log1p, lambda g, y, x: g / (1 + x), reads=("x",))
 
-sin = elementwise(np.sin, lambda g, y, x: g * np.cos(x))
-cos = elementwise(np.cos, lambda g, y, x: -g * np.sin(x))
-tan = elementwise(np.tan, lambda g, y, x: g * (1 + y * y))
-arcsin = elementwise(np.arcsin, lambda g, y, x: g / np.sqrt((1 - x) * (1 + x)))
-arccos = elementwise(np.arccos, lambda g, y, x: -g / np.sqrt((1 - x) * (1 + x)))
-arctan = elementwise(np.arctan, lambda g, y, x: g / (1 + x * x))
-sinh = elementwise(np.sinh, lambda g, y, x: g * np.cosh(x))
-cosh = elementwise(np.cosh, lambda g, y, x: g * np.sinh(x))
-tanh = elementwise(np.tanh, lambda g, y, x: g * sech_squared(x))
-arcsinh = elementwise(np.arcsinh, lambda g, y, x: g / _root_of_one_plus_square(x))
-arccosh = elementwise(np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
-arctanh = elementwise(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
+sin = elementwise(np.sin, lambda g, y, x: g * np.cos(x), reads=("x",))
+cos = elementwise(np.cos, lambda g, y, x: -g * np.sin(x), reads=("x",))
+tan = elementwise(np.tan, lambda g, y, x: g * (1 + y * y), reads=("y",))
+arcsin = elementwise(np.arcsin, lambda g, y, x: g / np.sqrt((1 - x) * (1 + x)), reads=("x",))
+arccos = elementwise(np.arccos, lambda g, y, x: -g / np.sqrt((1 - x) * (1 + x)), reads=("x",))
+arctan = elementwise(np.arctan, lambda g, y, x: g / (1 + x * x), reads=("x",))
+sinh = elementwise(np.sinh, lambda g, y, x: g * np.cosh(x), reads=("x",))
+cosh = elementwise(np.cosh, lambda g, y, x: g * np.sinh(x), reads=("x",))
+tanh = elementwise(np.tanh, lambda g, y, x: g * sech_squared(x), reads=("x",))
+arcsinh = elementwise(np.arcsinh, lambda g, y, x: g / _root_of_one_plus_square(x), reads=("x",))
+arccosh = elementwise(
+    np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)), reads=("x",)
+)
+arctanh = elementwise(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)), reads=("x",))
 
 
 def _root_of_one_plus_square(x: Any) -> Any:
@@ -154,12 +158,14 @@ maximum = elementwise(
     np.maximum,
     lambda g, y, a, b: _share(g, (a > b) | (a != a), a == b),
     lambda g, y, a, b: _share(g, (b > a) | (b != b), a == b),
+    reads=("a b", "a b"),
     selects=True,
 )
 minimum = elementwise(
     np.minimum,
     lambda g, y, a, b: _share(g, (a < b) | (a != a), a == b),
     lambda g, y, a, b: _share(g, (b < a) | (b != b), a == b),
+    reads=("a b", "a b"),
     selects=True,
 )
 clip = elementwise(
@@ -168,6 +174,7 @@ clip = elementwise(
     lambda g, y, x, low, high: np.where((x <= low) & (low < high), g, 0),
     lambda g, y, x, low, high: np.where((x >= high) | (low >= high), g, 0),
     name="clip",
+    reads=("x low high",) * 3,
     selects=True,
     composite=True,
 )
@@ -177,10 +184,11 @@ where = elementwise(
     lambda g, y, condition, a, b: masked(g, condition),
     lambda g, y, condition, a, b: masked(g, np.logical_not(condition)),
     name="where",
+    reads=("", "condition", "condition"),
     selects=True,
 )
 sign, floor, ceil, trunc, rint = (
-    elementwise(step, flat, selects=True)
+    elementwise(step, flat, reads=("",), selects=True)
     for step in (np.sign, np.floor, np.ceil, np.trunc, np.rint)
 )
 # The sign of a complex number, z / abs(z), is not flat: it turns with z.
@@ -192,8 +200,8 @@ heaviside = elementwise(
     np.heaviside, flat, lambda g, y, x, at_zero: np.where(x == 0, g, 0), selects=True
 )
 astype = elementwise(
-    lambda x, dtype: x.astype(dtype) if hasattr(x, "astype") else np.dtype(dtype).type(x),
-    lambda g, y, x, dtype: g,
+    lambda x, dtype, order="K": np.asarray(x).astype(dtype, order)[()],
+    lambda g, y, x, dtype, order="K": g,
     name="astype",
     linear=True,
 )
@@ -271,7 +279,8 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 @implements(np.copy)
 def _copy(a: Any, order: str = "K") -> Any:
-    return astype(a, dtype=a.dtype)
+    # The order in memory shows only in whether a later `reshape` gives a view.
+    return astype(a, dtype=a.dtype, **({"order": order} if a.ndim > 1 and order != "K" else {}))
 
 
 @implements(np.nan_to_num)

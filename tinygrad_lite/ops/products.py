@@ -83,7 +83,7 @@ def _live_in_matmul(live: Any, i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any
 
 
 matmul: Op = primitive(
-    _matmul, _matmul_left, _matmul_right, bilinear=True, restrict=_live_in_matmul
+    _matmul, _matmul_left, _matmul_right, reads=("b", "a"), bilinear=True, restrict=_live_in_matmul
 )
 TABLE[np.matmul] = matmul
 

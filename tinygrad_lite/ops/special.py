@@ -134,12 +134,14 @@ mixing: Op = primitive(
 normalise: Op = primitive(
     _softmax,
     lambda g, y, x, axis: y * (g - total(g * y, axis=axis, keepdims=True)),
+    reads=("y",),
     pattern=mixing,
     composite=True,
 )
 log_normalise = primitive(
     _log_softmax,
     lambda g, y, x, axis: g - np.exp(y) * total(g, axis=axis, keepdims=True),
+    reads=("y",),
     pattern=mixing,
     composite=True,
 )

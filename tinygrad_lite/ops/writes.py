@@ -35,7 +35,7 @@ class Write(OnPart):
         _, x, values, *indices = saved
         g, shares = _buffer(g), []
         if 1 in wanted:
-            shares = [share.copy() for share in super().backward(g, saved, params, [1])]
+            shares = [share.copy("K") for share in super().backward(g, saved, params, [1])]
         if 0 not in wanted:
             return shares
         if self is not add_at:
@@ -46,7 +46,7 @@ class Write(OnPart):
 def _buffer(g: Array) -> Array:
     """A gradient as a dense array that nobody else holds."""
     if not (type(g) is Pieces and g.owned and isinstance(g.rest, Value | np.ndarray)):
-        return dense(g).copy()
+        return dense(g).copy("K")
     total = g.rest
     for place, piece in g.pieces:
         if place.indices:

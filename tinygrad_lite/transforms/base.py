@@ -12,13 +12,13 @@ from typing import Any
 from numpy import ndarray
 
 from ..arrays.data import Array, differentiable, snapshot, thaw
-from ..arrays.operand import Operand
+from ..arrays.operand import NotPlain, Operand
 from ..core.node import Node
 from ..core.value import Value, current, data_of
+from ..graph.bundles import Bundle
 from ..graph.modes import current_mode
 from ..graph.whole import is_example, value_of
-from ..ops.dispatch import PlainArrayError
-from .tree import Tree, flatten
+from .tree import Tree
 
 
 class Transformed:
@@ -37,13 +37,13 @@ class Transformed:
         """The function may assign into its arguments, but the caller's arrays stay as they are.
 
         Most functions only read them, and work best on plain arrays. So those are first given
-        read-only. If the function then turns out to write, it starts again on copies.
+        read-only. If the function then turns out to write, it starts again on constant Values.
         """
         try:
             return self.how(self.f, *self.options, *_each_array(_read_only, args, kwargs))
-        except (ValueError, PlainArrayError) as error:
-            writes = isinstance(error, PlainArrayError) or "read-only" in str(error)
-            if not (writes and any(map(_is_array, flatten((args, kwargs))[0]))):
+        except (ValueError, NotPlain) as error:
+            writes = isinstance(error.__cause__ or error, NotPlain) or "read-only" in str(error)
+            if not (writes and _has_plain_array((*args, *kwargs.values()))):
                 raise
         return self.how(self.f, *self.options, *_each_array(_assignable, args, kwargs))
 
@@ -57,11 +57,22 @@ class Transformed:
         return f"<{self.how.__name__.strip('_')} of {self.f!r}>"
 
     def __reduce__(self) -> Any:
-        return Transformed, (self.how, findable(self.f), *self.options)
+        return type(self), (self.how, findable(self.f), *self.options)
+
+
+class Wrapper(Transformed):
+    """The same, for a function that takes the arguments as they are."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.how(self.f, *self.options, args, kwargs)
 
 
 def _is_array(x: object) -> bool:
     return isinstance(x, ndarray | Value) and bool(x.shape)
+
+
+def _has_plain_array(x: Tree) -> bool:
+    return any(map(_has_plain_array, x)) if type(x) is tuple else isinstance(x, ndarray)
 
 
 def _each_array(
@@ -77,7 +88,7 @@ def _each_array(
 
 def _read_only(x: Array) -> Array:
     if isinstance(x, Operand):  # a copy of one of these shares its numbers
-        return x.copy() if not isinstance(x, Value) else as_it_is(x) if x.op else x
+        return x.copy("K") if not isinstance(x, Value) else as_it_is(x) if x.op else x
     view = x.view()
     view.setflags(write=False)
     return view
@@ -86,7 +97,7 @@ def _read_only(x: Array) -> Array:
 def _assignable(x: Array) -> Array:
     if isinstance(x, Value):
         return _read_only(x)
-    return Value(x, requires_grad=False) if differentiable(x.dtype) else x.copy()
+    return Value(x, requires_grad=False) if differentiable(x.dtype) else x.copy("K")
 
 
 def as_it_is(x: Array) -> Array:
@@ -95,6 +106,14 @@ def as_it_is(x: Array) -> Array:
         return x
     x = current().resolve(x)
     return value_of(x.node, snapshot(x._data, ours=True))
+
+
+def sample_of(x: Array) -> Array:
+    """The plain numbers that `x` has now, or that it stands for. They serve checks, not results."""
+    if isinstance(x, Bundle):
+        return Bundle(map(sample_of, x))
+    x = x._data if isinstance(x, Value) else x
+    return x._sample() if isinstance(x, Operand) else x
 
 
 def is_followed(node: Node) -> bool:

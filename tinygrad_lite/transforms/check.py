@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,11 +11,14 @@ import numpy as np
 from ..arrays.data import differentiable
 from ..core.op import Op
 from ..core.value import numbers_of
+from ..graph.bundles import Joint, Several, unpack
 from ..graph.facts import is_builtin
 from ..ops.complex_parts import is_complex, join
 from ..ops.dispatch import array
+from ..ops.shape import concatenate
 from .derivatives import grad
 from .recording import Recording
+from .tree import flatten, unflatten
 
 MAX_ENTRIES = 256  # of a larger argument or result, a fixed sample of this many is checked
 SEED = 0.75  # not 1, or a rule that forgets `g` would pass
@@ -34,8 +38,19 @@ def gradcheck(
     """
     if order < 1:
         raise ValueError(f"order must be at least 1: got {order}")
+    if any(isinstance(x, dict) for x in args):  # each array in it is checked as an argument
+        leaves, structure = flatten([x if isinstance(x, dict) else [...] for x in args])
+        others = iter(x for x in args if not isinstance(x, dict))
+
+        @functools.wraps(f)
+        def of_leaves(*xs: Any) -> Any:
+            trees = unflatten(structure, xs)
+            return f(*(x if isinstance(x, dict) else x[0] for x in trees), **params)
+
+        leaves = [next(others) if x is ... else x for x in leaves]
+        return gradcheck(of_leaves, *leaves, order=order, rtol=rtol)
     data: list[Any] = [x if isinstance(x, str | bool | None) else numbers_of(x) for x in args]
-    if isinstance(f, Op):
+    if isinstance(f, Op) and not isinstance(f, Joint):
         chosen = [i for i in range(len(args)) if i >= len(f.rules) or f.rules[i]]
     else:
         floats = [i for i, x in enumerate(data) if differentiable(np.asarray(x).dtype)]
@@ -49,7 +64,8 @@ def gradcheck(
 
     def function(*xs: Any) -> Any:
         xs = tuple(join(x[..., 0], x[..., 1]) if i in split else x for i, x in enumerate(xs))
-        return _as_real(array(f(*xs, **params)))
+        y = f(*xs, **params)
+        return _as_real(_as_one(unpack(y) if isinstance(f, Several) else y))
 
     size = np.max(abs(numbers_of(function(*data))), initial=0)  # sets the scale of rounding errors
     for level in range(1, order + 1):
@@ -67,6 +83,14 @@ def gradcheck(
 def _as_real(x: Any) -> Any:
     """A complex number is checked as two real ones, along one more axis."""
     return np.stack([x.real, x.imag], -1) if is_complex(x) else x
+
+
+def _as_one(result: Any) -> Any:
+    """Several results, side by side in one array."""
+    if not isinstance(result, tuple | dict):
+        return array(result)
+    parts = map(array, flatten(result)[0])
+    return concatenate([y.ravel() for y in parts if differentiable(y.dtype)])
 
 
 def _of_one(f: Callable[..., Any], args: list[Any], i: int) -> Callable[[Any], Any]:

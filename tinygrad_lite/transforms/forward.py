@@ -12,7 +12,6 @@ from ..arrays.data import Array, cast, dtype_of, hollow, shape_of
 from ..arrays.operand import Operand
 from ..core.node import Node
 from ..core.op import Op, dense
-from ..core.value import Value
 from ..graph.bundles import Bundle, pick
 from ..graph.careful import Partial, call_rule, weights
 from ..graph.facts import BILINEAR, LINEAR, PATTERNS, SELECTING, is_builtin
@@ -21,6 +20,7 @@ from ..ops.dispatch import array
 from ..ops.elementwise import absolute, hypot
 from ..ops.pieces import Variadic, broadcast
 from ..ops.reductions import length
+from .base import sample_of
 
 LENGTHS = absolute, hypot, length
 Tangents = dict[int, Array]  # by the position of the argument
@@ -133,19 +133,9 @@ def _total(parts: list[Array]) -> Array:
     return functools.reduce(operator.add, parts)
 
 
-def _sample(x: Array) -> Array:
-    """The numbers that `x` has now, or that it stands for."""
-    if isinstance(x, Bundle):
-        sample = type(x)(map(_sample, x))
-        vars(sample).update(vars(x))
-        return sample
-    x = x._data if isinstance(x, Value) else x
-    return x._sample() if isinstance(x, Operand) else x
-
-
 def _check_linear(node: Node, wanted: list[int]) -> None:
     """A rule that clips its gradient, say, has no transpose. Try it on tiny and huge gradients."""
-    saved, rng = list(map(_sample, node.saved)), np.random.default_rng(0)
+    saved, rng = list(map(sample_of, node.saved)), np.random.default_rng(0)
     several = isinstance(saved[0], Bundle)
     parts = saved[0] if several else saved[:1]
     first, second = ([rng.normal(size=shape_of(y)) for y in parts] for _ in range(2))
@@ -154,7 +144,7 @@ def _check_linear(node: Node, wanted: list[int]) -> None:
         mixed = zip(first, second, parts, strict=True)
         g = [np.asarray(a * u + b * v, np.result_type(y, 1.0))[()] for u, v, y in mixed]
         shares = node.op.backward(Bundle(g) if several else g[0], saved, node.params, wanted)  # type: ignore[union-attr]
-        return np.concatenate([np.ravel(_sample(share)) for share in shares])
+        return np.concatenate([np.ravel(sample_of(share)) for share in shares])
 
     params = node.params
     if any(isinstance(p, Operand) for p in params.values()):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -197,7 +197,23 @@ def _zeros(like: Array) -> Array:
     return np.zeros(shape_of(like), np.result_type(dtype_of(like), 1.0))[()]
 
 
-def _transpose(f: Callable[[Any], Tree], like: Sequence[Array], t: Sequence[Array]) -> list[Array]:
-    recording = Recording(f, list(map(_zeros, like)))
-    quick = any(type(part) is Batch for part in t)
-    return export(recording.pull(t, quick), recording.start)
+def pulled_back(
+    f: Callable[..., Sequence[Array]],
+    args: Sequence[Array],
+    chosen: Sequence[int],
+    g: Sequence[Array | None],
+) -> list[Array | None]:
+    """For a rule: the gradient of each chosen argument of `f`, given those of its results."""
+
+    def of_chosen(values: list[Value]) -> list[Array]:
+        given = dict(zip(chosen, values, strict=True))
+        return list(f(*(given.get(k, x) for k, x in enumerate(args))))
+
+    recording = Recording(of_chosen, [args[k] for k in chosen])
+    grads = recording.pull(g, quick=any(type(part) is Batch for part in g))
+    found = dict(zip(chosen, map(_numpy, export(grads, recording.start)), strict=True))
+    return [found.get(k) for k in range(len(args))]
+
+
+def _transpose(f: Callable[..., Tree], like: Sequence[Array], t: Sequence[Array]) -> list[Array]:
+    return pulled_back(lambda *g: f(g), list(map(_zeros, like)), range(len(like)), t)

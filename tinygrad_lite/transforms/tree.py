@@ -48,12 +48,15 @@ def container(kind: Any, keys: Any, items: list[Any]) -> Any:
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
-def leaves_like(structure: Structure, tree: Any, what: str, spread: bool = False) -> list[Any]:
-    """The part of `tree` for each leaf of `structure`. With `spread`, one part may serve many."""
+def leaves_like(
+    structure: Structure, tree: Any, what: str, spread: bool = False, blanks: bool = False
+) -> list[Any]:
+    """The part of `tree` for each leaf of `structure`. With `spread`, one part may serve many;
+    with `blanks`, None may."""
     if type(structure) is not tuple:
         return [] if structure is None else [tree]
     _, keys, children = structure
-    if spread and not isinstance(tree, dict | list | tuple):
+    if (spread and not isinstance(tree, dict | list | tuple)) or (blanks and tree is None):
         parts = [tree] * len(children)
     elif keys is not None and isinstance(tree, dict) and set(tree) == set(keys):
         parts = [tree[key] for key in keys]
@@ -63,4 +66,6 @@ def leaves_like(structure: Structure, tree: Any, what: str, spread: bool = False
         wanted = f"a sequence of {len(children)}" if keys is None else f"a dict with keys {keys}"
         raise ValueError(f"{what} must be nested as what it goes with: {wanted}, not {tree!r:.80}")
     pairs = zip(children, parts, strict=True)
-    return [leaf for child, part in pairs for leaf in leaves_like(child, part, what, spread)]
+    return [
+        leaf for child, part in pairs for leaf in leaves_like(child, part, what, spread, blanks)
+    ]

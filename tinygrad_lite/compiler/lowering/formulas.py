@@ -99,7 +99,7 @@ def formula(term: Term, inputs: list[Expr]) -> Expr | None:
 
     args: Any = [x.cast(dtype) for x in inputs]
     x, kind = args[0], dtype.kind
-    if name in ("astype", "identity", "positive", "detach"):
+    if name in ("astype", "identity", "positive", "detach", "again"):
         return x
     if name in ("logical_not", "invert"):
         return x.op("xor", True if kind == "b" else -1)

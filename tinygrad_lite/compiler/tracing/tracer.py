@@ -12,6 +12,7 @@ import numpy as np
 from ...arrays.data import differentiable, shape_of
 from ...arrays.operand import Operand
 from ...core.op import Op
+from ...graph.bundles import Several
 from ...graph.facts import COMPOSITE, ForeignOp, is_builtin
 from ...graph.modes import current_mode
 from ...ops import elementwise as ew
@@ -20,6 +21,7 @@ from ...ops.pieces import broadcast, gather, scatter
 from ...ops.views import Link
 from ...ops.writes import add_at, put_at
 from .errors import JitError, RunPlain, describe
+from .several import several
 from .terms import Term, apply, constant, evaluate, kind_of
 
 MAX_OBJECT_ARRAY = 10_000  # entries; `np.asarray(tracer)` makes a term for each
@@ -79,7 +81,7 @@ class Tracer(Operand):
         if op in COMPOSITE:
             result = op.forward(*args, **params)
             aliases = any(result is x for x in args) or getattr(result, "_link", None)
-            return result.copy() if aliases else result
+            return result.copy("K") if aliases else result
         if op is gather or op is scatter:
             for index, n in zip(args[1:], params.get("shape", shape_of(args[0])), strict=False):
                 _check_index(index, n)
@@ -88,6 +90,8 @@ class Tracer(Operand):
                 _check_index(index, n)
 
         terms = [x.term if type(x) is Tracer else constant(x) for x in args]
+        if isinstance(op, Several):
+            return several(op, terms, params, lambda packed: packed(*args, **params))
         weak = [x.weak if type(x) is Tracer else type(x) in (int, float, complex) for x in args]
         if op.elementwise and any(x.weak for x in tracers):
             kinds = [
@@ -191,11 +195,14 @@ class Tracer(Operand):
 
     # Copies and changes in place. A term never changes; the tracer moves on to a new one.
 
-    def copy(self, order: str = "K") -> Tracer:  # type: ignore[override]
+    def copy(self, order: str = "C") -> Tracer:
         term = self.term
+        if order != "K" and len(term.shape) > 1:
+            return np.copy(self, order)  # type: ignore[arg-type,return-value]
         return Tracer(self.owner, term, self.weak, self.captured)
 
-    __copy__ = __deepcopy__ = copy
+    def __deepcopy__(self, memo: dict[int, object]) -> Tracer:
+        return self.copy("K")
 
     def _like(self, array: Any) -> Tracer:
         return Tracer(self.owner, constant(array), captured=_NOTHING)
@@ -203,7 +210,7 @@ class Tracer(Operand):
     def _thaw(self) -> Tracer:
         if self.exposed:
             return self
-        public = self.copy()
+        public = self.copy("K")
         public.exposed, public.weak = True, not self.shape and self.dtype == np.float64
         return public
 

@@ -1,0 +1,147 @@
+"""`tl.recompute`: trade time for memory, by computing a block's steps again in the backward pass.
+
+The function itself runs once. Its graph is then replaced by one Node, which keeps the list of the
+steps but none of their results. Since the steps are repeated and not the Python code, a random
+draw stays what it was, and nothing is updated twice.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from ..arrays.data import Array
+from ..arrays.operand import Operand
+from ..core.node import Node, history, next_order
+from ..core.op import Op, Params
+from ..core.value import Value, current
+from ..graph.bundles import Bundle, JointSeveral, unpack
+from ..graph.modes import current_mode, switch
+from ..graph.whole import is_example, value_of
+from ..nn.module import Module
+from ..ops.define import again
+from ..transforms.base import Wrapper, as_it_is
+from ..transforms.recording import pulled_back
+from ..transforms.tree import Tree, flatten, unflatten
+
+F = TypeVar("F", bound=Callable[..., Tree])
+
+
+def recompute(f: F) -> F:
+    """`f`, a function or a module, with a graph that keeps only its inputs.
+
+    What the backward pass needs beyond those, it computes again. The gradients are the same.
+    """
+    if not isinstance(f, Module):
+        return Wrapper(_recompute, f)  # type: ignore[return-value]
+    twin = object.__new__(_recomputing(type(f)))  # the same module, called in another way
+    object.__setattr__(twin, "__dict__", vars(f))
+    return twin
+
+
+@functools.cache
+def _recomputing(kind: type[Module]) -> type[Module]:
+    def call(self: Module, *args: Tree, **kwargs: Tree) -> Tree:
+        return _recompute(functools.partial(kind.__call__, self), args, kwargs)
+
+    def reduce(self: Module, protocol: int) -> tuple[object, ...]:
+        plain = object.__new__(kind)
+        object.__setattr__(plain, "__dict__", vars(self))
+        return recompute, (plain,)
+
+    members = {"__call__": call, "__reduce_ex__": reduce, "__module__": kind.__module__}
+    return type(kind.__name__, (kind,), members)
+
+
+def _recompute(f: Callable[..., Tree], args: Tree, kwargs: dict[str, Tree]) -> Tree:
+    mode, start = current_mode(), next_order()
+    if not mode.recording or mode.observer:
+        return f(*args, **kwargs)
+    with switch(repeat_from=start):
+        result = f(*args, **kwargs)
+
+    def is_step(node: Node) -> bool:
+        return node.order > start and node.requires_grad and bool(node.inputs)
+
+    leaves, structure = flatten(result)
+    chosen = [k for k, y in enumerate(leaves) if isinstance(y, Value) and is_step(y.node)]
+    results = [as_it_is(leaves[k]) for k in chosen]
+    steps = history([y.node for y in results], is_step)
+    if not steps or any(map(is_example, steps)):  # `vmap` keeps whole graphs in any case
+        return result
+    op, inputs = Block.of(steps, [y.node for y in results], getattr(f, "__name__", "block"))
+    bundle = current().record(op, inputs, {}, lambda *_: Bundle(y._data for y in results))
+    for k, y, old in zip(chosen, unpack(bundle), results, strict=True):
+        leaves[k], y.name = y, old.name
+    return unflatten(structure, leaves)
+
+
+class Earlier(NamedTuple):
+    """An argument of a step: one of the block's inputs, or the result of an earlier step."""
+
+    position: int
+
+
+class Step(NamedTuple):
+    op: Op
+    args: list[Earlier | Array]  # constants stand for themselves
+    params: Params
+
+
+class Block(JointSeveral):
+    """A list of steps, as one op."""
+
+    def __init__(self, steps: list[Step], results: list[Earlier], name: str) -> None:
+        super().__init__(self._repeat, (self._rule,), f"recompute({name})", reads=("args",))
+        self.steps, self.results = steps, results
+
+    def __call__(self, *inputs: Array) -> Array:  # type: ignore[override]
+        """Stand-ins and batches go through the steps one by one, as only those know of them."""
+        operands = [x for x in inputs if isinstance(x, Operand)]
+        as_one = any(isinstance(x, Value) for x in operands) and not any(
+            x._traced for x in operands
+        )
+        return super().__call__(*inputs) if as_one else self._repeat(*inputs)
+
+    @staticmethod
+    def of(nodes: list[Node], results: list[Node], name: str) -> tuple[Block, list[Value]]:
+        """The block for these steps, and its inputs: all that they used that has a gradient."""
+        found = {node: Earlier(k) for k, node in enumerate(nodes)}
+        inputs: dict[tuple[Node, int], tuple[Earlier, Value]] = {}
+
+        def argument(node: Node, i: int) -> Earlier | Array:
+            x, data = node.inputs[i], node.saved[i + 1]
+            if x is None or i not in node.wanted:
+                return data
+            if x in found:
+                return found[x]
+            # A parameter may have been updated between two uses.
+            key = x, id(getattr(data, "term", data))
+            return inputs.setdefault(key, (Earlier(-1 - len(inputs)), value_of(x, data)))[0]
+
+        steps = [
+            Step(node.op, [argument(node, i) for i in range(len(node.inputs))], node.params)  # type: ignore[arg-type]
+            for node in nodes
+        ]
+        block = Block(steps, [found[y] for y in results], name)
+        return block, [value for _, value in inputs.values()]
+
+    def _repeat(self, *inputs: Array) -> Bundle:
+        known = {-1 - k: x for k, x in enumerate(inputs)}
+        uses = (x for step in self.steps for x in step.args if type(x) is Earlier)
+        left = collections.Counter(x.position for x in (*uses, *self.results))
+
+        def take(x: Earlier) -> Array:
+            left[x.position] -= 1  # after its last use, a result stays only if a rule reads it
+            return known[x.position] if left[x.position] else known.pop(x.position)
+
+        for k, (op, args, params) in enumerate(self.steps):
+            known[k] = op(*(take(x) if type(x) is Earlier else x for x in args), **params)
+        return Bundle(map(take, self.results))
+
+    def _rule(self, g: Bundle, y: Bundle, *args: Array, wanted: Sequence[int]) -> Sequence[Array]:
+        # A compiler would notice that it has computed all this before, and keep the results.
+        fresh = [again(x) if isinstance(x, Operand) else x for x in args]
+        return pulled_back(self._repeat, fresh, wanted, g)
