@@ -1,14 +1,14 @@
 import pytest
 
 from tinygrad_lite.compiler.lowering.statements import Run, Varying
-from tinygrad_lite.compiler.running import entry, native, program
+from tinygrad_lite.compiler.running import checks, native, program
 
 
 @pytest.fixture(params=["native", "numpy"])
 def backend(request, monkeypatch):
     """Runs a test twice: with llvmlite, and as if it were not installed."""
     if request.param == "numpy":
-        for module in (entry, program):
+        for module in (checks, program):
             monkeypatch.setattr(module, "llvm", lambda: None)
     return request.param
 

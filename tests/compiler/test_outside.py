@@ -442,9 +442,9 @@ def test_printing_happens_on_every_call(capsys, caplog, backend):
         loss = np.sum(w * x)
         w.grad = None
         loss.backward()
-        print("loss", loss, [x, rate], f"{loss.data:8.3f} {x} {rate!r}", sep="|")
+        print("loss", loss, w, [x, rate], f"{loss:8.3f} {x} {rate!r} {loss.item():.1e}", sep="|")
         w.data -= rate * w.grad
-        message = f"w is {w.data}, " + ", ".join(f"{v:.1f}" for v in w.data)
+        message = f"w is {w}, " + ", ".join(f"{v:.1f}" for v in w.data)
         print(message, file=sys.stderr)
         logger.warning("%.2f %s", rate, x)
         logging.error(f"{x[0]}")

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tinygrad_lite as tl
 from tinygrad_lite.arrays import threads
 from tinygrad_lite.compiler import machine
-from tinygrad_lite.compiler.running import entry, program
+from tinygrad_lite.compiler.running import checks, program
 
 
 @pytest.mark.parametrize("source", ["f4", "f8"])
@@ -83,7 +83,7 @@ def test_windows_takes_its_maths_from_the_current_c_runtime(monkeypatch):
 def test_objects_of_another_layout_are_left_to_numpy(monkeypatch):
     assert machine.objects_are_readable()
     monkeypatch.setattr(machine, "HEADER", machine.HEADER + 8)
-    for module in (entry, program):
+    for module in (checks, program):
         monkeypatch.setattr(module, "llvm", machine.llvm.__wrapped__)
     f = tl.jit(lambda x: x + 1)
     assert_array_equal(f(np.arange(2.0)), [1, 2])

@@ -171,11 +171,13 @@ class Operand:
 
     def item(self, *index: Any) -> Any:
         """The only entry, as a Python number."""
-        return np.asarray(self._look(".item()")).item(*index)
+        x = self._look(".item()")
+        return (x if isinstance(x, Operand) else np.asarray(x)).item(*index)
 
     def tolist(self) -> Any:
         """The entries, as nested lists of Python numbers."""
-        return np.asarray(self._look(".tolist()")).tolist()
+        x = self._look(".tolist()")
+        return (x if isinstance(x, Operand) else np.asarray(x)).tolist()
 
     def __bool__(self) -> bool:
         return bool(self._look("an `if`, `while` or bool()"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import os
 import threading
 import warnings
@@ -15,7 +16,8 @@ from ..core.value import Value
 from ..graph.modes import EAGER, NO_GRAD, current_mode
 from ..transforms.base import Transformed, findable
 from ..transforms.tree import flatten
-from .running.entry import LOST_BET, Entry, Miss
+from .running.checks import Miss
+from .running.entry import LOST_BET, Entry
 from .running.program import Report
 from .tracing.errors import users_line
 from .tracing.path import Look
@@ -25,6 +27,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_VERSIONS = 32
+MAX_BYTES = 200_000_000  # that versions hold between calls; or else three times the largest's
 WARN_AFTER = 8  # calls in a row that each had to compile
 PLAIN_CALLS = 5  # in a row, after which the user is told why
 NEW_PATHS = 12  # in a row, after which it seems that paths do not repeat
@@ -111,7 +114,9 @@ class Jitted(Transformed, Generic[P, R]):
                 return Miss(trace.plain.reason)
             entry = Entry(trace)
         entry.function.report, entry.function.path = entry.report, tuple(trace.path.looks)
-        versions[:] = [entry.function, *versions[: MAX_VERSIONS - 1]]
+        versions[:] = _affordable([entry.function, *versions[: MAX_VERSIONS - 1]])
+        trace.close()
+        del entry  # it holds on to arrays that this very call could write over
         return versions[0](args, kwargs)
 
     def _note_plain_call(self, miss: Miss) -> None:
@@ -157,6 +162,13 @@ class _Streak:
     def add(self, call: int) -> int:
         self.last, self.length = call, self.length + 1 if call == self.last + 1 else 1
         return self.length
+
+
+def _affordable(versions: list[Any]) -> list[Any]:
+    """The latest versions, as far as their memory is within bounds."""
+    sizes = [version.report.nbytes for version in versions]
+    limit = max(MAX_BYTES, 3 * max(sizes))
+    return versions[: sum(total <= limit for total in itertools.accumulate(sizes))]
 
 
 def _may_fit(version: Any, missed: tuple[Look, ...]) -> bool:

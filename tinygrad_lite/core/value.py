@@ -253,7 +253,7 @@ class Value(Operand):
 
     def __repr__(self) -> str:
         def show(x: Array) -> str:
-            return np.array2string(x, separator=", ") if type(x) is np.ndarray else str(x)
+            return np.array2string(x, separator=", ") if isinstance(x, np.ndarray) else str(x)
 
         name = "" if self.name is None else f"name={self.name!r}, "
         dtype = "" if self.dtype == np.float64 else f", dtype={self.dtype}"
@@ -267,8 +267,7 @@ class Value(Operand):
 
     def _look(self, purpose: str) -> Array:
         """The numbers, for a use that is not meant to carry a gradient, such as `.item()`."""
-        data = data_of(self)
-        return data._plain(purpose) if isinstance(data, Operand) else data
+        return data_of(self)
 
     def _carries_gradient(self) -> bool:
         return self.requires_grad and current().recording

@@ -196,6 +196,13 @@ def _update_scalar_parameter(x: Value, result: Value, other: Array) -> Value:
     return result
 
 
+def lend(x: Array, array: np.ndarray) -> np.ndarray:
+    """Hand out an array that in NumPy would share memory with `x`. Now neither may change."""
+    array.setflags(write=False)
+    _lent[id(root_of(_resolved(x)))] = array
+    return array
+
+
 @implements(Operand.__array__)
 def as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
     data = data_of(x) if isinstance(x, Value) else x
@@ -205,10 +212,7 @@ def as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None) 
         entries = np.empty(x.shape, object)
         for index in np.ndindex(x.shape):
             entries[index] = x[index] if index else x
-        if x.shape and not copy:  # in NumPy the two would share memory, so now neither may change
-            entries.setflags(write=False)
-            _lent[id(root_of(_resolved(x)))] = entries
-        return entries
+        return lend(x, entries) if x.shape and not copy else entries
     return np.array(x._plain("conversion to a plain array"), dtype, copy=copy or None)
 
 

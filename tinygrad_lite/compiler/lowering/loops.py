@@ -140,7 +140,7 @@ class LoopSteps:
         body = self.body
         ahead = {p: int(body.reverse), body.results[body.carried[p]]: int(not body.reverse)}
         stacks = {k: ahead[body.results[k]] for k in body.stacked if body.results[k] in ahead}
-        rows = body.length + 1 if stacks else 1 if _may_overwrite(now, later, steps) else 2
+        rows = body.length + 1 if stacks else 1 if may_overwrite(now, later, steps) else 2
         stack = self._stack(p, rows)
 
         def place(t: Expr, after: bool) -> Place:
@@ -201,7 +201,7 @@ def _is_idle(store: Store) -> bool:
     return store.target is store.value and not store.combine
 
 
-def _may_overwrite(now: View, later: View, steps: list[Step]) -> bool:
+def may_overwrite(now: View, later: View, steps: list[Step]) -> bool:
     """Whether no entry of a carry is read once its next value has been written."""
     written = False
     for step in steps:

@@ -15,6 +15,7 @@ from ...core.node import history
 from ...graph.facts import is_builtin
 from ...ops.products import matmul
 from ..lowering.fuse import fuse
+from ..lowering.loops import may_overwrite
 from ..lowering.lower import lower
 from ..lowering.schedule import schedule
 from ..lowering.statements import Buffer, Call, Kernel, Step, Turn, Varying, View, dense, flattened
@@ -36,9 +37,25 @@ class Report(NamedTuple):
     ir: str = ""
     nbytes: int = 0  # of the scratch memory, constants and tables that it holds on to
 
+    def then(self, title: str, other: Report) -> Report:
+        summary = f"{self.summary}\n{title}: {other.summary}"
+        return Report(summary, f"{self.ir}\n\n{other.ir}", self.nbytes + other.nbytes)
+
+
+class Home(NamedTuple):
+    """Memory that an output may use, in place of a new array."""
+
+    expression: str
+    replaces: Term | None = None  # the input whose memory that may be
+
 
 def write_program(
-    code: Source, inputs: dict[Term, str], outputs: list[Term], in_order: str, lost: str
+    code: Source,
+    inputs: dict[Term, str],
+    outputs: list[Term],
+    in_order: str,
+    lost: str,
+    homes: dict[int, Home],
 ) -> tuple[list[str], Report]:
     """Given the inputs' variables, returns the outputs': new arrays, or Python numbers.
 
@@ -58,7 +75,7 @@ def write_program(
     terms = history(outputs + bets.doubts)
     if native:
         used = {t: inputs[t] for t in terms if t.is_input}
-        names, report = _Native(code, in_order).write(used, outputs + either(bets.doubts))
+        names, report = _Native(code, in_order, homes).write(used, outputs + either(bets.doubts))
         if bets.doubts:
             code.add(f"if {names.pop()}: return {lost}")
         return names, report
@@ -124,8 +141,8 @@ def _on_numpy(code: Source, inputs: dict[Term, str], terms: list[Term], outputs:
 class _Native:
     """Scalars go in and out through one struct, the frame, which also holds arrays' addresses."""
 
-    def __init__(self, code: Source, in_order: str) -> None:
-        self.code, self.in_order = code, in_order
+    def __init__(self, code: Source, in_order: str, homes: dict[int, Home]) -> None:
+        self.code, self.in_order, self.homes = code, in_order, homes
 
     def write(self, inputs: dict[Term, str], outputs: list[Term]) -> tuple[list[str], Report]:
         code = self.code
@@ -155,8 +172,12 @@ class _Native:
         if arrays := [name for term, name in inputs.items() if term.shape]:
             ordered = f"map({code(np.ascontiguousarray)}, ({', '.join(arrays)},))"
             code.add(f"if not {self.in_order}: {', '.join(arrays)}, = {ordered}")
-        for term, name in results:
-            if term.shape:
+        for k, (term, name) in enumerate(results):
+            home = self.homes.get(k)
+            old = home and home.replaces and given.get(home.replaces)
+            if home and (not old or may_overwrite(old, views[name], nested)):
+                code.add(f"{name} = {home.expression}")
+            elif term.shape:
                 code.add(f"{name} = {code(np.empty)}({term.shape}, {code(term.dtype)})")
         if fields := [  # `fill` would take a 0-d array's address for its value
             name if t.shape or isinstance(t.value, np.generic) else f"{code(t.dtype.type)}({name})"

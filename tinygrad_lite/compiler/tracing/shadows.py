@@ -21,11 +21,17 @@ def field_of(value: Value, name: str) -> Array:
     return value._data if name == DATA else value.node.grad
 
 
+def is_large(data: Array) -> bool:
+    """Whether to use an array's memory again is worth the checks that this needs."""
+    return type(data) is Tracer and data.nbytes >= 2**16
+
+
 class Shadow(Value):
     def __init__(self, value: Value, make_input: Callable[[Array], Tracer]) -> None:
         self.value, self.make_input, self.required_grad = value, make_input, value.requires_grad
         self.now: dict[str, Array] = {}
         self.first: dict[str, Term | None] = {}  # the inputs, for fields read before any write
+        self.arrays: dict[str, Tracer] = {}  # those inputs that the user could write into
         self._node = ShadowNode(self)
 
     def read(self, name: str) -> Array:
@@ -33,7 +39,17 @@ class Shadow(Value):
             real = field_of(self.value, name)
             self.now[name] = None if real is None else self.make_input(real)
             self.first[name] = None if real is None else self.now[name].term
+            if shape_of(real):
+                self.arrays[name], self.now[name].exposed = self.now[name], True
         return self.now[name]
+
+    def written(self, name: str) -> Tracer | None:
+        """The array that a field began with, if it has been changed in place."""
+        array = self.arrays.get(name)
+        return None if array is None or array.term is self.first[name] else array
+
+    def may_write_over(self, name: str) -> bool:
+        return name in self.arrays and (is_large(self.now[name]) or self.written(name) is not None)
 
     def changes(self) -> dict[str, Array]:
         def is_as_read(name: str, x: Array) -> bool:

@@ -130,6 +130,27 @@ def either(booleans: list[Term]) -> list[Term]:
     return booleans and [functools.reduce(lambda a, b: apply(maximum, [a, b], {}), booleans)]
 
 
+def cut(
+    outputs: list[Term], is_known: Callable[[Term], bool]
+) -> tuple[list[Term], dict[Term, Term]]:
+    """The outputs as a program of their own, with a new input for each term that is known.
+
+    Also returns the term that each of those inputs stands for.
+    """
+    new, needs = dict[Term, Term](), dict[Term, Term]()
+
+    def is_computed(term: Term) -> bool:
+        if term.op and term not in new and is_known(term):
+            new[term] = Term(None, (), {}, term.shape, term.dtype)
+            new[term].is_input, needs[new[term]] = True, term
+        return bool(term.op) and term not in new
+
+    for term in history(filter(is_computed, outputs), is_computed):
+        inputs = tuple(new.get(x, x) for x in term.inputs)
+        new[term] = Term(term.op, inputs, term.params, term.shape, term.dtype)
+    return [new.get(term, term) for term in outputs], needs
+
+
 def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dtype[Any]] | None:
     x = inputs[0]
     if op.elementwise:

@@ -53,6 +53,8 @@ class Trace:
         self.in_body = False  # that of a loop or a branch is being traced
         self.closed: list[int] = []  # the orders at which bodies that are over began and ended
         self.ran_backward = False
+        self.saw_layout = False  # whether a reshape is a view has mattered
+        self.lent = False  # NumPy was given a read-only array for a stand-in
         self.plain: RunPlain | None = None
         self.path, self.outside = Path(), Outside(self._stand_in)
         self.effects = Effects(self.outside)
@@ -99,14 +101,24 @@ class Trace:
                 if shadow.value.requires_grad != shadow.required_grad:
                     shadow.value.requires_grad = shadow.required_grad
                     fault = side_effect("requires_grad", outside.where("requires_grad"))
-        if failure and self.effects.began and not isinstance(failure, JitError | RunPlain):
-            failure = RunPlain("it raised an exception", once=True)  # to show what it printed
+        is_error = isinstance(failure, Exception) and not isinstance(failure, JitError)
+        if is_error and (self.effects.began or self.lent):
+            # The plain function prints what comes before the error, or does not meet it at all.
+            failure = RunPlain(f"its trace raised {failure!r}", once=True)
         if stop := watch.objection or failure or fault or watch.caught or self.effects.finish():
             raise stop
         leaves, structure = flatten(given)
         if structure != self.structure or any(map(operator.is_not, leaves, self.arguments)):
             raise side_effect("a list or dict that it was given", outside.where(""))
         return result
+
+    def close(self) -> None:
+        """Let go of the traced call's numbers now; the garbage collector may take long to come."""
+        for shadow in self.shadows.values():
+            for term in filter(None, shadow.first.values()):
+                term.value = None
+            vars(shadow).clear()
+        vars(self).clear()
 
     def _result(self, x: Any) -> Any:
         if type(x) is np.ndarray and x.dtype == object:

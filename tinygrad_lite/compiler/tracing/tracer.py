@@ -16,6 +16,7 @@ from ...graph.bundles import Several
 from ...graph.facts import COMPOSITE, ForeignOp, is_builtin
 from ...graph.modes import current_mode
 from ...ops import elementwise as ew
+from ...ops.assignment import lend
 from ...ops.complex_parts import imag, real
 from ...ops.pieces import broadcast, gather, scatter
 from ...ops.views import Link
@@ -28,6 +29,7 @@ MAX_OBJECT_ARRAY = 10_000  # entries; `np.asarray(tracer)` makes a term for each
 # On Python floats these give a Python float.
 _ARITHMETIC = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.power, ew.negative, ew.absolute}
 _ARITHMETIC |= {real, imag}
+_OF_MEMORY = {"view", "flags", "setflags", "strides", "base", "data", "ctypes", "resize"}
 _NOTHING: frozenset[Term] = frozenset()
 
 
@@ -137,7 +139,28 @@ class Tracer(Operand):
 
     def _sample(self) -> Any:
         """The numbers of this call, for a check that must not decide the result."""
+        self.owner.saw_layout = True
         return evaluate(self.term)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        array = super().__array__(dtype, copy)
+        if array.flags.writeable or self.owner is not current_mode().trace:
+            return array
+        self.owner.lent = True
+        return array if array.dtype == object else lend(self, array.copy())
+
+    def item(self, *index: Any) -> Any:
+        if self.size != 1 or index or self.dtype.kind != "f":
+            return super().item(*index)
+        number = self.reshape(()).astype(np.float64).copy()
+        number.weak = True
+        return number
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.array2string and args and args[0] is self:
+            rest = args[1:]
+            return self._text(lambda x: function(np.asarray(x), *rest, **kwargs))
+        return super().__array_function__(function, types, args, kwargs)
 
     def __bool__(self) -> bool:
         truth = self if self.dtype == bool else self != 0
@@ -183,10 +206,10 @@ class Tracer(Operand):
         return self._text(repr)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "flags" or not hasattr(np.ndarray, name):
+        if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
-        if name == "view":
-            raise AttributeError("under jit, an array has no .view; use .reshape(...)")
+        if name in _OF_MEMORY and self.owner is current_mode().trace:
+            raise RunPlain(f"it uses an array's .{name}, {describe()}")
         return getattr(self._plain(f".{name}"), name)
 
     def _require(self) -> None:
