@@ -45,7 +45,7 @@ class Write(OnPart):
 
 def _buffer(g: Array) -> Array:
     """A gradient as a dense array that nobody else holds."""
-    if not (type(g) is Pieces and g.owned and isinstance(g.rest, Value | np.ndarray)):
+    if not (type(g) is Pieces and g.owned and issubclass(type(g.rest), Value | np.ndarray)):
         return dense(g).copy("K")
     total = g.rest
     for place, piece in g.pieces:
