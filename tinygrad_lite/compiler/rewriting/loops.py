@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
+
+import numpy as np
 
 from ...core.node import history
 from ...graph.facts import is_builtin
 from ...ops import elementwise as ew
-from ...ops.pieces import assemble, broadcast, gather
-from ...ops.products import matmul
-from ...ops.views import ViewOp, select
+from ...ops.pieces import broadcast, scatter
+from ...ops.views import transpose
+from ...ops.writes import add_at
 from ..tracing.loops import (
     STEPS,
     Body,
@@ -24,21 +26,17 @@ from ..tracing.loops import (
     result_of,
     with_check,
 )
-from ..tracing.terms import REDUCTIONS, Term, apply
+from ..tracing.terms import Term, apply
+from .at_once import FEW, is_cheap, is_counted, take_out
 from .bets import Bets, eliminate
 from .simplify import key_of, simplify
-
-# Computing these again costs no more than storing and loading them.
-_CHEAP = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.absolute, ew.astype}
-_CHEAP |= {ew.where, ew.maximum, ew.minimum, ew.square, assemble, broadcast, gather, *REDUCTIONS}
-FEW = 64  # entries computed
 
 
 def optimise(outputs: list[Term], bets: Bets | None) -> list[Term]:
     """`simplify`, for a program that may have loops."""
     if any(term.op is loop for term in history(outputs)):
         outputs = _prune(_share_work(rebuild(outputs, {}, _hoist)))
-        outputs = _prune(rebuild(outputs, {}, _take_out))
+        outputs = _prune(rebuild(outputs, {}, take_out))
     return _simplify(outputs, bets)
 
 
@@ -47,7 +45,7 @@ def _simplify(outputs: list[Term], bets: Bets | None) -> list[Term]:
         if term.op is not loop:
             return bets.rewrite(term) if bets else term
         (count, given, body), inner = opened(term), bets and Bets()
-        body = body.with_outputs(_simplify(body.outputs, inner))
+        body = body.with_outputs(_simplify(rebuild(body.outputs, {}, _add_in_place), inner))
         if not (bets and inner and inner.doubts):
             return loop_of(count, given, body)
         body, doubt = with_check(given, body, inner.doubts)
@@ -106,7 +104,7 @@ def _reuse(source: Term, count: Term, given: dict[Term, Term], body: Body) -> Bo
     _, their_inputs, theirs = opened(source)
     # The stacks of a `while` are as long as memory for its carry alone allows.
     same_branch = theirs.length == 1 and count.inputs == (source,) and count.params == {"k": STEPS}
-    if theirs.length != body.length or not (same_branch or _is_counted(source)):
+    if theirs.length != body.length or not (same_branch or is_counted(source)):
         return body
     their_parameter, twins = _by_input(their_inputs, theirs), {}
     for p, x in given.items():
@@ -116,88 +114,42 @@ def _reuse(source: Term, count: Term, given: dict[Term, Term], body: Body) -> Bo
             twins[p] = their_parameter[x, p in body.rows]
     computed = {key_of(t, t.inputs): t for t in history(theirs.outputs)}
     room = max(16, sum(p.size for p in theirs.parameters if not theirs.is_shared(p)))
-    rows = {}
+    rows, uses = {}, Counter(x for t in history(body.outputs) for x in t.inputs)
     for t in history(body.outputs):
         if all(x in twins for x in t.inputs):
             twin = computed.get(key_of(t, tuple(twins[x] for x in t.inputs)))
             if twin and not t.is_input:
                 twins[t] = twin
-                if t.op and t.size <= room and _worth_keeping(twin, theirs):
-                    theirs.results[k := max(theirs.results) + 1] = twin
+                # One sum takes less memory than its parts.
+                joins = sum(x in rows and uses[x] == 1 for x in t.inputs) > 1
+                if t.op and t.size <= room and (joins or _worth_keeping(twin, theirs)):
                     rows[t] = parameter(t)
-                    given[rows[t]] = result_of(source, k)
+                    given[rows[t]] = result_of(source, theirs.add_result(twin))
     body = replace(body, rows=body.rows | set(rows.values()))
     return body.with_outputs(rebuild(body.outputs, rows))
 
 
 def _worth_keeping(term: Term, body: Body) -> bool:
-    x, op = term.inputs[0], term.op
-    if op is matmul:
-        return x.shape[-1] >= 8
-    if isinstance(op, ViewOp) or op in _CHEAP or (op.elementwise and term.dtype.kind != "f"):
-        # A few entries of a large array may be all that has to be kept of it.
-        return x.size >= 32 * term.size and (not x.is_input or x in body.carried)
-    return not (op is ew.power and term.inputs[1].is_constant)
+    x = term.inputs[0]
+    # A few entries of a large array may be all that has to be kept of it.
+    is_little = x.size >= 32 * term.size and (not x.is_input or x in body.carried)
+    return is_little or not is_cheap(term)
 
 
-def _is_counted(term: Term) -> bool:
-    """Whether a loop always fills its stacks."""
-    count, _, body = opened(term)
-    return count.is_constant and count.value == body.length and body.always_goes_on
-
-
-def _take_out(term: Term) -> Term:
-    """Compute a result without its loop, where that is quicker."""
-    if term.op is loop:
-        count, given, body = opened(term)
-        return loop_of(count, given, body.with_outputs(rebuild(body.outputs, {}, _take_out)))
-    if term.op is not result:
-        return term
-    source, k = term.inputs[0], term.params["k"]
-    if source.params["body"].length == 1:
-        return _without_branching(source, k) or term
-    return (_is_counted(source) and _all_at_once(source, k)) or term
-
-
-def _is_total(term: Term) -> bool:
-    """Whether a term can be computed from any numbers at all."""
-    op = term.op
-    safe = op.elementwise and not (op is ew.power and term.dtype.kind != "f")
-    return is_builtin(op) and op is not gather and (safe or isinstance(op, ViewOp) or op in _CHEAP)
-
-
-def _without_branching(source: Term, k: int) -> Term | None:
-    """A branch of a few operations costs less than the jumps around it."""
-    count, given, body = opened(source)
-    work = [t for t in history(body.outputs) if t.op]
-    if not all(map(_is_total, work)) or sum(t.size for t in work) > FEW:
-        return None
-    if k == STEPS:
-        return count
-    new = given | {p: apply(select, [given[p]], {"key": (0,)}) for p in body.rows}
-    (x,) = rebuild([body.results[k]], new)
-    for p in (p for p, carried in body.carried.items() if carried == k):
-        return apply(ew.where, [count, x, given[p]], {})
-    return apply(broadcast, [x], {"shape": (1, *x.shape)})
-
-
-def _all_at_once(source: Term, k: int) -> Term | None:
-    """A number that each step gives and no step reads is quicker to compute as a vector."""
-    _, given, body = opened(source)
-    if k not in body.stacked or body.results[k].op is None:
-        return None
-    whole = {p: x for p, x in given.items() if p not in body.carried}
-    whole |= {
-        body.results[j]: result_of(source, j) for j in body.stacked if body.results[j].is_input
-    }
-    for t in history([body.results[k]]):
-        if t.shape or not (
-            t in whole or t.is_constant or (t.op and t.op.elementwise and is_builtin(t.op))
-        ):
-            return None
-        if t not in whole:
-            whole[t] = apply(t.op, [whole[x] for x in t.inputs], t.params) if t.op else t
-    return apply(broadcast, [whole[body.results[k]]], {"shape": (body.length,)})
+def _add_in_place(term: Term) -> Term:
+    """The gradient of `x[i]` is zero nearly everywhere, so a step should add only its entries."""
+    for total, part in (term.inputs, term.inputs[::-1]) if term.op is ew.add else ():
+        if (total.shape, total.dtype) == (part.shape, part.dtype) and term.size > FEW:
+            if part.op is add_at and part.inputs[0].op in (scatter, add_at):
+                total = _add_in_place(apply(ew.add, [total, part.inputs[0]], {}))
+                return Term(add_at, (total, *part.inputs[1:]), {}, term.shape, term.dtype)
+            if part.op is scatter:
+                return Term(add_at, (total, *part.inputs), {}, term.shape, term.dtype)
+            if part.op is transpose and part.inputs[0].op is scatter:  # that of `x[:, i]`
+                back = {"axes": tuple(map(int, np.argsort(part.params["axes"])))}
+                turned = apply(ew.add, [apply(transpose, [total], back), *part.inputs], {})
+                return apply(transpose, [_add_in_place(turned)], part.params)
+    return term
 
 
 def _prune(outputs: list[Term]) -> list[Term]:
@@ -218,7 +170,7 @@ def _prune(outputs: list[Term]) -> list[Term]:
         elif term.op is result:
             body, k = term.inputs[0].params["body"], term.params["k"]
             wanted[body].add(k)
-            todo += [p for p, carried in body.carried.items() if carried == k]
+            todo += [body.carrier(k)] if k in body.carried.values() else []
             todo += [body.results[k]] if k != STEPS else []
             todo += term.inputs  # the loop is taken first, so that `feeds` is ready
         else:

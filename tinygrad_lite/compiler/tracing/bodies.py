@@ -212,3 +212,11 @@ class TracedBody:
                     known.setdefault(old._term, _detached(part))
         pairs = zip(self.result_nodes, self.results, strict=True)
         return [values[node] if node in values else computed(term) for node, term in pairs]
+
+
+def check_nothing_escaped(trace: Trace) -> None:
+    """Read all that outlives the trace. A Tracer objects if a body has left its term there."""
+    changed = [x for shadow in trace.shadows.values() for x in shadow.now.values()]
+    for x in (*trace.results, *trace.arguments, *changed, *(x for _, x, _ in trace.captured)):
+        for data in (x._data, x.node.grad) if isinstance(x, Value) else [x]:
+            getattr(data, "term", None)
