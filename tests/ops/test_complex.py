@@ -101,10 +101,10 @@ def test_gradcheck_finds_a_conjugate_too_many():
         tl.gradcheck(tl.elementwise(lambda z: z**3, lambda g, y, z: 3 * g * np.conj(z) ** 2), Z)
 
 
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-def test_a_compiled_step_updates_a_complex_value(dtype):
+@pytest.mark.parametrize("dtype, size", [(np.complex64, 3), (np.complex128, 300_000)])
+def test_a_compiled_step_updates_a_complex_value(dtype, size):
     def train(wrap):
-        w = tl.Value(Z.astype(dtype))
+        w = tl.Value(np.resize(Z, size).astype(dtype))
 
         @wrap
         def step(rate, target):
@@ -112,14 +112,14 @@ def test_a_compiled_step_updates_a_complex_value(dtype):
             loss = np.sum(abs(w * w / target - np.exp(rate * 1j)) ** 2)
             loss.backward()
             w.data -= rate * w.grad
-            return loss, w.data.sum() * target
+            return loss, w.data[0] * target
 
         return [step(0.01, 2 + k * 1j)[1] for k in range(3)], w.data, step
 
     (got, weights, step), (expected, plain_weights, _) = train(tl.jit), train(lambda f: f)
     assert "0 NumPy call(s)" in step.report()
     assert weights.dtype == dtype and list(map(type, got)) == list(map(type, expected))
-    assert_allclose([*got, *weights], [*expected, *plain_weights], 100 * np.finfo(dtype).eps)
+    assert_allclose(np.r_[got, weights], np.r_[expected, plain_weights], 100 * np.finfo(dtype).eps)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays.data import Array
+from ...arrays.data import Array, hollow
 from ...core.node import history
 from ...core.op import Op
 from ...graph.facts import is_builtin
@@ -118,6 +118,7 @@ class Pairs:
     """Rewrites a program. It stands in for a trace, so NumPy code works."""
 
     def __init__(self) -> None:
+        self.closed: list[int] = []  # a trace's finished loop bodies; none here
         self.new: dict[Term, Term] = {}  # for a complex term, its packed form
         self.pairs: dict[Term, Pair] = {}
 
@@ -172,7 +173,7 @@ class Pairs:
             inputs = tuple(self.new[x] for x in inputs)
             return [Term(op, inputs, term.params, term.shape, term.dtype) if op else term]
         if term.is_input:
-            return [leaf(pack(term.value), is_input=True)]
+            return [leaf(hollow((*term.shape, 2), np.finfo(term.dtype).dtype), is_input=True)]
         if term.is_constant:
             return [constant(np.real(term.value)), constant(np.imag(term.value))]
         found = self._formula(term) if term.size and all(x.size for x in inputs) else None

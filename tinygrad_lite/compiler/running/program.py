@@ -100,7 +100,7 @@ def _in_pairs(
         for term, name in inputs.items()
         if term in pairs.new
     }
-    names, report = write_program(code, real_inputs, real_outputs, in_order, lost)
+    names, report = write_program(code, real_inputs, real_outputs, in_order, lost, {})
     return [
         code.let(f"{code(unpack)}({name})") if is_complex(term) else name
         for term, name in zip(outputs, names, strict=True)

@@ -14,6 +14,7 @@ from ...core.op import Op, Params
 from ...graph.bundles import Bundle
 from ...graph.facts import ForeignOp, is_builtin
 from ...graph.modes import switch
+from ...ops.complex_parts import join
 from .terms import ShapeChanged, Term, example
 
 Forms = tuple[tuple[Shape, np.dtype], ...]
@@ -56,5 +57,5 @@ def several(op: Op, terms: Sequence[Term], params: Params, call: Callable[[Op], 
         parts = []
         for _ in range(2 if dtype.kind == "c" else 1):
             parts.append(flat[start : (start := start + math.prod(shape))].reshape(shape))
-        results.append((parts[0] + 1j * parts[1] if parts[1:] else parts[0]).astype(dtype))
+        results.append((join(*parts) if parts[1:] else parts[0]).astype(dtype))
     return Bundle(results)
