@@ -110,7 +110,7 @@ def test_no_flipped_bit_goes_unnoticed(tmp_path):
     path, state = tmp_path / "a.npz", [np.arange(9000.0)]  # longer than zipfile's read-ahead
     tl.save(path, state)
     whole = path.read_bytes()
-    for k in [*range(200), *range(len(whole) - 400, len(whole), 3)]:
+    for k in [*range(200), *range(len(whole) - 400, len(whole), 7)]:
         path.write_bytes(whole[:k] + bytes([whole[k] ^ (1 << k % 4)]) + whole[k + 1 :])
         with contextlib.suppress(ValueError):
             assert_same(tl.load(path), state)

@@ -155,6 +155,7 @@ def _locked(path: os.PathLike[str], wait: bool = False) -> Iterator[None]:
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote, or a `.safetensors` file as a dict of arrays. No code is run."""
     import json
+    import zipfile
 
     name = os.fspath(path)
     with open(path, "rb") as file:
@@ -165,7 +166,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                 raise ValueError("it is not an .npz file")
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 # NumPy trusts an entry's header, and may stop before the checksum at its end.
-                if damaged := archive.zip.testzip():
+                if damaged := zipfile.ZipFile(file).testzip():
                     raise ValueError(f"it is damaged: {damaged} does not match its checksum")
                 if MANIFEST not in archive:
                     raise ValueError(

@@ -17,12 +17,13 @@ from .arrays import hints
 from .arrays.data import LARGE, freeze
 from .arrays.operand import Operand
 from .checkpoint import stored_numbers
-from .core.value import Value, current, data_of, grad_of
+from .core.value import Value, assign, current, data_of, grad_of
 from .graph.modes import current_mode
 from .ops.dispatch import array, call
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm_"]
 
+BLOCK = 2**15  # entries, whose temporaries stay in the cache
 Parameters = Iterable[Value] | Iterable[Mapping[str, Any]]  # or groups of them
 
 
@@ -185,20 +186,41 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        tracing, changes = current_mode().trace, []
+        tracing, changes, huge = current_mode().trace, [], []
         for group in self.param_groups:
             batches: dict[Any, list[Value]] = {}
             for p in group["params"]:
-                if (g := grad_of(p)) is not None and p.requires_grad:
-                    # A NumPy call on a small array is all overhead, so those are updated together.
-                    small = type(g) is np.ndarray and g.size < LARGE and not tracing
-                    count = self.state[p].get("step")
-                    key = (g.dtype, count is not None and count._data) if small else p
-                    batches.setdefault(key, []).append(p)
+                if (g := grad_of(p)) is None or not p.requires_grad:
+                    continue
+                size, slots = g.size if type(g) is np.ndarray and not tracing else -1, self.state[p]
+                if size > BLOCK and all(slot.shape in ((), g.shape) for slot in slots.values()):
+                    huge.append((p, group))
+                elif 0 <= size < LARGE:  # a NumPy call would be all overhead, so these go together
+                    count = slots["step"]._data if "step" in slots else None
+                    batches.setdefault((g.dtype, count), []).append(p)
+                else:
+                    batches[p] = [p]
             for params in batches.values():
                 changes += self._changes(params, group)
         for value, data in changes:  # only now, so that an error changes nothing
             current().resolve(value)._data = data
+        for p, group in huge:
+            self._update_in_blocks(p, group)
+
+    @np.errstate(all="ignore")  # it must not fail halfway
+    def _update_in_blocks(self, p: Value, group: Group) -> None:
+        """A few rows at a time, so that there is never a second copy of the slots."""
+        old, g, new = data_of(p), array(grad_of(p)), np.empty(p.shape, p.dtype)
+        slots = {name: slot.data for name, slot in self.state[p].items()}
+        count = math.ceil(BLOCK * len(new) / new.size)
+        for rows in (slice(top, top + count) for top in range(0, len(new), count)):
+            state = {name: x if name == "step" else x[rows] for name, x in slots.items()}
+            new[rows] = self.update(old[rows], g[rows], state, group)
+            for name in slots.keys() - {"step"}:
+                slots[name][rows] = state[name]
+        if "step" in slots:
+            self.state[p]["step"].data = state["step"]
+        assign(p, new)  # a graph may still need the old numbers
 
     def _changes(self, params: list[Value], group: Group) -> list[tuple[Value, Any]]:
         """New data for some parameters that have taken as many steps, and for their slots."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from run import hardware, new_process
 
-LIBRARIES = ["torch", "ours", "ours.jit"]
+LIBRARIES = ["torch", "torch.channels_last", "ours", "ours.jit"]
 VOCABULARY, CONTEXT, WIDTH, HEADS, BLOCKS = 1000, 128, 384, 6, 6
 
 
@@ -86,7 +86,7 @@ def peak_megabytes() -> float:
 
 def prepare(name: str, library: str) -> tuple[Any, float]:
     """A function that takes one training step, and the memory in use before the model was made."""
-    if library == "torch":
+    if library.startswith("torch"):
         import torch
 
         nn, F, convert = torch.nn, torch.nn.functional, torch.from_numpy
@@ -105,6 +105,8 @@ def prepare(name: str, library: str) -> tuple[Any, float]:
         bound = np.prod(p.shape[1:]) ** -0.5 if p.ndim > 1 else 0.1
         centre = p.ndim == 1 and path.endswith("weight")  # a norm's scale starts near 1
         p.data = convert(rng.uniform(centre - bound, centre + bound, p.shape).astype(np.float32))
+    if library == "torch.channels_last":
+        model.to(memory_format=torch.channels_last)
     optimizer, (x, y) = adamw(model.parameters()), map(convert, batch(rng))
 
     def step(x: Any, y: Any) -> Any:
@@ -142,6 +144,8 @@ def main() -> int:
     for name in args.models:
         losses = []
         for library in args.libraries:
+            if library == "torch.channels_last" and MODELS[name][1] is not images:
+                continue
             with new_process() as process:
                 figures = process.submit(measure, name, library, args.steps).result()
             cells = "{time:.3f} s | {first:.1f} s | {memory:,.0f} MB | {loss:.4f}".format(**figures)

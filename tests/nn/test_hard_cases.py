@@ -76,3 +76,28 @@ def test_a_child_may_override_train():
     model = nn.Sequential(nn.Dropout(), Frozen(nn.Dropout()))
     model[0].parent = model
     assert [m.training for m in model.train().modules()] == [True, True, False, False]
+
+
+def test_vmap_of_attention_looks_at_every_example():
+    x = np.ones((2, 2, 2))
+    x[1, 1] = np.nan
+    attend = tl.vmap(lambda x: nn.scaled_dot_product_attention(x, x, x, is_causal=True))
+    assert_array_equal(attend(x), x)
+    assert_array_equal(tl.jit(attend)(x), x)
+
+
+@both_ways
+def test_a_pixel_that_is_not_used_does_not_spoil_the_filters(wrap):
+    image = np.float64([[[1, 2, 3, np.nan]]])
+    gradient = tl.grad(lambda w: np.sum(nn.conv2d(image, w)[..., :2]))
+    assert_array_equal(wrap(gradient)(np.ones((1, 1, 1, 2))), [[[[3, 5]]]])
+
+
+@both_ways
+def test_adam_on_float16(wrap):
+    layer = nn.Linear(2, 1, bias=False, dtype=np.float16)
+    layer.weight.data = np.float16([[1, 1]])
+    optimizer = tl.optim.Adam(layer.parameters(), lr=0.25)
+    layer(np.float16([0, 1e-4])).backward()  # the square of either is 0 in float16, as is eps
+    wrap(lambda: optimizer.step())()
+    assert_allclose(layer.weight.data, [[1, 0.75]], rtol=1e-4)

@@ -21,7 +21,7 @@ from ..core.node import Node
 from ..core.op import Deferred, Op, Params, dense, fit, unbroadcast
 from ..core.value import DEFAULT
 from .bundles import Bundle
-from .facts import LINEAR, PATTERNS, RESTRICTIONS, SELECTING, TAKING_CARE
+from .facts import BILINEAR, LINEAR, PATTERNS, RESTRICTIONS, SELECTING, TAKING_CARE
 from .lifetime import expire_later, retain
 from .modes import current_mode
 
@@ -90,7 +90,7 @@ def pull_partial(
         return list(map(Partial.seed, op.backward(g.value, operands, params, wanted)))
     if g.live is None:
         return list(map(Partial, op.backward(g.value, operands, params, wanted)))
-    if op.elementwise or op in PATTERNS or op in RESTRICTIONS:
+    if op.elementwise or op in PATTERNS or op in RESTRICTIONS or op in BILINEAR:
         return [_live_share(op, i, g, operands, params) for i in wanted]
     shares = op.backward(g.value, operands, params, wanted)
     return [_where(any_live(g.live), share) for share in shares]
@@ -106,8 +106,13 @@ def _live_share(op: Op, i: int, g: Partial, operands: Sequence[Array], params: P
     if op in PATTERNS:
         reached = dense(call_rule(PATTERNS[op], i, weights(g.live, y), operands, params)) != 0
         operands = (y, np.where(reached, x, 1))  # the rule may mix in the rest, which may be NaN
-    else:
+    elif op in RESTRICTIONS:
         reached, operands = RESTRICTIONS[op](g.live, i, *operands)
+    else:  # it is bilinear, so on ones its rules count the live results that each entry reaches
+        ones = [weights(None, operand) for operand in operands]
+        used = [n != 0 for n in op.backward(weights(g.live, y), ones, params, (0, 1))]
+        reached, operands = used[i], list(operands)
+        operands[2 - i] = np.where(used[1 - i], operands[2 - i], 0)
     return _where(reached, call_rule(op, i, g.value, operands, params))
 
 

@@ -19,33 +19,34 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
+from ..arrays.data import Shape
 from ..core.op import Op
 from ..ops.define import primitive
 
-UNFOLDED, COLUMNS = 2**20, 1024  # a matrix has about this many entries, or else this many columns
+UNFOLDED, COLUMNS = 2**22, 1024  # a matrix has about this many entries, or else this many columns
 
 
 class Sliding(NamedTuple):
     """How a kernel moves over an image. Each field has an entry for the height and the width."""
 
-    image: tuple[int, ...]
-    kernel: tuple[int, ...]
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
+    image: Shape
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
     padding: tuple[tuple[int, int], ...]  # zeros before and after
 
     @property
-    def padded(self) -> tuple[int, ...]:
+    def padded(self) -> Shape:
         return tuple(n + sum(pad) for n, pad in zip(self.image, self.padding, strict=True))
 
     @property
-    def inside(self) -> tuple[slice, ...]:
+    def inside(self) -> tuple[slice, slice]:
         """Where the image lies in the padded one."""
-        pairs = zip(self.image, self.padding, strict=True)
-        return tuple(slice(before, before + n) for n, (before, _) in pairs)
+        (top, _), (left, _) = self.padding
+        return slice(top, top + self.image[0]), slice(left, left + self.image[1])
 
     @property
-    def output(self) -> tuple[int, ...]:
+    def output(self) -> Shape:
         axes = zip(self.padded, self.kernel, self.stride, self.dilation, strict=True)
         return tuple((n - gap * (k - 1) - 1) // step + 1 for n, k, step, gap in axes)
 
@@ -84,12 +85,21 @@ def _windows(padded: ndarray, sliding: Sliding) -> Iterator[tuple[slice, ndarray
     shape = (*lead, *sliding.kernel, height, width, batch)
     windows = as_strided(padded, shape, (*outer, *taps, *steps, next_image))
     columns = max(UNFOLDED // max(math.prod(shape[:-3]), 1), COLUMNS)
-    count = math.ceil(height / max(height * width * batch // columns, 1))
+    count = math.ceil(height / math.ceil(max(height * width * batch, 1) / columns))
     for top in range(0, height, count):
         yield slice(top, top + count), windows[..., top : top + count, :, :]
 
 
-def result_shape(op: Op, a: tuple[int, ...], b: tuple[int, ...], sliding: Sliding) -> tuple:
+def _unfolded(windows: ndarray) -> ndarray:
+    """A matrix with a column for each window."""
+    batch = windows.shape[-1] * windows.itemsize
+    if windows.size and windows.itemsize < batch < windows.strides[-2]:
+        # A stride breaks up the runs. NumPy then copies a batch more quickly as a single item.
+        windows = windows.view(f"V{batch}").copy().view(windows.dtype)
+    return _matrix(windows, 3)
+
+
+def result_shape(op: Op, a: Shape, b: Shape, sliding: Sliding) -> Shape:
     """The shape of what one of the three ops gives, for arguments of these shapes."""
     own = {
         convolve: (a[-4], b[-4], *sliding.output),
@@ -103,7 +113,7 @@ def _convolve(x: ndarray, w: ndarray, sliding: Sliding) -> ndarray:
     *lead, batch, filters, height, width = result_shape(convolve, x.shape, w.shape, sliding)
     y, w = np.empty((*lead, filters, height, width, batch), np.result_type(x, w)), _matrix(w)
     for rows, windows in _windows(_padded(x, sliding), sliding):
-        np.matmul(w, _matrix(windows, 3), out=_matrix(y[..., rows, :, :]))
+        np.matmul(w, _unfolded(windows), out=_matrix(y[..., rows, :, :]))
     return _batch_first(y)
 
 
@@ -121,7 +131,7 @@ def _to_images(g: ndarray, w: ndarray, sliding: Sliding) -> ndarray:
 def _to_filters(x: ndarray, g: ndarray, sliding: Sliding) -> ndarray:
     shape, g = result_shape(to_filters, x.shape, g.shape, sliding), _batch_last(g)
     parts = (
-        _matrix(g[..., rows, :, :]) @ _matrix(windows, 3).mT
+        _matrix(g[..., rows, :, :]) @ _unfolded(windows).mT
         for rows, windows in _windows(_padded(x, sliding), sliding)
     )
     return functools.reduce(operator.iadd, parts).reshape(shape)
@@ -131,15 +141,21 @@ convolve: Op = primitive(
     _convolve,
     lambda g, y, x, w, sliding: to_images(g, w, sliding=sliding),
     lambda g, y, x, w, sliding: to_filters(x, g, sliding=sliding),
+    reads=("w", "x"),
+    bilinear=True,
 )
 to_images: Op = primitive(
     _to_images,
     lambda h, _, g, w, sliding: convolve(h, w, sliding=sliding),
     lambda h, _, g, w, sliding: to_filters(h, g, sliding=sliding),
+    reads=("w", "g"),
+    bilinear=True,
 )
 to_filters: Op = primitive(
     _to_filters,
     lambda h, _, x, g, sliding: to_images(g, h, sliding=sliding),
     lambda h, _, x, g, sliding: convolve(x, h, sliding=sliding),
+    reads=("g", "x"),
+    bilinear=True,
 )
 CONVOLUTIONS = convolve, to_images, to_filters

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arrays import hints
-from ..core.value import Value
+from ..core.value import Value, numbers_of
+from ..graph.careful import any_nan
+from ..graph.groups import one_card
 from ..ops.define import elementwise
 from ..ops.dispatch import array
 from ..ops.idioms import masked
@@ -29,7 +31,12 @@ if not TYPE_CHECKING:  # PyTorch users import this module as F
 
 # `np.where(keep, x, 0)`, several times as fast. Unlike `x * keep`, it drops a NaN too.
 only_where = elementwise(
-    masked, lambda g, y, x, keep: masked(g, keep), None, selects=True, composite=True
+    masked,
+    lambda g, y, x, keep: masked(g, keep),
+    None,
+    reads=("keep", ""),
+    selects=True,
+    composite=True,
 )
 
 
@@ -53,6 +60,7 @@ def integers(x: Any, what: str) -> Any:
     return cast(x, np.intp)
 
 
+@one_card
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """input @ weight.T + bias."""
     x = cast(input, weight.dtype)
@@ -64,6 +72,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     return y if bias is None else y + bias
 
 
+@one_card
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
     """The rows of `weight` that `input` lists. Row `padding_idx` gets no gradient."""
     size = len(weight)
@@ -93,6 +102,7 @@ def _last_axes(input: Any, shape: Any, weight: Any, layer: str) -> tuple[Any, tu
     return x, tuple(range(-len(shape), 0))
 
 
+@one_card
 def layer_norm(
     input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Any:
@@ -104,6 +114,7 @@ def layer_norm(
     return y if bias is None else y + bias
 
 
+@one_card
 def rms_norm(
     input: Any, normalized_shape: Any, weight: Any = None, eps: float | None = None
 ) -> Any:
@@ -114,12 +125,14 @@ def rms_norm(
     return y if weight is None else y * weight
 
 
+@one_card
 def silu(input: Any) -> Any:
     """x * sigmoid(x)."""
     x = floats(input)
     return x * sigmoid(x)
 
 
+@one_card
 def leaky_relu(input: Any, negative_slope: float = 0.01) -> Any:
     """x where that is positive, and elsewhere `negative_slope` times x."""
     x = floats(input)
@@ -133,6 +146,7 @@ def probability(p: float) -> float:
     return float(p)
 
 
+@one_card
 def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
     """Zero each entry with probability `p`, and scale the rest so that the mean stays."""
     keep, x = 1 - probability(p), floats(input)
@@ -141,6 +155,7 @@ def dropout(input: Any, p: float = 0.5, training: bool = True) -> Any:
     return only_where(x * (1 / keep if keep else 1.0), coin_flips(keep, x.shape))
 
 
+@one_card
 def scaled_dot_product_attention(
     query: Any,
     key: Any,
@@ -189,30 +204,29 @@ def attend(
             bias = cast(mask, np.result_type(q.dtype, k.dtype))
             mask = bias != -np.inf
         visible = mask if visible is None else visible & mask
-    if visible is None:
-        weights = dropout(softmax(q @ k.mT), dropout_p)
-        return weights @ v, weights
 
     # 0 * NaN is NaN, so a product would carry a hidden NaN or inf to every query. They are taken
     # out first, and come back as NaN for the queries that see them.
-    (k, bad_keys), (v, bad_values) = _finite_part(k), _finite_part(v)
+    careful = visible is not None and not _surely_finite(k, v)
+    if careful:
+        good_keys, good_values = np.isfinite(k), np.isfinite(v)
+        k, v = only_where(k, good_keys), only_where(v, good_values)
     scores = q @ k.mT if bias is None else q @ k.mT + bias
-    if bad_keys is not None:
-        scores = np.where(bad_keys.any(-1)[..., None, :], np.nan, scores)
-    weights = softmax(np.where(visible, scores, -np.inf))
+    if careful:
+        scores = np.where(good_keys.all(-1)[..., None, :], scores, np.nan)
+    weights = softmax(scores if visible is None else np.where(visible, scores, -np.inf))
     if attn_mask is not None:
-        weights = only_where(weights, visible.any(-1, keepdims=True))
+        weights = only_where(weights, np.any(visible, -1, keepdims=True))
     weights = dropout(weights, dropout_p)
-    if bad_values is None:
+    if not careful:
         return weights @ v, weights
-    visible = np.broadcast_to(visible, (*visible.shape[:-1], shape[-1]))
-    seen = visible.astype(np.float32) @ bad_values.astype(np.float32)
+    seen = (visible * np.ones(shape[-1], np.float32)) @ ~good_values
     return np.where(seen > 0, np.nan, weights @ v), weights
 
 
-def _finite_part(x: Any) -> tuple[Any, Any]:
-    """`x` with zeros for its NaNs and infinities, and where they were: None if surely nowhere."""
-    finite = np.isfinite(x)
-    if type(finite) is np.ndarray and finite.all():
-        return x, None
-    return only_where(x, finite), ~finite
+@np.errstate(all="ignore")
+def _surely_finite(*arrays: Any) -> bool:
+    """Under `jit` this is a bet, and a call that loses it compiles again."""
+    if any(getattr(x, "_traced", False) for x in arrays):  # one example cannot tell for a batch
+        return False
+    return not any_nan([0 * numbers_of(x).sum() for x in arrays])

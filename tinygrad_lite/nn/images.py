@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.groups import one_card
 from ..ops.define import elementwise
 from ..ops.dispatch import array, only
 from ..ops.idioms import masked
@@ -26,6 +27,7 @@ first_max = elementwise(
     lambda g, y, a, b: masked(g, a == y),
     lambda g, y, a, b: masked(g, a != y),
     name="first_max",
+    reads=("y a", "y a"),
     selects=True,
     composite=True,
 )
@@ -50,6 +52,12 @@ def _pad(x: Any, widths: Iterable[tuple[int, int]], **how: Any) -> Any:
     return np.pad(x, [*[(0, 0)] * (x.ndim - 2), *widths], **how)
 
 
+def _filled(x: Any, widths: list[tuple[int, int]], fill: float) -> Any:
+    """Padded with `fill`. Zeros come first, as they leave the axes' order in memory as it is."""
+    border = np.pad(np.zeros(x.shape[-2:], x.dtype), widths, constant_values=fill)
+    return _pad(x, widths) + border if fill else _pad(x, widths)
+
+
 def _shifts(size: int, kernel: int, stride: int, dilation: int) -> list[slice]:
     """For each entry of a kernel, the positions that it visits along one axis."""
     span = dilation * (kernel - 1) + 1
@@ -58,6 +66,7 @@ def _shifts(size: int, kernel: int, stride: int, dilation: int) -> list[slice]:
     return [slice(k, k + size - span + 1, stride) for k in range(0, span, dilation)]
 
 
+@one_card
 def conv2d(
     input: Any,
     weight: Any,
@@ -94,6 +103,7 @@ def conv2d(
     return y if bias is None else y + bias.reshape(filters, 1, 1)
 
 
+@one_card
 def conv1d(
     input: Any,
     weight: Any,
@@ -129,6 +139,7 @@ def _conv_padding(padding: Any, kernel: Any, stride: Any, dilation: Any) -> list
     return [(n // 2, n - n // 2) for n in totals]
 
 
+@one_card
 def max_pool2d(
     input: Any,
     kernel_size: Size,
@@ -142,6 +153,7 @@ def max_pool2d(
     return _pool(x, first_max, -np.inf, kernel_size, stride, padding, dilation, ceil_mode)
 
 
+@one_card
 def avg_pool2d(
     input: Any,
     kernel_size: Size,
@@ -160,6 +172,7 @@ def avg_pool2d(
     return _pool(x, np.add, 0, *window) / counts
 
 
+@one_card
 def adaptive_avg_pool2d(input: Any, output_size: int | tuple[int | None, int | None]) -> Any:
     """Means over as many windows as give an image of `output_size`. None keeps an axis's size."""
     x = _images(floats(input), "AdaptiveAvgPool2d")
@@ -191,7 +204,7 @@ def _pool(
     if any(2 * pad > k for pad, k in zip(padding, kernel, strict=True)):
         raise ValueError(f"padding {padding} is more than half of the kernel size {kernel}")
     if any(padding):
-        x = _pad(x, [(n, n) for n in padding], constant_values=fill)
+        x = _filled(x, [(n, n) for n in padding], fill)
     # Along each row first and then down the columns, so that "first" means in reading order.
     for axis in -1, -2:
         k, step, pad, gap = (sizes[axis] for sizes in (kernel, stride, padding, dilation))
@@ -199,7 +212,7 @@ def _pool(
         extra = (span - x.shape[axis]) % step if ceil_mode else 0
         if extra and pad + extra < span:  # a window must start inside the image
             widths = [(0, extra * (i == axis)) for i in (-2, -1)]
-            x = _pad(x, widths, constant_values=fill if beyond is None else beyond)
+            x = _filled(x, widths, fill if beyond is None else beyond)
         shifts = _shifts(x.shape[axis], k, step, gap)
         x = functools.reduce(combine, [x[along(x.ndim + axis, shift)] for shift in shifts])
     return x

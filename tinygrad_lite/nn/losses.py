@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.groups import one_card
 from ..ops.dispatch import array
 from ..ops.indexing import in_range
 from ..ops.pieces import gather
@@ -51,12 +52,14 @@ def _weighted(weight: Any, x: Any) -> Any:
     return weight * np.where((weight != 0) | finite, x, 0)
 
 
+@one_card
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
     """The mean of (input - target)². The shapes must be equal."""
     x, target = _paired(input, target, "mse_loss")
     return _reduce(np.square(x - target), reduction)
 
 
+@one_card
 def binary_cross_entropy_with_logits(
     input: Any, target: Any, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
 ) -> Any:
@@ -73,6 +76,7 @@ def binary_cross_entropy_with_logits(
     return _reduce(losses, reduction)
 
 
+@one_card
 def cross_entropy(
     input: Any,
     target: Any,

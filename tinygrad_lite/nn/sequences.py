@@ -105,7 +105,7 @@ class MultiheadAttention(Module):
             mask = _added("key_padding_mask", key_padding_mask, (batch, keys)[3 - query.ndim :])
             masks.append(mask.reshape(batch, 1, 1, keys))
 
-        extra = [] if self.bias_k is None else [(self.bias_k, self.bias_v)]
+        extra: list[Any] = [] if self.bias_k is None else [(self.bias_k, self.bias_v)]
         for pair in extra + [[np.zeros(self.embed_dim, k.dtype)] * 2] * self.add_zero_attn:
             k, v = (  # one more key and value, which every query sees
                 np.concatenate([x, np.tile(row.reshape(heads, 1, -1), (batch, 1, 1, 1))], 2)
@@ -203,7 +203,8 @@ class _Recurrent(Module):
             )
         ends: list[Any] = []
         for layer in range(self.num_layers):
-            x, outputs = F.dropout(x, self.dropout, self.training and layer > 0), []
+            x = F.dropout(x, self.dropout, self.training and layer > 0)
+            outputs: list[Any] = []
             for suffix in self._suffixes(layer):
                 w = {n.removesuffix(suffix): p for n, p in vars(self).items() if n.endswith(suffix)}
                 start = tuple(s[len(ends)].reshape(x.shape[1], s.shape[-1]) for s in starts)

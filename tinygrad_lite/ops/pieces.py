@@ -138,7 +138,10 @@ def _assemble(*pieces: Array, shape: Shape, keys: Sequence[Key], tiles: bool) ->
     """Zeros, with each piece added at its key. With `tiles`, they cover each entry just once."""
     dtypes = set(map(dtype_of, pieces))
     dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
-    out = (np.empty if tiles or keys[0] == () else np.zeros)(shape, dtype)
+    if not tiles and len(shape) == np.ndim(pieces[0]) > 3:  # images keep their order in memory
+        out = np.zeros_like(pieces[0], dtype, shape=shape)
+    else:
+        out = (np.empty if tiles or keys[0] == () else np.zeros)(shape, dtype)
     for k, piece in enumerate(pieces):
         if tiles or not k:
             out[keys[k]] = piece

@@ -6,6 +6,8 @@ the channel c, and the kernel's row i and column j. Channels come last in memory
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ...nn.convolution import Sliding, convolve, to_images
@@ -45,8 +47,8 @@ def convolution(term: Term, x: View, w: View, y: View, sliding: Sliding) -> list
     """Kernels that fill the view that is `term`'s from the other two. That of `x` is padded."""
     _, w_shape, y_shape = (t.shape for t in roles(term))
     groups = [f"group {k}" for k in range(len(term.shape) - 4)]
-    lengths = *term.shape[:-4], *y_shape[-4:], *sliding.kernel, w_shape[-3]
-    sizes: Sizes = dict(zip([*groups, *"nfhvijc"], lengths, strict=True))
+    lengths = *term.shape[:-4], *y_shape[-3:], y_shape[-4], *sliding.kernel, w_shape[-3]
+    sizes: Sizes = dict(zip([*groups, *"fhvnijc"], lengths, strict=True))
 
     def named(view: View, axes: list[str], shape: Shape) -> Indexed:
         return Indexed.of(view, [*groups, *axes], (*term.shape[:-4], *shape))
@@ -64,7 +66,7 @@ def convolution(term: Term, x: View, w: View, y: View, sliding: Sliding) -> list
         return [*groups, *order], row, column
 
     # The larger operand goes in the outer loop, so that it is read from memory only once.
-    many_filters = np.prod(w_shape[-4:]) > np.prod(y_shape[-4:])
+    many_filters = math.prod(w_shape[-4:]) > math.prod(y_shape[-4:])
     if term.op is convolve:
         order = "fnhv" if many_filters else "nhfv"
         return tiles(outputs, images, filters, sizes, *nest(order, "vnh", "f"))
@@ -72,6 +74,6 @@ def convolution(term: Term, x: View, w: View, y: View, sliding: Sliding) -> list
         order = "cnhijv" if many_filters else "nhcijv"
         return tiles(images, outputs, filters, sizes, *nest(order, "vnh", "c"), shared="hvij")
     pixels = sizes["h"] * sizes["v"]
-    blocks = "nh"[: (sizes["n"] * pixels > PIXELS) + (pixels > 4 * PIXELS)]
+    blocks = "h" if pixels > PIXELS else "n" if sizes["n"] * pixels > PIXELS else ""
     sums = tiles(filters, images, outputs, sizes, *nest(f"f{blocks}cij", "cij", "f"), shared=blocks)
     return [cleared(w, term.shape), *sums] if blocks else sums

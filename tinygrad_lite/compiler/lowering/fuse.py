@@ -11,6 +11,7 @@ from .statements import Buffer, Expr, Kernel, Step, load, loads_in, rebuild
 
 # A kernel stops growing here, which keeps compile time linear and lets a long loop reuse kernels.
 MAX_OPS, MAX_SCALAR_OPS, MAX_ARRAYS = 72, 300, 16
+LARGE = 2**20  # bytes; such an array is not made before a product that precedes it
 RECENT = 6  # how many earlier kernels of its shape a statement looks at
 
 
@@ -33,10 +34,11 @@ def fuse(steps: list[Step], wanted: Iterable[Buffer] = ()) -> list[Step]:
     writer: dict[Buffer, _Group] = {}  # the last one; a version is complete before it is read
     filled: dict[Buffer, tuple[int, int]] = {}
     read: dict[Buffer, tuple[int, int]] = {}  # the position of the last group to read it
+    last_alone = (0, 0)  # the position of the last step that nothing can join
 
     for step in steps:
         if not isinstance(step, Kernel) or step.is_product or step.is_routine or step.pinned:
-            group = _Group(step, (len(groups) + 1, 0))
+            group = _Group(step, last_alone := (len(groups) + 1, 0))
             groups.append(group)
             writer |= {view.buffer: group for view in group.step.written}
             read |= {view.buffer: group.position for view in step.views()}
@@ -54,6 +56,8 @@ def fuse(steps: list[Step], wanted: Iterable[Buffer] = ()) -> list[Step]:
             after = writer[target].position
         if store.overwrites:
             after = max(after, read.get(target, after))
+        if target.is_scratch and target.nbytes >= LARGE:
+            after = max(after, last_alone)
         latest = max(latest, after)
         exprs = set(history(store.reads))
 

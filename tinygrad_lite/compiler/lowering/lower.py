@@ -215,7 +215,8 @@ class _Lowering:
         if not parts and len(sums) > 1 and all(can_mask(e, box, shape) for box, e in sums.items()):
             first, *others = (masked(expr, box, shape) for box, expr in sums.items())
             return self.keep(sum(others, first), shape, self.new(term))
-        view = self.new(term)
+        axes = _layout(next(iter(sums.values())), shape)  # images keep their order in memory
+        view = self.new(term, axes if not tiles and len(axes) == len(shape) > 3 else None)
         if parts is None and extent(next(iter(sums))) != shape:
             self.store(shape, load(view), number(0, term.dtype))
         for k, (box, expr) in enumerate((parts or sums).items()):
