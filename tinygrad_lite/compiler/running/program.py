@@ -24,6 +24,7 @@ from ..machine import llvm, objects_are_readable
 from ..rewriting.bets import Bets
 from ..rewriting.loops import optimise
 from ..rewriting.pairs import Pairs, is_complex, pack, unpack
+from ..rewriting.recomputing import recompute_far_uses
 from ..tracing.loops import everywhere
 from ..tracing.terms import Term, as_function, either
 from .bridge import builtin, words
@@ -75,7 +76,8 @@ def write_program(
     terms = history(outputs + bets.doubts)
     if native:
         used = {t: inputs[t] for t in terms if t.is_input}
-        names, report = _Native(code, in_order, homes).write(used, outputs + either(bets.doubts))
+        wanted = recompute_far_uses(outputs + either(bets.doubts))
+        names, report = _Native(code, in_order, homes).write(used, wanted)
         if bets.doubts:
             code.add(f"if {names.pop()}: return {lost}")
         return names, report
