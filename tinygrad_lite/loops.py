@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .arrays.data import Array, Shape, dtype_of, lift, shape_of
-from .arrays.operand import Operand
+from .arrays.data import Array, Shape, differentiable, dtype_of, lift, shape_of
+from .arrays.operand import NotPlain, Operand
 from .core.value import Value
 from .graph.modes import current_mode
 from .graph.whole import Example
@@ -52,6 +52,12 @@ def scan(
     number of steps as `length`. With `reverse`, the rows are taken from the last to the first,
     and each `y` still lies at the index of its `x`.
     """
+    return _from(init, lambda init: _scan(f, init, xs, length, reverse))
+
+
+def _scan(
+    f: Callable[[Tree, Tree], Tree], init: Tree, xs: Tree, length: int | None, reverse: bool
+) -> tuple[Tree, Tree]:
     carried, stacked = Form("scan's carry"), Form("scan's y")
     rows, row_structure = flatten(xs)
     rows = list(map(_own, rows))
@@ -91,6 +97,10 @@ def while_loop(
 
     The carry keeps its nesting, shapes and dtypes. Gradients flow through the steps that ran.
     """
+    return _from(init, lambda init: _while_loop(cond, body, init))
+
+
+def _while_loop(cond: Callable[[Tree], object], body: Callable[[Tree], Tree], init: Tree) -> Tree:
     carried = Form("while_loop's carry")
 
     def with_test(carry: Leaves) -> Leaves:
@@ -207,6 +217,19 @@ class Form:
             f"{self.what} must keep its shapes and dtypes, but its array {k} had {before} and also "
             f"{after}; make them agree from the start, as with {remedy}"
         )
+
+
+def _from(init: Tree, run: Callable[[Tree], Result]) -> Result:
+    """Run a loop. If its body assigns a Value into a plain array, start again with Values."""
+    try:
+        return run(init)
+    except (ValueError, NotPlain) as error:
+        leaves, structure = flatten(init)
+        plain = [isinstance(x, np.ndarray) and differentiable(x.dtype) for x in leaves]
+        if not (isinstance(error.__cause__ or error, NotPlain) and any(plain)):
+            raise
+    pairs = zip(leaves, plain, strict=True)
+    return run(unflatten(structure, (Value(x, requires_grad=False) if p else x for x, p in pairs)))
 
 
 def _own(x: Array) -> Array:

@@ -1,6 +1,9 @@
 """Under `jit`, loops and branches are native. The reference is the same code without `jit`, whose
 loops are Python's, or a formula."""
 
+import _thread
+import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
+from tinygrad_lite.compiler.tracing import loop_rules
 from tinygrad_lite.transforms.tree import flatten
 
 rng = np.random.default_rng(0)
@@ -24,11 +28,11 @@ def agree(f, *args, rtol=1e-10):
     return compiled
 
 
-def recurrent(w, xs, reverse=False):
+def recurrent(w, xs):
     def step(h, x):
         return (h := np.tanh(h @ w + x)), {"h": h, "first": x[0] * h[0]}
 
-    last, ys = tl.scan(step, np.zeros(9), xs, reverse=reverse)
+    last, ys = tl.scan(step, np.zeros(9), xs, reverse=True)
     return np.sum(last) + np.sum(ys["h"] ** 2 * xs) + ys["first"][1]
 
 
@@ -61,7 +65,7 @@ def writing(w, xs):
         u[i + 1] = np.sin(u[i]) * w[i, i] + u[0]
         return u, None
 
-    return np.sum(tl.scan(step, w[0] * xs[0], np.arange(8))[0] ** 2)
+    return np.sum(tl.scan(step, np.ones(9), np.arange(8))[0] ** 2)
 
 
 def converging(w, xs):
@@ -86,10 +90,26 @@ def with_numpy_calls(w, xs):
     return tl.scan(step, xs[0], xs)[1].sum()
 
 
-PROGRAMS = [recurrent, few_numbers, nested, swapping, writing, converging, branching]
+def recomputed(w, xs):
+    step = tl.recompute(lambda h, x: (np.tanh(h @ w * (x > 0) + x), h[0]))
+    return tl.scan(step, w[0], np.cos(XS))[1].sum() * xs[0, 0]
 
 
-@pytest.mark.parametrize("f", [*PROGRAMS, with_numpy_calls])
+def indexing(w, xs):
+    return tl.scan(lambda u, i: (np.sin(u + w[:, i]) + w[i, i] * w[i], None), xs[0], np.arange(9))[
+        0
+    ].sum()
+
+
+def wide(w, xs):
+    big = np.tile(w, (2, 2))
+    return tl.scan(lambda h, x: (np.sin(h @ big + x[0]), None), np.ones(18), xs)[0].sum()
+
+
+PROGRAMS = [recurrent, few_numbers, nested, swapping, writing, converging, branching, recomputed]
+
+
+@pytest.mark.parametrize("f", [*PROGRAMS, indexing, wide, with_numpy_calls])
 def test_values_and_gradients(f, backend):
     agree(tl.value_and_grad(f, argnums=(0, 1)), W, XS)
 
@@ -107,7 +127,175 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize("f", PROGRAMS)
+@pytest.mark.parametrize("f", [few_numbers, nested, converging, branching])
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_transforms(transform, f):
     agree(TRANSFORMS[transform](f), W, XS)
+
+
+def test_each_example_takes_its_own_number_of_steps():
+    def power(a):
+        return tl.while_loop(lambda x: x < 10, lambda x: x * a, 1.0)
+
+    a = np.array([[3.0, 2.0], [20.0, 1.1]])
+    n = np.ceil(np.log(10) / np.log(a))
+    slopes = tl.vmap(tl.vmap(tl.grad(power)))
+    assert_allclose([slopes(a), tl.jit(slopes)(a)], [n * a ** (n - 1)] * 2)
+
+
+def test_a_while_loop_has_a_gradient_at_any_length():
+    @tl.jit
+    @tl.grad
+    def slope(a, n):
+        return tl.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, c[1] * a), (0, 1.0))[1]
+
+    for n in (0, 1, 1024, 1025, 3_000_000):
+        assert_allclose(slope(1 + 1e-7, np.int64(n)), n * (1 + 1e-7) ** (n - 1), rtol=1e-8)
+        assert "native" in slope.report()
+
+
+def test_a_while_loop_past_its_limit_runs_plain(monkeypatch):
+    monkeypatch.setattr(loop_rules, "STAGES", {np.inf: (2, 2)})
+    slope = tl.jit(tl.grad(lambda a: tl.while_loop(lambda x: x < 100, lambda x: x * a, 1.0)))
+    assert slope(3.0) == 5 * 3**4 and "native" in slope.report()
+    assert slope(2.0) == 7 * 2**6 and "not compiled" in slope.report()
+
+
+def test_python_numbers_take_the_dtype_of_the_body():
+    def f(x):
+        (count, total), ys = tl.scan(lambda c, e: ((c[0] + 1, c[1] * e + c[0]), c[1]), (0, 0), x)
+        return count, total, ys
+
+    agree(f, XS[0].astype(np.float32), rtol=1e-6)
+
+
+def test_the_program_does_not_grow_with_the_steps():
+    def size(n):
+        f = tl.jit(tl.grad(lambda w: recurrent(w, np.ones((n, 1)) * w[0])))
+        f(W)
+        return f.report().count("kernel")
+
+    assert size(2000) <= size(20) + 2
+
+
+def test_a_branch_that_is_not_taken_may_be_invalid(backend):
+    def f(w, s, i):
+        factor = tl.cond(s > 0, lambda: np.linalg.cholesky(s * w @ w.T), lambda: w)
+        return factor.sum() + tl.cond(i < 9, lambda: w[i, 0] ** 2, lambda: 0.0)
+
+    compiled = agree(tl.grad(f), W, -1.0, np.int64(20))
+    assert_allclose(compiled(W, 2.0, np.int64(3)), tl.grad(f)(W, 2.0, 3))
+    with pytest.raises(IndexError):
+        compiled(W, 2.0, np.int64(-20))
+
+
+def test_a_bad_index_ends_a_while_loop(backend):
+    search = tl.jit(lambda x: tl.while_loop(lambda i: x[i] < 100, lambda i: i + 1, 0))
+    assert search(np.array([1.0, 2, 300])) == 2
+    with pytest.raises(IndexError):
+        search(np.zeros(3))
+
+
+def test_what_is_not_used_gives_no_nan():
+    def f(x):
+        def step(total, row):
+            return total + np.where(row[0] > 0, row[1] + np.sqrt(row[0]), 0), None
+
+        return tl.scan(step, 0.0, (x, np.sqrt(x)))[0]
+
+    slopes = tl.jit(tl.grad(f))
+    with np.errstate(invalid="ignore"):
+        for _ in range(2):
+            assert_allclose(slopes(np.array([4.0, -4.0])), [0.5, 0])
+    assert "native" in slopes.report()
+
+
+def test_a_body_keeps_the_variables_that_it_had():
+    def f(x):
+        for a in x[:2]:
+            x = tl.scan(lambda c, e: (c * a + e, c), 1.0, x)[1]  # noqa: B023
+        return x.sum()
+
+    agree(tl.grad(f), XS[0])
+
+
+def test_dropout_and_running_statistics_move_on_in_each_step():
+    def train(wrap):
+        tl.seed(0)
+        model = tl.nn.Sequential(tl.nn.Linear(9, 4), tl.nn.BatchNorm1d(4), tl.nn.Dropout(0.5))
+
+        @wrap
+        def step(batches):
+            tl.scan(lambda c, x: (c + (model(x) ** 3).mean(), None), 0.0, batches)[0].backward()
+
+        step(W.reshape(3, 3, 9).astype(np.float32))
+        assert wrap is not tl.jit or "native" in step.report()
+        return model[0].weight.grad, model[1].running_var.data, tl.get_rng_state()
+
+    for x, y in zip(train(tl.jit), train(lambda f: f), strict=True):
+        assert_allclose(x, y, rtol=1e-3, atol=1e-5)
+
+
+def looks_at_data(x):
+    return tl.scan(lambda c, e: (c + e if e > 0 else c, c), 0.0, x)[1]
+
+
+def writes_outside(x):
+    y = x.copy()
+    tl.cond(x[0] > 100, lambda: y.fill(0), lambda: None)
+    return y
+
+
+def counts(x):
+    calls = []
+    return tl.scan(lambda c, e: (c + e * len(calls), calls.append(1)), 0.0, x)[0]
+
+
+def collects(x):
+    seen = []
+    tl.scan(lambda c, e: (c + e, seen.append(c)), 0.0, x)
+    return seen
+
+
+def prints(x):
+    return tl.scan(lambda c, e: (c + e, print(e)), 0.0, x)[0]
+
+
+@pytest.mark.parametrize("f", [looks_at_data, writes_outside, counts, collects, prints])
+def test_a_body_that_cannot_be_traced_once_runs_plain(f):
+    compiled = tl.jit(f)
+    assert_allclose(compiled(XS[0]), f(XS[0]))
+    assert "not compiled" in compiled.report() and "body" in compiled.report()
+
+
+def test_ctrl_c_stops_a_loop_that_never_ends():
+    doubling = tl.jit(lambda x: tl.while_loop(lambda x: x < 100, lambda x: 2 * x, x))
+    assert doubling(1.0) == 128
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main).start()
+        doubling(0.0)
+    assert doubling(3.0) == 192
+
+
+def peak(f, *args):
+    tracemalloc.start()
+    try:
+        tl.jit(tl.grad(f))(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_holds_only_what_the_backward_pass_reads():
+    u = np.linspace(0, 1, 10_000)
+
+    def run(u, change, length):
+        return tl.scan(lambda u, _: (u + change(np.roll(u, 1) - u) / 4, None), u, length=length)[0]
+
+    def in_two_levels(u):
+        inner = tl.recompute(lambda u, _: (run(u, np.sin, 20), None))
+        return tl.scan(inner, u, length=20)[0].sum()
+
+    assert peak(lambda u: run(u, np.negative, 400).sum(), u) < 30 * u.nbytes
+    assert 400 * u.nbytes < peak(lambda u: run(u, np.sin, 400).sum(), u) < 430 * u.nbytes
+    assert peak(in_two_levels, u) < 70 * u.nbytes

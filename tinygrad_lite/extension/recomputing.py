@@ -106,15 +106,18 @@ class Block(JointSeveral):
         return super().__call__(*inputs) if as_one else self._repeat(*inputs)
 
     @staticmethod
-    def of(nodes: list[Node], results: list[Node], name: str) -> tuple[Block, list[Value]]:
+    def of(nodes: list[Node], results: list[Node], name: str) -> tuple[Block, list[Array]]:
         """The block for these steps, and its inputs: all that they used that has a gradient."""
         found = {node: Earlier(k) for k, node in enumerate(nodes)}
-        inputs: dict[tuple[Node, int], tuple[Earlier, Value]] = {}
+        inputs: dict[tuple[Node, int], tuple[Earlier, Array]] = {}
 
         def argument(node: Node, i: int) -> Earlier | Array:
             x, data = node.inputs[i], node.saved[i + 1]
             if x is None or i not in node.wanted:
-                return data
+                if not isinstance(data, Operand):
+                    return data
+                # A stand-in is an input too: in the body of a loop, each step has other numbers.
+                return inputs.setdefault((node, i), (Earlier(-1 - len(inputs)), data))[0]
             if x in found:
                 return found[x]
             # A parameter may have been updated between two uses.
@@ -143,5 +146,7 @@ class Block(JointSeveral):
 
     def _rule(self, g: Bundle, y: Bundle, *args: Array, wanted: Sequence[int]) -> Sequence[Array]:
         # A compiler would notice that it has computed all this before, and keep the results.
-        fresh = [again(x) if isinstance(x, Operand) else x for x in args]
+        fresh = [
+            again(x) if isinstance(x, Operand) and k in wanted else x for k, x in enumerate(args)
+        ]
         return pulled_back(self._repeat, fresh, wanted, g)

@@ -182,7 +182,7 @@ class Entry(Checks):
         output = self._output(x.term if type(x) is Tracer else constant(x))
         if x.shape or (weak and x.dtype == np.float64):
             return output
-        kind = complex if getattr(x, "weak", False) else x.dtype.type
+        kind = x.__class__ if getattr(x, "weak", False) else x.dtype.type
         return f"{self.code(kind)}({output})"
 
     def _result(self, name: str, x: Any) -> list[str]:

@@ -192,7 +192,10 @@ class TracedBody:
             return known[term]
 
         def again(x: Array) -> Array:
-            return computed(x._term) if type(x) is Tracer else x
+            if type(x) is not Tracer:
+                return x
+            new = computed(x._term)
+            return Tracer(x.owner, new.term, x.weak) if type(new) is Tracer else new
 
         for node in self.steps:
             y, *saved = node.saved
@@ -216,6 +219,8 @@ class TracedBody:
 
 def check_nothing_escaped(trace: Trace) -> None:
     """Read all that outlives the trace. A Tracer objects if a body has left its term there."""
+    if not trace.closed:
+        return
     changed = [x for shadow in trace.shadows.values() for x in shadow.now.values()]
     for x in (*trace.results, *trace.arguments, *changed, *(x for _, x, _ in trace.captured)):
         for data in (x._data, x.node.grad) if isinstance(x, Value) else [x]:

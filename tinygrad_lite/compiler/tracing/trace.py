@@ -18,6 +18,7 @@ from ...core.value import Value, data_of
 from ...graph.facts import SELECTING, TAKING_CARE, ForeignOp
 from ...graph.modes import current_mode, switch
 from ...transforms.tree import flatten, unflatten
+from .bodies import check_nothing_escaped
 from .changes import undo
 from .effects import Effects, Intercepted
 from .errors import JitError, RunPlain, describe, side_effect
@@ -70,6 +71,7 @@ class Trace:
             self.results, self.result_structure = flatten(self._run(f))
             with switch(trace=self):
                 self.results = [self._result(x) for x in self.results]
+                check_nothing_escaped(self)
         except RunPlain as plain:
             self.plain = plain.with_traceback(None)
 

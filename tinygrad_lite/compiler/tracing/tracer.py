@@ -251,8 +251,8 @@ class Tracer(Operand):
                 self._link = None
         if bisect.bisect(self.owner.closed, self._term.order) % 2 and not self._term.is_input:
             raise RunPlain(
-                "the body of a loop or a branch changes an array or a variable outside it, which "
-                f"is used {describe()}\nPut it in the carry, or return it."
+                "the body of a loop or a branch changes an array or a variable outside it, as "
+                f"found {describe()}\nPut it in the carry, or return it."
             )
         return self._term
 
