@@ -27,6 +27,7 @@ def add_rows(rows, each, names):
     complex_rows(
         """np.angle(x); np.real_if_close(x); np.fft.fft(x, axis=0); np.fft.rfft(x); np.fft.ihfft(x)
         np.fft.rfft(x, 3, 0, "ortho"); np.fft.rfft2(x); np.fft.rfftn(x, (2, 5), (1, 0))
-        np.fft.fftshift(x); np.fft.ifftshift(x, 0)""",
+        np.fft.fftshift(x); np.fft.ifftshift(x, 0); np.real_if_close(x, tol=1e-9)
+        np.fft.hfft(x, axis=0, norm="ortho"); np.fft.ihfft(x, 2, 0, "forward")""",
         (3, 4),
     )

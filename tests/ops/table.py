@@ -30,6 +30,9 @@ NAMES = {
     "I": np.array([2, 0, 2, -1]),
     "MASK": np.array([[True, False, True], [False, False, True]]),
     "GRID": np.array([-2.0, -0.1, 0.05, 1.0, 1.9]),
+    "TURN": np.array([[0, -9, 0], [20, 0, 0], [0, 0, 1]], np.float32),
+    "planar": lambda parts: [part for z in parts for part in (np.real(z) * 1, np.imag(z) * 1)],
+    "projector": lambda columns: columns @ columns.T.conj(),
     "sym": lambda a: a + np.swapaxes(a, -1, -2),
     "spd": lambda a: a @ np.swapaxes(a, -1, -2) + np.eye(a.shape[-1], dtype=a.dtype),
     "regular": lambda a: a + 5 * np.eye(a.shape[-1], dtype=a.dtype),
@@ -142,7 +145,17 @@ rows(each("x.#(); x.#(axis=0)", "sum mean prod max min var std cumsum cumprod ar
 rows(each("np.#(x > 0); np.#(x, 1); (x > 0).#(axis=0, keepdims=True)", "any all"), M)
 rows(each("np.#(x); np.#(x, -2); np.#(x, axis=None)", "cumsum cumprod sort argsort"), T)
 rows(each("np.#(x, 1); np.#(x, keepdims=True); np.#(x, 0, keepdims=True)", "argmax argmin"), T)
-rows(each("np.#.reduce(x)", "add multiply maximum minimum logaddexp"), M)
+rows(
+    each(
+        "[np.#.reduce(x), np.#.accumulate(x, 1), np.#.reduceat(x, [1, 0, 2], axis=1)]",
+        """add subtract multiply divide maximum minimum fmax fmin hypot logaddexp logaddexp2
+        logical_and logical_or logical_xor""",
+    )
+    + """; np.hypot.reduce(x, axis=None, dtype=float, keepdims=True); np.vecdot(x, x, axis=0)
+    np.maximum.accumulate(x.ravel(), dtype=float); np.add.reduceat(x, [0], dtype=float)
+    np.maximum.reduce(x, 1, initial=0, where=MASK); np.add.reduce(x, (0, 1), initial=2)""",
+    M,
+)
 rows(
     """np.amax(x, 0); np.amin(x, axis=-1); np.sum(x, ()); np.sum(x, 0, None, None, True)
     np.sum(x, dtype=np.float64); np.mean(x, 1, np.float64); np.cumsum(x, 0, np.float64)
@@ -203,7 +216,8 @@ rows(
     + """; np.rot90(x, axes=(2, 1)); np.rollaxis(x, 2); np.rollaxis(x, 0, start=-1)
     np.diagflat(x[0], 1)
     np.resize(x, (5, 3)); np.roll(x, np.uint8(1)); np.linalg.matrix_transpose(x); np.triu(x, k=1)
-    np.lib.stride_tricks.sliding_window_view(x, 2, axis=1); np.linalg.diagonal(x, offset=-1)
+    np.lib.stride_tricks.sliding_window_view(x, 2, axis=1, writeable=True)
+    np.linalg.diagonal(x, offset=-1)
     np.lib.stride_tricks.sliding_window_view(x, (1, 2, 2))
     np.linalg.trace(x, offset=-1, dtype=float)
     np.meshgrid(x, C, copy=False); np.hstack([x, x], dtype=float); np.vstack([x, x], dtype=float)
@@ -304,7 +318,7 @@ rows(
     M,
 )
 rows(
-    """np.einsum("ii,i->", x, x[0]); np.einsum("ii->i", x @ x); np.einsum("ji", x)
+    """np.einsum("ii,i->", x, x[0]); np.einsum("ii->i", x); np.einsum("ji", x)
     np.einsum("ii", x)
     np.einsum("i...->...", x); np.cov(x); np.cov(x, rowvar=False, bias=True); np.cov(x[0], ddof=0)
     np.corrcoef(x)""",
@@ -380,6 +394,7 @@ for pair in [(SQUARE, V), (SQUARE, (3, 2)), (STACK, (3, 1)), (SQUARE, T)]:
     rows("np.linalg.solve(regular(x), y)", *pair)
 for shape in (SQUARE, M, T):
     rows("squares(np.linalg.svd(x)); squares(np.linalg.svd(x, full_matrices=False))", shape)
+rows("projector(np.linalg.svd(x).U[:, 2:]); projector(np.linalg.svd(x.T).Vh[2:].T)", (4, 2))
 rows("np.linalg.svd(x, compute_uv=False); np.linalg.svdvals(x)", M)
 rows(each("np.linalg.norm(x, #)", "None 0 1 2 3 0.5 -1 np.inf -np.inf"), V)
 rows(each("np.linalg.norm(x, #)", "None 'fro' 'nuc' 1 -1 2 -2 np.inf -np.inf"), M)
@@ -403,9 +418,18 @@ rows(
     np.einsum("ijk,j", x, C, dtype=float)""",
     T,
 )
+for shape in (SQUARE, M, (4, 2), T):
+    rows("np.linalg.qr(x); np.linalg.qr(x, 'complete'); np.linalg.qr(x, mode='r')", shape)
+for shape in (SQUARE, STACK):  # real eigenvalues, then complex ones
+    rows(
+        """planar([np.linalg.eigvals(x + np.diag(C * 9))])
+    planar(np.linalg.eig(x + np.diag(C * 9)))
+        planar(np.linalg.eig(x + TURN)); planar([np.linalg.eigvals(x + TURN)])""",
+        shape,
+    )
 rows(  # these read one triangle
     """np.linalg.cholesky(regular(x)); np.linalg.cholesky(regular(x), upper=True)
-    np.linalg.eigvalsh(x); np.linalg.eigvalsh(x, "U"); squares(np.linalg.eigh(x))
+    np.linalg.eigvalsh(x); np.linalg.eigvalsh(x, "U"); np.linalg.eigh(x); np.linalg.eigh(x, "U")
     squares(np.linalg.svd(x, hermitian=True)); np.linalg.pinv(regular(x), hermitian=True)""",
     SQUARE,
 )

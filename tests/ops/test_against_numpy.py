@@ -24,6 +24,7 @@ from tests.ops.table import NAMES, ROWS
 from tinygrad_lite.arrays.operand import TABLE
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+GRID = NAMES["GRID"]  # np.histogram returns it
 SEEDS = int(os.environ.get("SEEDS", 0))
 
 
@@ -54,9 +55,9 @@ KINDS = {
     "no columns": (["f8"], [lambda rng, x: x[..., :0] if x.ndim else x]),
 }
 # Where terms are added in another order than NumPy's, inf - inf may come up in only one of the two.
-REORDERS = re.compile(r"einsum|matrix_power")
+REORDERS = re.compile(r"einsum|matrix_power|qr")
 # Given an inf or a NaN, NumPy's own LAPACK routine behind these fails, or never returns.
-HANGS = re.compile(r"svd\(x(, full.*)?\)|pinv|lstsq|polyfit")
+HANGS = re.compile(r"svd\(x(.T|, full.*)?\)|pinv|lstsq|polyfit")
 # The rows and kinds of input on which we differ from NumPy, and why.
 DIFFERENCES = [
     (r"conj|x \*\* 2|unwrap", "bool", "NumPy takes the booleans for 8-bit integers"),
@@ -68,7 +69,11 @@ DIFFERENCES = [
     (r"bincount|aweights", "no ", "NumPy ignores the weights of no data"),
     (r"cov=True", "int64", "the fit is singular but for rounding"),
     (r"special.logsumexp|gamma.pdf", "float|mixed", "we take the limit where SciPy has inf - inf"),
-    (r"special.softmax|stats\.|solve_triangular", "uint8|bool", "SciPy computes in small types"),
+    (
+        r"special.softmax|stats\.|solve_triangular|assume_a",
+        "uint8|bool",
+        "SciPy computes in small types",
+    ),
     (r"multivariate_normal|dirichlet", "float|mixed|no ", "outside the domain, the answers differ"),
 ]
 
@@ -142,7 +147,49 @@ def test_hostile_inputs(row):
             compare(row, kind, seed, [eagerly, under_vmap, *compiled] if row.static else [eagerly])
 
 
+def after_writes(f, writable):
+    """What `f`'s results show once its arguments have changed, and then the other way round."""
+
+    def observe(*given):
+        args = [
+            np.stack([x, x])[0] if x.ndim < 2 else np.concatenate([x, x], -1)[..., : x.shape[-1]]
+            for x in given
+        ]
+        results = [y for y in checks.parts(f(*args)) if np.ndim(y)]
+        for x in args:
+            x += 1
+        seen = [y.copy() for y in results]
+        for y, allowed in zip(results, writable(results), strict=True):
+            if allowed and y.dtype.kind == "f":
+                y[...] = 7
+        return seen + args
+
+    return observe
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if all(row.shapes)], ids=str)
+def test_a_result_is_a_view_or_a_copy_as_in_numpy(row):
+    flags = []
+
+    def writable(results):
+        if not flags:
+            flags.extend(
+                y.flags.writeable and 0 not in y.strides and y is not GRID for y in results
+            )
+        return flags
+
+    observe, args = after_writes(row.f, writable), row.args()
+    expected = observe(*args)
+    for mode in [eagerly, under_jit] if SEEDS and row.static else [eagerly]:
+        assert_agrees(row, mode(observe, [args])[0], expected, args)
+
+
 NO_EFFECT = {"overwrite_input", "newshape"}  # a permission, and the name that `shape` once had
+
+
+def code_of(function):
+    """Functions that one piece of code makes, such as `np.sum` and `np.prod`, share their rows."""
+    return getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", function)
 
 
 def test_every_keyword_has_a_row():
@@ -154,17 +201,17 @@ def test_every_keyword_has_a_row():
                 function = eval(ast.unparse(call.func), NAMES)
                 if function in TABLE and not isinstance(function, np.ufunc):
                     names = list(inspect.signature(TABLE[function]).parameters)[: len(call.args)]
-                    given = used.setdefault(TABLE[function], set())
+                    given = used.setdefault(code_of(TABLE[function]), set())
                     given.update(names, (keyword.arg for keyword in call.keywords))
     missing = [
         f"{function.__name__}: {p.name}"
         for function, ours in supported().items()
-        if ours in used
+        if code_of(ours) in used
         for p in inspect.signature(ours).parameters.values()
         if p.default is not p.empty and p.name in function.__doc__
-        if p.name not in used[ours] | NO_EFFECT
+        if p.name not in used[code_of(ours)] | NO_EFFECT
     ]
-    assert len(used) > 150
+    assert len(used) > 120
     assert not missing, ", ".join(missing)
 
 

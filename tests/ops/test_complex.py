@@ -14,7 +14,8 @@ from tests.ops.table import ROWS
 Z = np.array([0.5 - 1j, -2 + 0.25j, 1 + 3j])
 
 # NumPy and SciPy accept complex numbers here only by accident. We warn when we drop a part.
-NO_MEANING = re.compile(r"stats\.|histogram|linalg|polyfit")
+# And the extra vectors of a full SVD have no phase of their own.
+NO_MEANING = re.compile(r"stats\.|histogram|(?<!np\.)linalg|svd\(x\)\)")
 
 
 def loss_of(f):

@@ -48,7 +48,7 @@ def test_parameters_have_numpys_names_order_and_defaults():
         *("np.ravel(x, 'K')", "np.exp(x, where=x > 0)"),
         *("np.pad(x, 5, 'reflect', reflect_type='odd')", "np.histogram(x, 'auto')[0]"),
         "np.nanquantile(x, 0.3, method='lower')",
-        "np.add.reduceat(x, [0])",
+        "np.power.accumulate(x)",
         "np.concatenate([x, x], dtype=float, casting='no')",
     ],
 )

@@ -27,7 +27,7 @@ def test_the_list_of_functions_is_complete_and_true():
         for module, names in re.findall(r"\(`([\w.]+)`\):\*\* ([^.]+)\.", PAGE)
         for name in re.findall(r"\w+", names)
     }
-    supported = set(checks.supported())
+    supported = {f for f in checks.supported() if not f.__name__.startswith(("reduce", "accum"))}
     supported |= {getattr(scipy.special, name) for name in SCIPY}
     assert listed == supported - {tl.logsumexp}
 

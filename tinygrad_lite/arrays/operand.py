@@ -281,7 +281,6 @@ class Operand:
     repeat, take, diagonal = method(np.repeat), method(np.take), method(np.diagonal)
     astype, nonzero = method(np.astype), method(np.nonzero)
     put = method(np.put)
-    conj = conjugate = method(np.conjugate)
 
     # On an object array of scalar Values, `np.sin` calls each entry's `.sin()`.
     exp, exp2, expm1 = method(np.exp), method(np.exp2), method(np.expm1)
@@ -312,6 +311,12 @@ class Operand:
     def copy(self, order: str = "C") -> Self:
         """The same numbers in memory of their own. The gradient flows through."""
         return TABLE[np.copy](self, order)
+
+    def conjugate(self) -> Self:
+        """The complex conjugate. As in NumPy, that of a real array is the array itself."""
+        return TABLE[np.conjugate](self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
 
     def flatten(self, order: str = "C") -> Self:
         """A one-dimensional copy."""

@@ -6,7 +6,6 @@ from . import (  # noqa: F401
     choosing,
     complex_parts,
     convolution,
-    decompositions,
     dispatch,
     einsum,
     elementwise,
@@ -26,5 +25,8 @@ from . import (  # noqa: F401
     shape,
     sorting,
     special,
+    spectral,
     statistics,
+    triangular,
+    ufunc_methods,
 )

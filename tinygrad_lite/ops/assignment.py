@@ -21,7 +21,7 @@ from .complex_parts import imag, join, real
 from .dispatch import PlainArrayError, array, call, implements
 from .indexing import cast_for, getitem, in_range, locate
 from .pieces import Place, broadcast
-from .views import FEW, in_base, select
+from .views import FEW, ViewOp, in_base, select
 from .writes import add_at, become, overwrite, put, put_at
 
 MAX_OBJECT_ARRAY = 100_000  # entries; `np.asarray(value)` makes a Node for each
@@ -100,10 +100,14 @@ def write(x: Array, place: Place, values: Array, add: bool = False) -> None:
     if link.op in (real, imag):
         z, part = link.base, _changed(operator.call, x, place, values, add)
         return write(z, Place(), join(part, imag(z)) if link.op is real else join(real(z), part))
-    if link.op is broadcast:
-        raise ValueError("the result of np.broadcast_to is read-only; take a .copy() of it")
+    if type(link.op) is not ViewOp and not link.params.get("writeable"):
+        raise ValueError(f"as in NumPy, this view ({link.op.name}) is read-only; take a .copy()")
     if not values.size:
         return None
+    if type(link.op) is not ViewOp:  # the same view of the base's positions says where to write
+        positions = link.op(np.arange(link.base.size).reshape(link.base.shape), **link.params)
+        indices = np.unravel_index(place.read(positions), link.base.shape)
+        return write(link.base, Place((), indices), values, add)
     if unseen or (values.size * FEW < x.size > FEW * FEW):
         place = Place(place.key, tuple(map(_checked, place.indices, x.shape)))
         return write(

@@ -29,6 +29,17 @@ def require(condition: Any, complaint: str) -> Any:
     in_range(np.logical_not(condition).astype(int), size=1, complaint=complaint)
 
 
+def holds_now(condition: Any) -> bool:
+    """Whether `condition` is known to hold everywhere, for a result whose form depends on that.
+
+    Under vmap and in a compiled loop it cannot be known, as one form must serve all the data.
+    """
+    try:
+        return bool(np.all(condition))
+    except TypeError:
+        return False
+
+
 @implements(np.select)
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):

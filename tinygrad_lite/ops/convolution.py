@@ -51,6 +51,8 @@ convolve: Op = primitive(
     lambda g, y, a, b, length: _convolve_back(g, a, b),
     lambda g, y, a, b, length: _convolve_back(g, b, a),
     name="convolve",
+    reads=("b", "a"),
+    bilinear=True,
     restrict=_live_in_convolve,
 )
 

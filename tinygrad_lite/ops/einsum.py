@@ -49,7 +49,7 @@ def _keep(x: Any, have: str, want: str) -> Any:
     """Take diagonals and sums of `x` until its axes are `want`, in that order."""
     for c in sorted(set(have)):
         while have.count(c) > 1:
-            x = diagonal(x, 0, have.index(c), have.index(c, have.index(c) + 1))
+            x = diagonal(x, 0, have.index(c), have.index(c, have.index(c) + 1), writeable=True)
             have = have.replace(c, "", 2) + c
     if set(have) - set(want):
         x = x.sum(tuple(k for k, c in enumerate(have) if c not in want), x.dtype)

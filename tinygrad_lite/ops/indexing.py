@@ -138,7 +138,8 @@ def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise")
     if mode != "raise":
         n = a.shape[axis]
         indices = indices % n if mode == "wrap" else np.clip(indices, 0, n - 1)
-    return getitem(a, along(axis, indices))
+    taken = getitem(a, along(axis, indices))
+    return taken.copy() if type(indices) is int else taken  # a[k] would be a view
 
 
 @implements(np.take_along_axis)

@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 
 from ..arrays.operand import Operand
-from .decompositions import from_triangle
+from .choosing import holds_now
+from .complex_parts import abs_squared, conj
 from .define import primitive
 from .dispatch import array, implements
 from .elementwise import inexact, where
-from .linalg import inv, live_matrices
+from .linalg import adjoint, inv, live_matrices
 from .reductions import cast
+from .triangular import from_triangle
 
 
 def _pinv_rule(g: Any, y: Any, a: Any, rcond: float) -> Any:
     # `a` is tall, and the products are ordered so that none has rows x rows entries.
-    turn, gram = y @ g.mT, y @ y.mT
-    result = (g.mT - a @ turn) @ gram + y.mT @ (turn - turn @ (y @ a) - turn.mT)
+    y, a = conj(y), conj(a)  # as in `spectral`
+    turn, gram = y @ adjoint(g), y @ adjoint(y)
+    result = (adjoint(g) - a @ turn) @ gram + adjoint(y) @ (turn - turn @ (y @ a) - adjoint(turn))
     if rcond <= max(a.shape[-2:]) * np.finfo(y.dtype).eps:
         return result
     # That took the dropped singular values for 0. Add what each does to each of the kept ones.
@@ -28,10 +31,13 @@ def _pinv_rule(g: Any, y: Any, a: Any, rcond: float) -> Any:
     dropped = s <= rcond * s[..., :1]
     pairs = ~dropped[..., None] & dropped[..., None, :]
     kept, small = where(pairs, s[..., None], 1), where(pairs, s[..., None, :], 0)
-    b = (vh @ g @ u).mT
+    b = adjoint(vh @ g @ u)
     ratio = small / kept
     weight = ratio / ((kept - small) * (kept + small))
-    return result + u @ (weight * (ratio * b + b.mT) + (weight * (b + ratio * b.mT)).mT) @ vh
+    return (
+        result
+        + u @ (weight * (ratio * b + adjoint(b)) + adjoint(weight * (b + ratio * adjoint(b)))) @ vh
+    )
 
 
 def _pseudo_inverse(a: Any, rcond: float) -> Any:
@@ -61,17 +67,16 @@ def _lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, Any, Any, A
             f"lstsq needs a matrix, and as many rows in b: got {a.shape} and {b.shape}"
         )
     dtype = np.result_type(a.dtype, b.dtype)
-    a = cast(a, np.result_type(a.dtype, float))  # as in NumPy, the work is done in float64
+    a = cast(a, np.result_type(dtype, float))  # as in NumPy, the work is done in float64
     rcond = max(a.shape) * math.ulp(1) if rcond is None else rcond
     rcond = rcond if 0 < rcond < 1 else math.ulp(1) / 2
     inverse, s = _pinv(a, rcond), np.linalg.svdvals(a)
     x = inverse @ b
     x = x + inverse @ (b - a @ x)  # 0 but for rounding, which an ill-conditioned `a` magnifies
     rank = np.sum(s > rcond * s[:1], dtype=np.int32)
-    errors = b - a @ x
-    residuals = np.ravel(np.sum((errors * errors.conj()).real, 0))
+    residuals = np.ravel(np.sum(abs_squared(b - a @ x), 0))
     # NumPy gives no residuals unless the rank is full. Where shapes cannot vary, they are NaN.
-    if len(a) <= a.shape[1] or not (isinstance(rank, Operand) or rank == a.shape[1]):
+    if len(a) <= a.shape[1] or holds_now(rank < a.shape[1]):
         residuals = residuals[:0]
     residuals = where(rank == a.shape[1], residuals, np.nan)
     real = np.finfo(dtype).dtype

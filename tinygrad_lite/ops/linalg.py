@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.op import Op, unbroadcast
+from .complex_parts import conj, is_complex
 from .define import primitive
 from .dispatch import array, implements
 from .elementwise import where
@@ -23,6 +24,11 @@ def eye_like(a: Any) -> np.ndarray:
     return np.eye(a.shape[-1], dtype=a.dtype)
 
 
+def adjoint(a: Any) -> Any:
+    """The conjugate transpose."""
+    return conj(a).mT
+
+
 def per_matrix(x: Any) -> Any:
     return array(x)[..., None, None]
 
@@ -33,11 +39,14 @@ def live_matrices(live: Any, i: int, y: Any, *args: Any) -> tuple[Any, Any]:
     return unbroadcast(live, (*args[i].shape[:-2], 1, 1)) != 0, (y, *args)
 
 
-inv = primitive(np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT, restrict=live_matrices)
+inv = primitive(
+    np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT, reads=("y",), restrict=live_matrices
+)
 solve: Op = primitive(
     np.linalg.solve,
     lambda g, y, a, b: -solve(a.mT, g) @ y.mT,
     lambda g, y, a, b: solve(a.mT, g),
+    reads=("y a", "a"),
     restrict=live_matrices,
 )
 log_abs_det = primitive(
@@ -47,6 +56,13 @@ log_abs_det = primitive(
     restrict=live_matrices,
 )
 det_sign = primitive(lambda a: np.linalg.slogdet(a)[0].astype(np.int8), None, name="sign of det")
+# The sign of a complex determinant lies on the unit circle, and has a derivative.
+det_phase = primitive(
+    lambda a: np.linalg.slogdet(a)[0],
+    lambda g, y, a: per_matrix(1j * (g * y).imag) * inv(a).mT,
+    name="phase of det",
+    restrict=live_matrices,
+)
 
 
 def _cofactors(a: Any) -> Any:
@@ -56,9 +72,9 @@ def _cofactors(a: Any) -> Any:
         return per_matrix(d) * np.linalg.inv(a).mT
     finite = per_matrix(np.isfinite(a).all((-2, -1)))
     u, s, vh = np.linalg.svd(np.where(finite, a, 0))
-    others = np.where(eye_like(a), 1, s[..., None, :]).prod(-1)
+    others = np.where(eye_like(s), 1, s[..., None, :]).prod(-1)
     sign = np.sign(np.linalg.det(u @ vh))
-    return np.where(finite, per_matrix(sign) * (u * others[..., None, :]) @ vh, np.nan)
+    return np.where(finite, per_matrix(sign) * conj((u * others[..., None, :]) @ vh), np.nan)
 
 
 def _cofactors_rule(g: Any, y: Any, a: Any) -> Any:
@@ -82,7 +98,7 @@ def _solve(a: Any, b: Any) -> Any:
 @implements(np.linalg.slogdet)
 def _slogdet(a: Any) -> SlogdetResult:
     size = log_abs_det(a)
-    return SlogdetResult(det_sign(a).astype(size.dtype), size)
+    return SlogdetResult(det_phase(a) if is_complex(a) else det_sign(a).astype(size.dtype), size)
 
 
 @implements(np.linalg.matrix_power)

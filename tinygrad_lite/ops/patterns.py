@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..arrays.data import Shape
 from ..arrays.operand import TABLE
+from .define import primitive
 from .dispatch import implements
 from .pieces import ALL, assemble, broadcast
 from .shape import along, as_shape, concatenate
+from .views import linked
 
 
 @implements(np.flip)
@@ -67,16 +71,63 @@ def _resize(a: Any, new_shape: Any) -> Any:
     )
 
 
+def _windows(x: Any, size: int, writeable: bool) -> Any:
+    """Each run of `size` entries along the last axis."""
+    if type(x) is np.ndarray:
+        return sliding_window_view(x, size, -1)
+    return x[..., sliding_window_view(np.arange(x.shape[-1]), size)]
+
+
+def _windows_rule(g: Any, y: Any, x: Any, size: int, writeable: bool) -> Any:
+    # g[..., i, j] belongs to entry i + j. Add it up in as few slices as possible.
+    rows = np.moveaxis(g, -1 if size <= g.shape[-2] else -2, 0)
+    keys = tuple(along(x.ndim - 1, slice(k, k + rows.shape[-1])) for k in range(len(rows)))
+    return assemble(*rows, shape=x.shape, keys=keys, tiles=False)
+
+
+windows = primitive(_windows, _windows_rule, linear=True, composite=True)
+
+
 @implements(sliding_window_view)
-def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
-    return x.ravel()[sliding_window_view(np.arange(x.size).reshape(x.shape), window_shape, axis)]
+def _sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, writeable: bool = False
+) -> Any:
+    sliding_window_view(np.broadcast_to(0, x.shape), window_shape, axis)  # NumPy checks these
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    for size, k in zip(as_shape(window_shape), axes, strict=True):
+        y = linked(windows, np.moveaxis(x, k, -1), {"size": size, "writeable": writeable})
+        x = np.moveaxis(y, -2, k)
+    return x
 
 
-@implements(np.diagonal)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    a = np.moveaxis(a, (axis1, axis2), (-2, -1))
-    *batch, rows, columns = a.shape
-    return a.reshape(*batch, rows * columns)[..., _diagonal_slice(rows, columns, offset)]
+def _on_diagonal(x: Any, offset: int, writeable: bool) -> Any:
+    if type(x) is np.ndarray:
+        return x.diagonal(offset, -2, -1)
+    *batch, rows, columns = x.shape
+    return x.reshape(*batch, rows * columns)[..., _diagonal_slice(rows, columns, offset)]
+
+
+def _as_diagonal(v: Any, shape: Shape, offset: int) -> Any:
+    """Matrices of zeros, with `v` on a diagonal."""
+    *batch, rows, columns = shape
+    keys = (along(len(batch), _diagonal_slice(rows, columns, offset)),)
+    return assemble(v, shape=(*batch, rows * columns), keys=keys, tiles=False).reshape(shape)
+
+
+on_diagonal = primitive(
+    _on_diagonal,
+    lambda g, y, x, offset, writeable: _as_diagonal(g, x.shape, offset),
+    name="diagonal",
+    linear=True,
+    selects=True,
+    composite=True,
+)
+
+
+def diagonal(a: Any, offset: int, axis1: int, axis2: int, writeable: bool = False) -> Any:
+    if a.ndim != 2 or (axis1, axis2) != (0, 1):
+        a = np.moveaxis(a, (axis1, axis2), (-2, -1))
+    return linked(on_diagonal, a, {"offset": operator.index(offset), "writeable": writeable})
 
 
 def _diagonal_slice(rows: int, columns: int, offset: int) -> slice:
@@ -89,12 +140,10 @@ def _diagonal_slice(rows: int, columns: int, offset: int) -> slice:
 @implements(np.diag)
 def _diag(v: Any, k: int = 0) -> Any:
     if v.ndim == 2:
-        return diagonal(v, k)
+        return diagonal(v, k, 0, 1)
     if v.ndim != 1:
         raise ValueError(f"np.diag takes a vector or a matrix: got shape {v.shape}")
-    n = len(v) + abs(k)
-    keys = ((_diagonal_slice(n, n, k),),)
-    return assemble(v, shape=(n * n,), keys=keys, tiles=False).reshape(n, n)
+    return _as_diagonal(v, (len(v) + abs(k),) * 2, k)
 
 
 def _triangle(keep: Any, m: Any, k: int) -> Any:
@@ -103,6 +152,7 @@ def _triangle(keep: Any, m: Any, k: int) -> Any:
 
 TABLE.update(
     {
+        np.diagonal: lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis1, axis2),
         np.diagflat: lambda v, k=0: _diag(v.ravel(), k),
         np.linalg.diagonal: lambda x, *, offset=0: diagonal(x, offset, -2, -1),
         np.fliplr: lambda m: _flip(m, 1),

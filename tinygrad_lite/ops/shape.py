@@ -105,7 +105,7 @@ def _broadcast_to(array: Any, shape: Any) -> Any:
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any) -> Any:
     shape = np.broadcast_shapes(*(array(a).shape for a in args))
-    return tuple(broadcast(a, shape=shape) for a in args)
+    return tuple(a if a.shape == shape else _broadcast_to(a, shape) for a in map(array, args))
 
 
 @implements(np.meshgrid)

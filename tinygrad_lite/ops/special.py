@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.data import lift
 from ..arrays.operand import TABLE, Operand
 from ..core.op import Op
 from ..core.value import Value
@@ -62,7 +63,7 @@ logaddexp = elementwise(
     lambda g, y, a, b: g * logistic(_gap(a, b)),
     lambda g, y, a, b: g * logistic(_gap(b, a)),
 )
-TABLE[np.logaddexp2] = lambda a, b: logaddexp(array(a) * LN2, array(b) * LN2) / LN2
+TABLE[np.logaddexp2] = lambda a, b: logaddexp(lift(a) * LN2, lift(b) * LN2) / LN2
 
 
 @functools.cache

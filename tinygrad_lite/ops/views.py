@@ -152,8 +152,8 @@ class View(Value):
         if link is None:
             return self._latest
         data, node = link.base._data, link.base.node
-        # `broadcast` may copy, so only making it again shows a change inside the base's buffer.
-        if data is self._base_data and node is self._base_node and link.op is not broadcast:
+        # Other ops may copy, so only making the view again shows a change inside the base's buffer.
+        if data is self._base_data and node is self._base_node and type(link.op) is ViewOp:
             return self._latest
         if not link.shares_memory():
             self._link = self._base_data = self._base_node = None
@@ -190,7 +190,7 @@ class View(Value):
     def data(self) -> Array:
         self = current().resolve(self)  # type: ignore[assignment]
         link = self._link
-        if link is None or link.op is broadcast or not link.shares_memory():
+        if link is None or type(link.op) is not ViewOp or not link.shares_memory():
             return self._refreshed().data
         base = link.base.data  # this makes the buffer the user's, and the result is a view of it
         return link.op(base, **link.params) if not self._traced else self._refreshed().data
