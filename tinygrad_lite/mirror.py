@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays.data import differentiable, lift
+from .arrays.data import SCALARS, differentiable, lift
 from .arrays.operand import TABLE, Operand
 from .core.value import Value
 from .graph.modes import current_mode
@@ -30,23 +30,24 @@ Function = Callable[..., Any]
 # To these, a list is a list of arrays, and not one array.
 JOINS = {np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack}
 JOINS |= {np.linalg.multi_dot, np.select, np.choose, np.piecewise, np.lexsort}
+AS_THEY_ARE = {Value, *SCALARS}  # arguments of these types need no looking into
 
 
 def holds_values(x: object) -> bool:
     """Whether `x` is a Value or a stand-in of `jit`, or a list or object array with one inside."""
-    if type(x) is np.ndarray and x.dtype == object:
-        x = list(x.flat)
-    if isinstance(x, list | tuple):
-        return not {float, int}.issuperset(map(type, x)) and any(map(holds_values, x))
+    if type(x) is np.ndarray:
+        return x.dtype.kind == "O" and holds_values(list(x.flat))
+    if isinstance(x, (list, tuple)):
+        return not SCALARS.issuperset(map(type, x)) and any(map(holds_values, x))
     return isinstance(x, Operand)
 
 
 def stacked(x: Any) -> Any:
-    return lift(x) if holds_values(x) else x
+    return x if isinstance(x, Operand) or not holds_values(x) else lift(x)
 
 
 def _each_stacked(x: Any) -> Any:
-    return [stacked(item) for item in x] if isinstance(x, list | tuple) else stacked(x)
+    return list(map(stacked, x)) if isinstance(x, (list, tuple)) and holds_values(x) else stacked(x)
 
 
 def _takes_arrays(function: Function) -> bool:
@@ -95,15 +96,14 @@ class Mirrored:
         self._path, self._ours = path, ours
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        function = self.__wrapped__
-        if holds_values((*args, *kwargs.values())):
-            if self._ours:
-                function = self._ours
-            elif _takes_arrays(function):
-                stack = _each_stacked if function in JOINS else stacked
-                args = tuple(map(stack, args))
-                kwargs = {k: x if k == "out" else stack(x) for k, x in kwargs.items()}
-        return assignable(function(*args, **kwargs), (*args, *kwargs.values()))
+        function, given = self.__wrapped__, (*args, *kwargs.values())
+        if self._ours:
+            function = self._ours if holds_values(given) else function
+        elif not AS_THEY_ARE.issuperset(map(type, given)) and _takes_arrays(function):
+            stack = _each_stacked if function in JOINS else stacked
+            args = tuple(map(stack, args))
+            kwargs = {k: x if k == "out" else stack(x) for k, x in kwargs.items()}
+        return assignable(function(*args, **kwargs), given)
 
     def __getitem__(self, key: Any) -> Any:
         return Mirrored(self.__wrapped__.__getitem__, ours=self._ours)(key)

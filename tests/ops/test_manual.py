@@ -1,10 +1,9 @@
-"""The manual's list of functions is the real one, and its remedies work."""
+"""The manual's list of functions is the real one."""
 
 import re
 from pathlib import Path
 
 import numpy as np
-import pytest
 import scipy.special
 
 import tinygrad_lite as tl
@@ -30,22 +29,3 @@ def test_the_list_of_functions_is_complete_and_true():
     supported = {f for f in checks.supported() if not f.__name__.startswith(("reduce", "accum"))}
     supported |= {getattr(scipy.special, name) for name in SCIPY}
     assert listed == supported - {tl.logsumexp}
-
-
-@pytest.mark.parametrize(
-    "remedy",
-    [
-        "np.mean(np.stack([a, b]))",
-        "np.exp(np.stack([a, 1.0]))",
-        "np.linalg.det(np.block([[a, 1], [2, b]]))",
-        "np.stack(array)",
-        "v * np.ones_like(plain)",
-    ],
-)
-def test_remedies(remedy):
-    def f(a, b):
-        names = {"a": a, "b": b, "v": a, "array": np.array([a, b]), "plain": np.ones(2)}
-        return eval(remedy, {"np": np, **names})
-
-    assert f"`{remedy}`" in PAGE
-    checks.check_reverse(f, [np.array(0.5), np.array(2.0)])

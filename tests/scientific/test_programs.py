@@ -40,6 +40,7 @@ def differences(f, x, h=1e-6):
 @pytest.mark.parametrize(("plain", "ours", "start"), CASES)
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "jit"])
 def test_gradients_agree_with_finite_differences_on_numpy(plain, ours, start, compiled):
+    # `gravity` seeds the global generator. jit allows that only as this run left the same state.
     assert np.array_equal(ours(start.copy()), plain(start.copy()))
     f, both = weighted(plain, start), tl.value_and_grad(weighted(ours, start))
     both = tl.jit(both) if compiled else both

@@ -16,6 +16,7 @@ _LIBRARIES = (
     np.__path__[0] + os.sep,
     contextlib.__file__,
 )
+_PLOTTERS = ("matplotlib", "mpl_toolkits")
 
 
 class Call:
@@ -38,6 +39,12 @@ def calling_line(skip: int = 4) -> Line:
     while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti
+
+
+def is_plotting() -> bool:
+    """Whether Matplotlib is the caller. No gradient comes back from a plot, so none can be lost."""
+    folders = (getattr(sys.modules.get(name), "__path__", ()) for name in _PLOTTERS)
+    return calling_line(1)[0].co_filename.startswith(tuple(p + os.sep for f in folders for p in f))
 
 
 def source_of(line: Line) -> Source:

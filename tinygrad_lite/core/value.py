@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..arrays import hints
+from ..arrays.callers import is_plotting
 from ..arrays.data import (
     SCALARS,
     Array,
@@ -273,7 +274,7 @@ class Value(Operand):
         return self.requires_grad and current().recording
 
     def _plain(self, purpose: str) -> Array:
-        if self._carries_gradient():
+        if self._carries_gradient() and not is_plotting():
             raise NotPlain(
                 f"{purpose} would lose this Value's gradient. To keep it, use operators and np.* "
                 "(np.exp, not math.exp), and `import tinygrad_lite.numpy as np`, whose arrays can "

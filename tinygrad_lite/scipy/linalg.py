@@ -38,6 +38,7 @@ substitute: Op = primitive(
     lambda g, y, a, b, lower: _triangle(-substitute(a.mT, g, lower=not lower) @ y.mT, lower),
     lambda g, y, a, b, lower: substitute(a.mT, g, lower=not lower),
     name="solve_triangular",
+    reads=("y a", "a"),
     restrict=live_matrices,
 )
 
@@ -130,6 +131,7 @@ banded: Op = primitive(
     _bands_rule,
     _banded_transposed,
     name="solve_banded",
+    reads=("y ab", "ab"),
     restrict=live_matrices,
 )
 

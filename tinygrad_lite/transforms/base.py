@@ -18,6 +18,7 @@ from ..core.value import Value, current, data_of
 from ..graph.bundles import Bundle
 from ..graph.modes import current_mode
 from ..graph.whole import is_example, value_of
+from .remedies import add_remedy
 from .tree import Tree
 
 
@@ -34,6 +35,13 @@ class Transformed:
         functools.update_wrapper(self, f, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._run(args, kwargs)
+        except (TypeError, ValueError) as error:
+            add_remedy(error)
+            raise
+
+    def _run(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
         """The function may assign into its arguments, but the caller's arrays stay as they are.
 
         Most functions only read them, and work best on plain arrays. So those are first given
