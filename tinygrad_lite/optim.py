@@ -23,7 +23,7 @@ from .ops.dispatch import array, call
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm_"]
 
-BLOCK = 2**15  # entries, whose temporaries stay in the cache
+BLOCK = 2**16  # entries, whose temporaries stay in the cache
 Parameters = Iterable[Value] | Iterable[Mapping[str, Any]]  # or groups of them
 
 

@@ -44,8 +44,8 @@ def test_a_convolution_keeps_no_unfolded_copy(f, monkeypatch):
 
 @pytest.mark.parametrize("kind", [tl.optim.AdamW, tl.optim.RMSprop])
 def test_an_optimizer_makes_no_second_copy(kind):
-    gradient = np.random.default_rng(0).standard_normal((300, 1000))
-    params = [tl.Value(np.ones_like(gradient)) for _ in range(4)]
+    gradient = np.random.default_rng(0).standard_normal((600, 1000))
+    params = [tl.Value(np.ones_like(gradient)) for _ in range(2)]
     row = tl.Value(np.ones(1000))  # small enough to be updated at once
     optimizer = kind([*params, row])
     row.grad = gradient[-1]

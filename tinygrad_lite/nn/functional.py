@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arrays import hints
+from ..arrays.data import Array, Shape
 from ..core.value import Value, numbers_of
 from ..graph.careful import any_nan
 from ..graph.groups import one_card
-from ..ops.define import elementwise
+from ..ops.define import elementwise, primitive
 from ..ops.dispatch import array
 from ..ops.idioms import masked
 from ..ops.indexing import in_range
 from ..ops.pieces import gather
-from ..ops.special import sigmoid, softmax
+from ..ops.reductions import kept, total
+from ..ops.special import mixing, sigmoid, softmax
 from .random import coin_flips
 
 if not TYPE_CHECKING:  # PyTorch users import this module as F
@@ -84,14 +86,36 @@ def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
     return np.where((index == padding_idx % size)[..., None], rows.detach(), rows)
 
 
-def moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any, Any]:
-    """The mean along `axes`, `x` less that mean, and the variance."""
+def first(x: Array, axis: Shape) -> Array:
+    """The first entry along each of these axes, which count from the end."""
+    return x[(..., *(slice(1 if k in axis else None) for k in range(min(axis), 0)))]
+
+
+def _centre(x: Array, axis: Shape) -> Array:
     # Measured from one of its own entries, `x` is small, and so is the rounding in its mean.
-    first = x[tuple(slice(1 if k - x.ndim in axes or k in axes else None) for k in range(x.ndim))]
-    first = first.detach() if isinstance(first, Value) else first
-    offset = (x - first).mean(axes, keepdims=True)
-    centred = x - first - offset
-    return first + offset, centred, np.square(centred).mean(axes, keepdims=True)
+    y = x - first(x, axis)
+    y -= y.mean(axis, keepdims=True)
+    return y
+
+
+# As ops of their own, the two steps of a norm make fewer large arrays in both passes.
+centre = primitive(
+    _centre,
+    lambda g, y, x, axis: g - g.mean(axis, keepdims=True),
+    reads=("",),
+    pattern=mixing,
+    composite=True,
+)
+mean_square = primitive(
+    lambda x, axis, keepdims: np.square(x).mean(axis, keepdims=keepdims),
+    lambda g, y, x, axis, keepdims: (
+        x * (kept(g, x, axis) * (2 / math.prod(x.shape[k] for k in axis)))
+    ),
+    name="mean_square",
+    reads=("x",),
+    pattern=total,
+    composite=True,
+)
 
 
 def _last_axes(input: Any, shape: Any, weight: Any, layer: str) -> tuple[Any, tuple[int, ...]]:
@@ -108,8 +132,8 @@ def layer_norm(
 ) -> Any:
     """Give the last axes mean 0 and variance 1; then scale by `weight` and shift by `bias`."""
     x, axes = _last_axes(input, normalized_shape, weight, "LayerNorm")
-    _, centred, variance = moments(x, axes)
-    y = centred * (1 / np.sqrt(variance + float(eps)))
+    x = centre(x, axis=axes)
+    y = x * (1 / np.sqrt(mean_square(x, axis=axes, keepdims=True) + float(eps)))
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
 
@@ -121,7 +145,7 @@ def rms_norm(
     """Divide the last axes by their root mean square; then scale by `weight`."""
     x, axes = _last_axes(input, normalized_shape, weight, "RMSNorm")
     eps = float(np.finfo(x.dtype).eps if eps is None else eps)
-    y = x * (1 / np.sqrt(np.square(x).mean(axes, keepdims=True) + eps))
+    y = x * (1 / np.sqrt(mean_square(x, axis=axes, keepdims=True) + eps))
     return y if weight is None else y * weight
 
 

@@ -100,8 +100,11 @@ class _BatchNorm(Module):
                     f"batch statistics need two numbers per channel: got shape {x.shape}; use a "
                     "larger batch, or call .eval()"
                 )
-            mean, centred, variance = F.moments(x, (0, *range(2, x.ndim)))
+            axis = -x.ndim, *range(2 - x.ndim, 0)
+            centred = F.centre(x, axis=axis)
+            variance = F.mean_square(centred, axis=axis, keepdims=True)
             if self.track_running_stats and self.running_mean is not None:
+                mean = F.first(x, axis) - F.first(centred, axis)
                 self._track(mean, variance * (count / (count - 1)))
         else:
             centred = x - data_of(self.running_mean).reshape(per_channel)

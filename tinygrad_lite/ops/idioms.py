@@ -59,5 +59,8 @@ def masked(x: Any, keep: Any) -> Any:
     """`np.where(keep, x, 0)`. Multiplying the bits by 1 or 0 does that with no branches."""
     plain = type(keep) is np.ndarray and type(x) in (np.ndarray, np.float32, np.float64)
     if plain and keep.size >= 512 and x.itemsize <= 8:
-        return (x.view(f"i{x.itemsize}") * keep).view(x.dtype)
+        bits = x.view(f"i{x.itemsize}")
+        # A gradient takes the layout of the forward pass, since to mix two layouts is slow.
+        out = np.empty_like(keep, bits.dtype) if keep.shape == x.shape else None
+        return np.multiply(bits, keep, out=out).view(x.dtype)
     return np.where(keep, x, 0)
