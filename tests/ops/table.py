@@ -205,7 +205,8 @@ rows(
 if hasattr(np, "matvec"):  # these are newer than NumPy 2.0
     rows(
         each("np.cumulative_#(x, axis=1, dtype=float, include_initial=True)", "sum prod")
-        + "; np.cumulative_sum(x[0]); np.unstack(x, axis=1); np.matvec(x, x); np.vecmat(x.T, x)",
+        + "; np.cumulative_sum(x[0]); np.unstack(x, axis=1); np.matvec(x, x); np.vecmat(x.T, x)"
+        + "; np.reshape(x, 6, copy=True)",
         M,
     )
 
@@ -221,8 +222,10 @@ rows(
     np.lib.stride_tricks.sliding_window_view(x, (1, 2, 2))
     np.linalg.trace(x, offset=-1, dtype=float)
     np.meshgrid(x, C, copy=False); np.hstack([x, x], dtype=float); np.vstack([x, x], dtype=float)
-    np.concatenate([x, x], dtype=float); np.zeros_like(x, float, shape=2)
-    np.full_like(x, 2, int, shape=2)""",
+    np.concatenate([x, x], dtype=float); np.zeros_like(x, float, "F", shape=2)
+    np.full_like(x, 2, int, "F", False, shape=2)
+    np.nan_to_num(spoil(x), copy=False)
+    np.take_along_axis(x, np.argpartition(x, 1, 1), 1)[:, 1]""",
     T,
 )
 rows(
@@ -339,7 +342,8 @@ rows(
 rows(
     """np.select([x > 1, x < 0], [x * x, C], default=x[0]); np.select([MASK], [x])
     np.piecewise(x, [x < -1, x > 0], [np.sin, 3, lambda v: v * v])
-    np.piecewise(x, [MASK], [np.exp])
+    np.piecewise(x, [MASK], [lambda v: v - v.mean()])
+    np.piecewise(x, [x > 0], [np.ones_like, lambda v: np.polyval([1, 2], v)])
     np.piecewise(x, [x > 0], [lambda v, a, b: a * v**b], 2, b=3); np.choose(MASK * 1, [x, x[0] * 2])
     np.choose((x * 3).astype(int) // 2, [x, C, 1], mode="clip"); np.choose(I[:3], x, mode="wrap")
     np.compress([0, 1, 1], x, axis=1); np.extract(MASK, x); np.apply_along_axis(np.prod, 0, x)

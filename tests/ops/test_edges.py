@@ -77,6 +77,8 @@ KINKS = [
     ("la.det(x)", [[1, 2], [2, 4]], [[4, -2], [-2, 1]]),
     ("la.det(x)", np.diag([2, 0, 3]), np.diag([0, 6, 0])),
     ("la.eigh(x)[0]", np.eye(3), np.eye(3)),
+    ("la.eigvals(x).real", np.eye(3), np.eye(3)),
+    ("la.qr(x, 'complete')[0][:, 2] ** 2 * [1, 2, 4]", np.eye(3, 2), np.zeros((3, 2))),
     ("la.svd(x)[1]", np.eye(3), np.eye(3)),
     (
         "la.eigh(x)[1][0, 2] * la.eigh(x)[1][2, 2]",
@@ -172,6 +174,8 @@ def test_gradient_of_a_large_array(expression, x, expected, mode):
             np.e * np.array([[1, 0], [2, 1]]),
         ),
         ("(e := la.eigh(x))[1] * np.log(e[0]) @ e[1].T", np.eye(2), [[1, 0], [2, 1]]),
+        ("(e := la.eig(x))[1] * e[0] @ la.inv(e[1]) * W", np.ones((3, 3)) + np.eye(3), NAMES["W"]),
+        ("(f := la.qr(x))[0] @ f[1] * W", np.ones((3, 3)) / 3, NAMES["W"]),
         ("(d := la.svd(x))[0] * d[1] @ d[2]", np.eye(2), np.ones((2, 2))),
         # These ties hold only to rounding.
         ("(d := la.svd(x))[0] * d[1] @ d[2] * W", np.ones((3, 3)) + np.eye(3), NAMES["W"]),
@@ -188,7 +192,7 @@ def test_gradient_of_a_large_array(expression, x, expected, mode):
     ],
 )
 def test_a_gradient_is_right_or_nan(expression, x, truth, mode):
-    got = MODES[mode](function(expression), np.array(x, float))
+    got = MODES[mode](function(f"np.real({expression})"), np.array(x, float))
     assert np.all(np.isnan(got) | np.isclose(got, truth))
 
 
@@ -376,3 +380,39 @@ def test_an_ill_conditioned_fit_leaves_no_larger_residual_than_numpys():
     b = a @ np.ones(14)
     x = np.linalg.lstsq(tl.Value(a), b)[0].data
     assert norm(a @ x - b) < 10 * norm(a @ np.linalg.lstsq(a, b)[0] - b)
+
+
+def test_eigenvalues_are_real_whenever_numpys_are():
+    compiled = tl.jit(np.linalg.eigvals)
+    for a in (np.array([[1.0, 2], [3, 4]]), np.array([[1.0, -2], [3, 1]])):
+        for got in (np.linalg.eigvals(tl.Value(a)).data, compiled(a)):
+            assert_allclose(got, np.linalg.eigvals(a), strict=True)
+        assert tl.vmap(np.linalg.eigvals)(a[None]).dtype == complex
+
+    def radii(stack):
+        return tl.scan(lambda _, a: (0.0, abs(np.linalg.eigvals(a)).max()), 0.0, stack)[1]
+
+    assert_allclose(tl.jit(radii)(np.stack([np.eye(2), a])), [1, 7**0.5])
+
+
+def test_a_fit_without_full_rank_has_no_residuals():
+    def residuals(a):
+        return np.linalg.lstsq(a, np.arange(3.0))[1]
+
+    a = np.ones((3, 2))
+    assert residuals(tl.Value(a)).shape == tl.jit(residuals)(a).shape == (0,)
+    assert np.isnan(tl.vmap(residuals)(a[None])).tolist() == [[True]]
+    with pytest.warns(np.exceptions.RankWarning):
+        np.polyfit([1, 1, 1], tl.Value([1.0, 2, 3]), 1)
+
+
+@pytest.mark.parametrize("transform", [tl.vmap, tl.jit])
+@pytest.mark.parametrize("piece", [np.cumsum, lambda v: v - v.mean(), lambda v: v * len(v)])
+def test_piecewise_refuses_to_mix_entries_that_it_cannot_select(transform, piece):
+    with pytest.raises(TypeError, match="entry by entry"):
+        transform(lambda x: np.piecewise(x, [x > 0], [piece]))(np.array([[1.0, -2, 3]]))
+
+
+def test_a_diagonal_is_read_only():
+    with pytest.raises(ValueError, match="read-only"):
+        np.diag(tl.Value(np.eye(2)) * 2)[0] = 1

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays.data import lift
 from ..arrays.operand import Operand
+from ..core.op import Op
 from .assignment import at
 from .dispatch import array, call, implements, only
 from .elementwise import where
@@ -52,6 +53,41 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return result
 
 
+def _refuse(_: object, what: str = "len()") -> NoReturn:
+    raise TypeError(
+        f"under vmap and jit, the functions of np.piecewise must work entry by entry, which {what} "
+        "does not; use np.where, and where= in a reduction"
+    )
+
+
+class _AllEntries(Operand):
+    """What a function of `np.piecewise` gets under vmap and jit, where it cannot get just its own
+    entries. That gives the same result only if it works entry by entry, so nothing else may run."""
+
+    _rank = 9
+
+    def __init__(self, x: Any) -> None:
+        self.x = x
+
+    shape = property(lambda self: self.x.shape)  # type: ignore[assignment]
+    dtype = property(lambda self: self.x.dtype)  # type: ignore[assignment]
+
+    @staticmethod
+    def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> _AllEntries:
+        if not op.elementwise:
+            _refuse(None, op.name)
+        return _AllEntries(op(*map(_unwrapped, args), **params))
+
+    def _like(self, numbers: np.ndarray) -> _AllEntries:
+        return _AllEntries(numbers)
+
+    _plain = __len__ = _refuse
+
+
+def _unwrapped(x: Any) -> Any:
+    return x.x if type(x) is _AllEntries else x
+
+
 @implements(np.piecewise)
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     x, conditions = array(x), cast(condlist, bool)
@@ -62,14 +98,16 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         raise ValueError(f"give {len(conditions)} functions, or one more for all other entries")
     y = np.zeros(x.shape, x.dtype)
     for condition, piece in zip(conditions, funclist, strict=True):
-        if not callable(piece) or isinstance(condition, Operand):
+        if not callable(piece):
+            y = where(condition, cast(piece, x.dtype), y)
+        elif isinstance(condition, Operand):
             with np.errstate(all="ignore"):
                 y = where(
-                    condition, cast(piece(x, *args, **kw) if callable(piece) else piece, x.dtype), y
+                    condition, cast(_unwrapped(piece(_AllEntries(x), *args, **kw)), x.dtype), y
                 )
         elif condition.any():
             y = at(y)[condition].set(cast(piece(x[condition], *args, **kw), x.dtype))
-    return y
+    return y if isinstance(y, Operand) else np.zeros_like(x) + y
 
 
 @implements(np.choose)

@@ -51,7 +51,7 @@ _CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 # These give integers, booleans or text, so they need no rule.
 _NO_GRADIENT = {
     *(np.searchsorted, np.digitize, np.argwhere, np.flatnonzero, np.lexsort, np.isin),
-    *(np.nanargmax, np.nanargmin, np.array_equiv, np.linalg.matrix_rank),
+    *(np.argpartition, np.nanargmax, np.nanargmin, np.array_equiv, np.linalg.matrix_rank),
     *(np.may_share_memory, np.shares_memory, np.can_cast, np.min_scalar_type, np.common_type),
     *(np.array2string, np.array_repr, np.array_str),
 }
@@ -167,7 +167,7 @@ def _without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple
     parameters = bound.signature.parameters
     for name, value in list(bound.arguments.items()):
         default = parameters[name].default
-        if type(value) is type(default) and value == default:
+        if name == "subok" or (type(value) is type(default) and value == default):
             del bound.arguments[name]
     return bound.args, {k: v for k, v in bound.kwargs.items() if k != "out" or v is not None}
 

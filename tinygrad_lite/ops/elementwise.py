@@ -284,10 +284,14 @@ def _copy(a: Any, order: str = "K") -> Any:
 
 
 @implements(np.nan_to_num)
-def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if not copy and x.ndim:
+        x[...] = _nan_to_num(x, True, nan, posinf, neginf)
+        return x
     if is_complex(x):
-        re, im = (_nan_to_num(p, nan=nan, posinf=posinf, neginf=neginf) for p in (x.real, x.imag))
-        return join(re, im)
+        return join(*(_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag)))
     if x.dtype.kind != "f":
         return x.copy()
     largest = np.finfo(x.dtype).max

@@ -55,6 +55,8 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> A
     option = kwargs.pop(name, default)
     if kwargs:
         raise ValueError(f"np.pad in mode {mode!r} does not take {', '.join(kwargs)}")
+    if isinstance(pad_width, dict):
+        raise Unsupported("give pad_width as a pair for each axis, not as a dict")
     widths = np.broadcast_to(pad_width, (a.ndim, 2)).tolist()
     if min(map(min, widths), default=0) < 0:
         raise ValueError(f"pad_width cannot be negative: got {pad_width}")

@@ -27,7 +27,11 @@ def along(axis: int, key: Any) -> tuple[Any, ...]:
 
 
 @implements(np.reshape)
-def _reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Any:
+def _reshape(
+    a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
+) -> Any:
+    only(copy=(copy, [None, True]))
+    a = a.copy() if copy else a
     shape = as_shape(newshape if shape is None else shape)
     if order != "C":
         only(order=(order, ["C", "F"]))
@@ -197,12 +201,14 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 
 
 @implements(np.full_like)
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def _full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Any:
     shape, dtype = a.shape if shape is None else as_shape(shape), dtype or a.dtype
     filled = broadcast(array(fill_value).astype(dtype), shape=shape)
-    if isinstance(filled, Operand) or not hasattr(a, "_like"):
-        return filled if isinstance(filled, Operand) else np.array(filled)
-    return a._like(filled)
+    if not isinstance(filled, Operand):
+        filled = a._like(filled) if isinstance(a, Operand) else np.array(filled)
+    return filled.copy("F") if order == "F" else filled
 
 
 def _columns(tup: Any) -> Any:
@@ -211,7 +217,9 @@ def _columns(tup: Any) -> Any:
 
 
 def _filler(value: int) -> Any:
-    return lambda a, dtype=None, *, shape=None: _full_like(a, value, dtype, shape=shape)
+    return lambda a, dtype=None, order="K", *, shape=None: _full_like(
+        a, value, dtype, order, shape=shape
+    )
 
 
 TABLE.update(
