@@ -65,7 +65,7 @@ def _causes(node: Node, operands: Sequence[Array], entries: Array) -> dict[int, 
 
     A zero is a suspect too. An overflowing softmax gives `1 / inf`, and only its log is infinite.
     """
-    y, *args = operands
+    y, *args = operands = [np.float64(x) if type(x) is float else x for x in operands]
     causes = {}
     for i, x in enumerate(args):
         suspect = _bad(x) | (x == 0) if node.inputs[i] is not None else _bad(x)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..core.node import Node
-from .layers import ACTIVATIONS, Layer
+from .layers import ACTIVATIONS, Item, Layer
 from .reading import Graph, Use, is_op
 
 # How much a picture shows: a card for each op; formulas, with weights on the edges as one draws
@@ -16,6 +16,7 @@ from .reading import Graph, Use, is_op
 EVERY_OP, FOLDED, COMPACT = range(3)
 
 Boxes = tuple[Layer, ...]  # the open layers around a card, outermost first
+Placed = tuple[Item, Boxes]
 
 
 @dataclass(eq=False)
@@ -37,9 +38,7 @@ class Card:
         return self.outputs[-1]
 
 
-def fold(
-    graph: Graph, items: Sequence[tuple[Layer | Node, Boxes]], wanted: Collection[Node], style: int
-) -> list[Card]:
+def fold(graph: Graph, items: Sequence[Placed], wanted: Collection[Node], style: int) -> list[Card]:
     """The cards for some steps and closed layers, after those of their inputs; oldest first."""
     activations = [x for x, _ in items if not isinstance(x, Layer) and is_op(x, *ACTIVATIONS)]
     wanted = {*wanted, *graph.roots, *(activations if len(activations) > 1 else ())}
@@ -47,7 +46,7 @@ def fold(
     home: dict[Node, Card] = {}
     for item, boxes in reversed(items):
         if isinstance(item, Layer):
-            card = Card([], boxes, item, item.nodes)
+            card = Card([], boxes, item, item.nodes[::-1])
             home.update(dict.fromkeys(item.nodes, card))
             card.outputs = [
                 node
@@ -60,14 +59,16 @@ def fold(
         user = homes.pop() if len(homes) == 1 else None
         alone = item in wanted or is_op(item, "softmax")
         alone = alone or (style == EVERY_OP and not is_op(item, "identity"))
-        if alone or user is None or user.layer or user.boxes != boxes:
+        if user and user.layer:  # it takes in only what rearranges its arguments
+            alone = alone or not is_op(item, "reshape", "transpose", "astype")
+        if alone or user is None or (not user.layer and user.boxes != boxes):
             cards.append(user := Card([item], boxes))
         home[item] = user
         user.steps.append(item)
     cards.reverse()
 
     for card in cards:
-        card.steps = card.steps if card.layer else card.steps[::-1]
+        card.steps.reverse()
         for step in card.steps:
             for i, x in enumerate(step.inputs):
                 if x is not None and home.get(x) is not card:

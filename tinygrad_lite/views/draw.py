@@ -9,15 +9,15 @@ from typing import Any
 
 from ..core.value import Value
 from ..graph.modes import switch
-from .faces import Harm, Row
+from .detail import Detail
+from .faces import Row
 from .layers import find_layers
-from .notation import printable
-from .plots import COLORS, Plot
+from .plots import COLORS, ZERO, Plot
 from .reading import Graph
 from .render import Picture
-from .scene import RED, Shape, arrange
+from .scene import LINE, OUTLINE, RED, Shape
 
-FAINT, LINE, OUTLINE = "#57606a", "#6e7781", "#b6bec6"
+FAINT = "#57606a"
 INKS = {"title": "#1b1f24", "value": "#1b1f24", "gradient": "#0b57a4"}
 FILLS = {"step": "#dbe9f9", "result": "#d9f0d9", "layer": "#e8def6", "run": "#e8def6"}
 
@@ -49,8 +49,8 @@ def draw(
         raise ValueError(f"depth counts the levels of layers to open: 0, 1, 2…, not {depth!r}")
     with switch(observer=None):  # following gradients along edges is none of `debug`'s business
         graph = Graph(roots, "draw", names)
-        scene = arrange(graph, Harm(graph), find_layers(graph), graph.names, depth, every_op, limit)
-        picture = scene.dot(_style, lambda title: f"<{_text(printable(title), FAINT, 13)}>")
+        scene = Detail(graph, depth, every_op, limit).scene(find_layers(graph), graph.names)
+        picture = scene.dot(_style, lambda title: f"<{_text(title, FAINT, 13)}>")
     # An opaque background keeps the lines and labels legible on a dark page.
     picture.attr(bgcolor="white", pad="0.2", fontsize="11", fontcolor=FAINT, labelloc="b")
     if legend := _legend([row for shape in scene.shapes.values() for row in shape.rows]):
@@ -110,23 +110,21 @@ def _plot(plot: Plot) -> str:
     """A plot as a table of coloured cells, which Graphviz can draw in every format."""
     width, height = plot.cell
 
-    def cell(color: int, width: int, height: int, span: int = 1) -> str:
-        size = f'width="{width * span}" height="{height}" colspan="{span}"'
-        return f'<td bgcolor="{COLORS[color]}" {size}></td>'
+    def cell(color: int, width: int, height: int) -> str:
+        return f'<td bgcolor="{COLORS[color]}" width="{width}" height="{height}"></td>'
 
-    if plot.heights:
-        bars = [
-            _table(f"<tr>{cell(color if tall else 4, width - 1, tall or 1)}</tr>", style=fixed)
-            for color, tall in zip(plot.colors[0], plot.heights, strict=True)
-            for fixed in [
-                f' fixedsize="true" width="{width - 1}" height="{tall or 1}" valign="bottom"'
-            ]
-        ]
-        rows = ["".join(f'<td width="{width}" height="{height}">{bar}</td>' for bar in bars)]
-    else:
-        rows = ["".join(cell(color, width, height) for color in row) for row in plot.colors]
-    size = ' fixedsize="true" width="{}" height="{}"'.format(*plot.size)
-    return _table("".join(f"<tr>{row}</tr>" for row in rows), style=size)
+    def bar(color: int, tall: int) -> str:
+        inside = f"<tr>{cell(color if tall else ZERO, width - 1, tall or 1)}</tr>"
+        style = _exactly(width - 1, tall or 1) + ' valign="bottom"'
+        return f'<td width="{width}" height="{height}">{_table(inside, style=style)}</td>'
+
+    rows = ["".join(cell(color, width, height) for color in row) for row in plot.colors]
+    rows = ["".join(map(bar, plot.colors[0], plot.heights))] if plot.heights else rows
+    return _table("".join(f"<tr>{row}</tr>" for row in rows), style=_exactly(*plot.size))
+
+
+def _exactly(width: int, height: int) -> str:
+    return f' fixedsize="true" width="{width}" height="{height}"'
 
 
 def _table(rows: str, padding: int = 0, border: int = 0, style: str = "") -> str:

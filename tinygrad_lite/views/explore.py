@@ -25,16 +25,18 @@ from ..core.value import Value
 from ..graph.bundles import Bundle
 from ..graph.modes import switch
 from .cards import Card
-from .faces import Harm, Row, layer_name
+from .detail import Detail
+from .faces import Row
 from .layers import Layer, find_layers
 from .notation import describe, dimensions, number, printable
 from .plots import COLORS
 from .reading import Graph, Use, spare_names
-from .scene import RED, Scene, Shape, arrange
+from .scene import RED, Scene, Shape
 from .working import Working
 
 Json = dict[str, Any]
 
+HINT = "Click a card to see its entries and its source line, or a layer to open it."
 LONGEST_CARD = 40  # steps; a card with more is passed in one stop, as a layer is
 MOST_CARDS, MOST_STEPS = 800, 60_000  # in all the scenes of a page; further layers stay shut
 WHOLE, CORNER = 400, 6  # a matrix of more entries shows only that many rows and columns
@@ -91,7 +93,8 @@ def explore(
 
 def _scenes(graph: Graph, root: Node) -> list[Json]:
     """The whole graph, and then the inside of each layer, the outer ones first."""
-    harm, top = Harm(graph), graph.names.get(root) or ("L" if graph.grads else "result")
+    detail = Detail(graph, is_page=True)
+    top = graph.names.get(root) or ("L" if graph.grads else "result")
     while root not in graph.names and top in graph.names.values():
         top += "'"
     # The second queue is for the later repeats of a run, which are the first to be left out.
@@ -103,7 +106,7 @@ def _scenes(graph: Graph, root: Node) -> list[Json]:
         for scope, names, opener in queue:
             if scenes and (cards > MOST_CARDS or steps + len(scope.nodes) > MOST_STEPS):
                 continue
-            scene = arrange(graph, harm, scope, names | {root: top})
+            scene = detail.scene(scope, names | {root: top})
             cards, steps = cards + len(scene.cards), steps + len(scope.nodes)
             opener["opens"] = len(scenes)
             scenes.append(_Script(scene, top).write(scope))
@@ -141,23 +144,22 @@ class _Script:
         self.stops: list[Json] = []
 
     def write(self, scope: Layer) -> Json:
-        self.stops.append({"phase": "start", "heading": "These go in.", "lines": []})
+        self.stops.append(
+            {"phase": "start", "heading": "Press → to take a step.", "lines": [[HINT]]}
+        )
         for card, steps in self.parts:
             self.forward(card, steps)
         if self.graph.grads:
             self.backward()
         picture = self.scene.dot(_box, lambda title: "x" * len(title))
         layout = json.loads(picture.pipe("json0"))
-        return {"title": self.title(scope), "stops": self.stops} | self.place(layout)
-
-    def title(self, layer: Layer) -> str:
-        return ": ".join(filter(None, [layer_name(layer), printable(layer.title)]))
+        return {"title": scope.heading, "stops": self.stops} | self.place(layout)
 
     def stop(self, phase: str, card: Card, steps: list[Node], lines: list[list[str]]) -> Json:
         """Add a stop that lights a card, and the part of its formula that is at work."""
         stop = {"phase": phase, "card": self.scene.ids[card], "lines": lines}
         if card.layer or len(steps) > 1:
-            stop["heading"] = self.title(card.layer) if card.layer else f"{len(steps):,} steps"
+            stop["heading"] = card.layer.heading if card.layer else f"{len(steps):,} steps"
         else:
             stop["heading"] = self.working.step(steps[0])
             if len(card.steps) > 1:
@@ -250,7 +252,7 @@ class _Script:
         for key, layer in self.scene.boxes.items():
             left, low, right, high = map(float, found[key]["bb"].split(","))
             at = [left, height - high, right - left, high - low]
-            boxes.append({"title": self.title(layer), "at": at})
+            boxes.append({"title": layer.heading, "at": at})
         keys = {item["_gvid"]: item["name"] for item in layout["objects"]}
         edges = [
             {

@@ -128,7 +128,7 @@ class Faces:
             return rows + [Row("note", "raise limit= to see more")]
         named = [self.names[x] for x in card.outputs if self.names.get(x, layer.name) != layer.name]
         results = printable(", ".join(named if len(named) < 5 else [named[0], "…", named[-1]]))
-        if caption := " = ".join(filter(None, [results, layer_name(layer)])):
+        if caption := " = ".join(filter(None, [results, layer.label])):
             rows += _wrapped(caption)
         if layer.kind == "run" and (recurrence := self.recurrence(layer)):
             rows[1:] = _wrapped(recurrence)
@@ -215,7 +215,3 @@ class Faces:
 
 def _wrapped(text: str) -> list[Row]:
     return [Row("formula", line) for line in textwrap.wrap(text, 28, break_long_words=False)]
-
-
-def layer_name(layer: Layer) -> str:
-    return printable(f"layer {layer.name}" if layer.name.isdigit() else layer.name)

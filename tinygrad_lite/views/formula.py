@@ -199,7 +199,8 @@ def _translations() -> dict[str, Callable[..., Expression]]:
         return x if x.is_Pow and x.exp == s.S.Half else s.Abs(x)  # a real root has no sign
 
     def over(f: Callable[..., Expression]) -> Callable[..., Array]:
-        pairwise = np.frompyfunc(f, 2, 1, identity=None)
+        lazily = functools.partial(f, evaluate=f in (s.Add, s.Mul))  # comparing symbols is slow
+        pairwise = np.frompyfunc(lazily, 2, 1, identity=None)
         return lambda x, axis, keepdims=True: pairwise.reduce(x, axis, keepdims=keepdims)
 
     def logsumexp(x: Array, axis: tuple[int, ...], keepdims: bool = True) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays.callers import Call
 from ..core.node import Node
 from ..nn.module import Module
-from .notation import op_name
+from .notation import op_name, printable
 from .reading import Graph, is_op
 
 DEEPEST = 24  # calls inside calls; a recursive function's deeper ones count as their caller's
@@ -25,7 +25,7 @@ class Layer:
 
     kind: str  # "call"; "run", whose items are each a "repeat", a call or a step; "gap"; "graph"
     title: str
-    items: list[Layer | Node] = field(default_factory=list)  # oldest first
+    items: list[Item] = field(default_factory=list)  # oldest first
     name: str = ""
     call: Call | None = None
     states: list[Node] = field(default_factory=list)  # the largest thing that each repeat hands on
@@ -34,6 +34,10 @@ class Layer:
     @cached_property
     def nodes(self) -> list[Node]:
         return [node for item in self.items for node in nodes_in(item)]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [item for item in self.items if isinstance(item, Layer)]
 
     @cached_property
     def module(self) -> Module | None:
@@ -48,11 +52,25 @@ class Layer:
 
     @cached_property
     def holds_modules(self) -> bool:
-        inner = [item for item in self.items if isinstance(item, Layer)]
-        return any(layer.module is not None or layer.holds_modules for layer in inner)
+        return any(layer.module is not None or layer.holds_modules for layer in self.layers)
+
+    @property
+    def holds_calls(self) -> bool:
+        return any(layer.call or layer.holds_calls for layer in self.layers)
+
+    @property
+    def label(self) -> str:
+        return printable(f"layer {self.name}" if self.name.isdigit() else self.name)
+
+    @property
+    def heading(self) -> str:
+        return ": ".join(filter(None, [self.label, printable(self.title)]))
 
 
-def nodes_in(item: Layer | Node) -> list[Node]:
+Item = Layer | Node
+
+
+def nodes_in(item: Item) -> list[Node]:
     return item.nodes if isinstance(item, Layer) else [item]
 
 
@@ -85,7 +103,7 @@ def find_layers(graph: Graph) -> Layer:
     return top
 
 
-def _rolled(items: list[Layer | Node], graph: Graph) -> list[Layer | Node]:
+def _rolled(items: list[Item], graph: Graph) -> list[Item]:
     """`items`, with each stretch that does the same three times or more made into a run."""
     if len(items) < 3:
         return items
@@ -109,14 +127,14 @@ def _rolled(items: list[Layer | Node], graph: Graph) -> list[Layer | Node]:
     ]
 
 
-def _kind(item: Layer | Node, graph: Graph) -> object:
+def _kind(item: Item, graph: Graph) -> object:
     """What repeats have in common. Scalars have no shape to tell layers apart, so sizes do."""
     if not isinstance(item, Layer):
         return item.op, np.shape(graph.data[item])
     return item.title, np.shape(graph.data[item.nodes[-1]]) or len(item.nodes)
 
 
-def _run(items: list[Layer | Node], period: int, graph: Graph) -> Layer | None:
+def _run(items: list[Item], period: int, graph: Graph) -> Layer | None:
     """A run of these items, if each repeat builds on the one before."""
     first, count = items[:period], len(items) // period
     if count < 20 and all(
@@ -129,7 +147,7 @@ def _run(items: list[Layer | Node], period: int, graph: Graph) -> Layer | None:
     if len(title) > 24 or (period > 2 and not all(isinstance(x, Layer) for x in first)):
         title = "step"
 
-    def repeat(k: int) -> Layer | Node:
+    def repeat(k: int) -> Item:
         part = items[k * period : (k + 1) * period]
         return Layer("repeat", title, part, f"{k + 1:,} of {count:,}") if period > 1 else part[0]
 
@@ -138,7 +156,7 @@ def _run(items: list[Layer | Node], period: int, graph: Graph) -> Layer | None:
     return run_of([repeat(k) for k in range(count)], title, graph)
 
 
-def run_of(repeats: list[Layer | Node], title: str, graph: Graph) -> Layer:
+def run_of(repeats: list[Item], title: str, graph: Graph) -> Layer:
     """One layer for all of `repeats`, named as "blocks.0 … 23" if they are modules."""
     first, last = (
         x.name if isinstance(x, Layer) and x.call else "" for x in (repeats[0], repeats[-1])
@@ -159,7 +177,7 @@ def run_of(repeats: list[Layer | Node], title: str, graph: Graph) -> Layer:
     return run
 
 
-def _carried(repeat: Layer | Node, following: Layer | Node) -> list[Node]:
+def _carried(repeat: Item, following: Item) -> list[Node]:
     """What one repeat hands to the next."""
     used = {x for node in nodes_in(following) for x in node.inputs}
     return [node for node in nodes_in(repeat) if node in used]

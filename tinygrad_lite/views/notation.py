@@ -91,7 +91,7 @@ def printable(name: str) -> str:
 
 def symbol(name: str) -> Term:
     """A name, in quotes if it could be mistaken for a number or a formula."""
-    plain = re.fullmatch(r"(\w+\.)*[^\W\d][\w']*(\[\w+\])*", name)
+    plain = re.fullmatch(r"(\w+\.)*[^\W\d][\w']*(\.\d+)*(\[\w+\])*", name)
     return Term(printable(name) if plain else f"“{printable(name)}”")
 
 
@@ -137,7 +137,8 @@ def _write(node: Node, saved: Sequence[Array], terms: list[Term]) -> Term:
     if name == "transpose":
         *batch, row, column = np.arange(max(np.ndim(saved[0]), 2)).tolist()
         if list(params["axes"]) == [*batch, column, row]:
-            return Term(first.at_least(ATOM) + "ᵀ")
+            is_undone = first.binding == ATOM and first.text.endswith("ᵀ")
+            return Term(first.text[:-1] if is_undone else first.at_least(ATOM) + "ᵀ")
     if name == "assemble" and len(terms) == 1:
         return Term(f"place({first.text})")  # among zeros, which is the rule of indexing
     if name in ("index", "pick", "gather", "put", "put_at", "add_at"):

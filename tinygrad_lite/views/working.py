@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -64,7 +65,8 @@ class Working:
                     slope = describe(call_rule(node.op, i, one, saved, node.params))
                 local = f"∂{self.name(node)}/∂{self.name(x)} = {slope}" if is_plain else local
                 product = f"{describe(g)} × {slope}" + ", summed" * (saved[i + 1].shape != g.shape)
-        unused = "" if self.graph.grads[node].live is None else "  (what is not used adds nothing)"
+        is_cleared = self.graph.grads[node].live is not None and re.search("NaN|inf", product)
+        unused = "  (what is not used adds nothing)" if is_cleared else ""
         return local, f"{product} = {describe(self.graph.share([(node, i)]))}{unused}"
 
     def is_shared(self, x: Node) -> bool:
@@ -84,7 +86,9 @@ class Working:
         if not isinstance(share, Value) or len(history([share.node])) > 24:
             return None
         written = Graph([share], "explain", None)
-        names = {g.node: Term(self.slope(node), notation.SIGN)}
+        names = (
+            {} if self.name(node) == self.top else {g.node: Term(self.slope(node), notation.SIGN)}
+        )
         for x, operand in zip((node, *node.inputs), operands, strict=True):
             if isinstance(operand, Value) and (term := self.term(x)):
                 names[operand.node] = term

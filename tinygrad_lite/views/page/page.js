@@ -77,7 +77,7 @@ function drawEdge({ spline, width, red, ends }, height) {
 }
 
 function drawScene() {
-  const { scene, stop } = here();
+  const { scene, stop, source } = here();
   world.replaceChildren();
   [cards, timed, details.hidden] = [{}, [], true];
   for (const box of scene.boxes) put(make("div", "box", box.title), box.at);
@@ -97,6 +97,7 @@ function drawScene() {
     button.onclick = () => backTo(level);
     return level ? ["›", button] : [button];
   }));
+  if (source) byId("path").append(make("small", "", ` ${source.join(": ")}`));
   slider.max = scene.stops.length - 1;
   fit();
   go(stop);
@@ -111,9 +112,9 @@ function openLayer(key) {
   const last = inner.stops.length - 1;
   const between = turn < 0 ? last : turn - (scene.stops[stop].phase === "forward");
   const finished = passed.length > 1 || scene.stops[stop].phase === "done";
-  trail.push({ scene: inner, stop: finished ? last : passed.length ? between : 0 });
+  const { source } = scene.shapes[key];
+  trail.push({ scene: inner, stop: finished ? last : passed.length ? between : 0, source });
   drawScene();
-  showDetails(scene.shapes[key], true);
 }
 
 function backTo(level) {
@@ -121,22 +122,23 @@ function backTo(level) {
   drawScene();
 }
 
-function showDetails(shape, onlySource = false) {
+function showDetails(shape) {
   const shut = make("button", "", "×");
   shut.onclick = () => (details.hidden = true);
   details.replaceChildren(shut);
-  if (shape.source) details.append(make("small", "", shape.source[0]), make("code", "", shape.source[1]));
-  if (!onlySource && ["layer", "run", "gap"].includes(shape.kind)) {
+  const [place, code] = shape.source ?? [];
+  if (place) details.append(make("small", "", place), make("code", "", code));
+  if (["layer", "run", "gap"].includes(shape.kind)) {
     details.append(make("p", "note", "The page is too large to hold the inside of this layer."));
   }
-  for (const { name, note, tables } of onlySource ? [] : shape.arrays) {
+  for (const { name, note, tables } of shape.arrays) {
     details.append(make("h2", "", name, make("small", "", note)));
     tables.forEach((lines, isGradient) => lines && details.append(
       make("small", "", isGradient ? "gradient" : "value"),
       table(lines.map((line) => line.split(" ")), isGradient ? "gradient" : ""),
     ));
   }
-  details.hidden = onlySource && !shape.source;
+  details.hidden = false;
 }
 
 function table(lines, className) {
@@ -215,7 +217,7 @@ function look(x, y, scale) {
 }
 
 // Unless asked to show it all, it keeps the text legible, and the steps carry the view along.
-function fit(smallest = 0.6) {
+function fit(smallest = 0.85) {
   const [width, height] = here().scene.size;
   const whole = Math.min((view.clientWidth - 24) / width, (view.clientHeight - 24) / height, 2.2);
   const scale = Math.max(whole, whole < 0.45 ? smallest : 0, 0.05);
