@@ -144,12 +144,29 @@ def test_buttons_keys_slider_and_mouse(show):
     drag.release().perform()
     assert card(page, "h").rect["x"] == pytest.approx(before["x"] + 40, abs=1)
     assert not find(page, "#details").is_displayed()
+    scale = page.execute_script("return camera.scale")
     find(page, "#zoom-out").click()
-    assert page.execute_script("return camera.scale") < 2
+    assert page.execute_script("return camera.scale") < scale
 
     card(page, "w1").click()
     first_row = find(page, "#details tr").text
     assert first_row.split() == [f"{x:.4g}" for x in names["w"][1].data]
+
+
+def test_a_layer_is_one_step_and_opens_at_the_same_moment(show):
+    model = tl.nn.Sequential(tl.nn.Linear(2, 3), tl.nn.Tanh())
+    total = model(np.ones((1, 2))).sum()
+    page = show(total, locals())
+    steps = page.execute_script(WALK)
+    assert [step["heading"] for step in steps[1:3]] == ["layer 0: Linear", "layer 1: Tanh"]
+    card(page, "Linear").click()
+    assert find(page, ".phase").text == "Done"
+    assert find(page, "#working").text.count("∂total/∂0.") == 2
+    assert set(steps[-1]["totals"]) == {x.text for x in page.find_elements("class name", "total")}
+    card(page, "0.bias").click()
+    ActionChains(page).send_keys(Keys.ESCAPE, Keys.ESCAPE).perform()
+    card(page, "total").click()
+    assert find(page, "#details code").text == "total = model(np.ones((1, 2))).sum()"
 
 
 def test_two_pages_in_one_notebook_do_not_interfere(browser, tmp_path):

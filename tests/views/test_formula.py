@@ -113,3 +113,42 @@ def test_without_sympy_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sympy", None)
     with pytest.raises(ImportError, match=r"tinygrad-lite\[all\]"):
         tl.formula(leaves()[0])
+
+
+def test_a_named_step_is_a_symbol_when_the_derivative_is_by_it():
+    a, b = leaves()
+    p = tl.sigmoid(a * b)
+    loss = -np.log(p) * b
+    assert tl.formula(loss, wrt=p, names=locals()) == -B / sympy.Symbol("p")
+    assert tl.formula(loss, names=locals()).free_symbols == {A, B}
+
+
+def assigned(x):
+    y = np.zeros_like(x)
+    y[1:] = x[0] * x[1:]
+    y[[0, 0], 1] += 2
+    return y
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.tanh(x @ x.T + [1, 2]).mean(),
+        lambda x: -tl.log_softmax(x)[[0, 1], [1, 0]].sum(),
+        lambda x: tl.softmax(x, axis=0) * np.linalg.norm(x),
+        lambda x: np.concatenate([x.max(1), x.prod(0), x.ravel().cumsum()]),
+        assigned,
+    ],
+)
+def test_small_arrays_give_formulas_that_hold_at_another_point(f):
+    x, point = tl.Value(np.ones((2, 2)), name="x"), np.array([[0.5, -1.0], [2.0, 0.25]])
+    at = {sympy.Symbol(f"x[{i}, {j}]"): point[i, j] for i, j in np.ndindex(2, 2)}
+    for wrt, expected in ((None, f(point)), (x, tl.jacobian(f)(point))):
+        found = tl.formula(f(x), wrt).subs(at)
+        found = np.array(found.tolist() if np.ndim(expected) else found, float)
+        np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-14)
+
+
+def test_an_op_of_arrays_that_has_no_formula_is_named():
+    with pytest.raises(ValueError, match="no formula for cholesky"):
+        tl.formula(np.linalg.cholesky(tl.Value(np.eye(2))))
