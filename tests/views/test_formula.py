@@ -150,5 +150,5 @@ def test_small_arrays_give_formulas_that_hold_at_another_point(f):
 
 
 def test_an_op_of_arrays_that_has_no_formula_is_named():
-    with pytest.raises(ValueError, match="no formula for cholesky"):
-        tl.formula(np.linalg.cholesky(tl.Value(np.eye(2))))
+    with pytest.raises(ValueError, match="no formula for inv"):
+        tl.formula(np.linalg.inv(tl.Value(np.eye(2))))

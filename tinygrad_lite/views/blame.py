@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays.callers import Call
 from ..arrays.data import Array, differentiable, dtype_of, is_placeholder
 from ..core.node import Node, history
 from ..core.op import dense
 from ..graph.bundles import Bundle
 from ..graph.careful import Partial, pull_partial, weights
 from ..graph.facts import SELECTING
-from .reading import Use, trouble
+from .reading import Use, input_of, op_of, trouble
 
 Saved = Callable[[Node], Sequence[Array]]  # gives a step's result and arguments
 
@@ -39,7 +40,11 @@ def blame_result(result: Node, saved: Saved, entries: Array = True) -> Blame | N
     masks = {result: entries & _bad(saved(result)[0])}
     harmed: set[Node] = set()
     culprit = masked = None
+    restoring: set[Call] = set()  # calls, such as attention, that take NaNs out and put them back
     for node in reversed(history([result])):
+        for x, data in zip(node.inputs, saved(node)[1:], strict=True):
+            if node.call in restoring and x and x.call is not node.call:
+                masks[x] = masks.get(x, False) | _bad(data)
         if node.op is None or not np.any(mask := masks.get(node, False)):
             continue
         y, *args = operands = saved(node)
@@ -55,6 +60,7 @@ def blame_result(result: Node, saved: Saved, entries: Array = True) -> Blame | N
                 masks[x] = masks.get(x, False) | reached
             elif kinds[i] == "NaN":
                 culprit = Blame(node, "NaN", "given", i, harmed)
+                restoring.update([node.call] if node.call and x is None else [])
             elif kinds[i]:  # an infinite constant is a mask, unless it makes a loss infinite
                 masked = Blame(node, "inf", "given", i, harmed)
     return culprit or (None if np.ndim(saved(result)[0]) else masked)
@@ -69,7 +75,9 @@ def _causes(node: Node, operands: Sequence[Array], entries: Array) -> dict[int, 
     causes = {}
     for i, x in enumerate(args):
         suspect = _bad(x) | (x == 0) if node.inputs[i] is not None else _bad(x)
-        has_rule = node.op.rules[min(i, len(node.op.rules) - 1)] and differentiable(dtype_of(x))
+        has_rule = op_of(node).rules[min(i, len(op_of(node).rules) - 1)] and differentiable(
+            dtype_of(x)
+        )
         if np.any(suspect) and has_rule and not any(isinstance(z, Bundle) for z in (x, y)):
             (share,) = pull_partial(node, Partial(weights(entries, y), entries), operands, [i])
             suspect = suspect & (dense(share.live) != 0)
@@ -92,7 +100,7 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
     uses: dict[Node, list[Use]] = defaultdict(list)
     for node in grads:
         for i in node.wanted:
-            uses[node.inputs[i]].append((node, i))
+            uses[input_of(node, i)].append((node, i))
 
     def share(node: Node, i: int, g: Array) -> Array:
         return dense(pull_partial(node, Partial(g, grads[node].live), saved(node), [i])[0].value)
@@ -112,7 +120,7 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
             own = _bad(share(node, i, _mended(g))) & reached
             if np.any(own) and (culprit is None or node.order > culprit.node.order):
                 culprit = Blame(node, _worst(passed, own), "rule", i, harmed)
-            if node.op.elementwise and np.shape(reached) == np.shape(g):
+            if op_of(node).elementwise and np.shape(reached) == np.shape(g):
                 masks[node] = masks.get(node, False) | (_bad(g) & reached)
             else:
                 masks[node] = _bad(g)
@@ -124,9 +132,9 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
         return None
 
     node, live = culprit.node, grads[culprit.node].live
-    for x, data in zip((node, *node.inputs), saved(node), strict=True):
+    for z, data in zip((node, *node.inputs), saved(node), strict=True):
         entries = live if isinstance(live, np.ndarray) and np.shape(data) == live.shape else True
-        if x is not None and (overflow := blame_result(x, saved, entries)):  # the rule only met it
+        if z is not None and (overflow := blame_result(z, saved, entries)):  # the rule only met it
             return overflow._replace(harmed=harmed | overflow.harmed)
     return culprit
 

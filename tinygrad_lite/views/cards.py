@@ -125,15 +125,15 @@ def _is_counted(graph: Graph, x: Node, users: list[Card], style: int) -> bool:
         return False
     for step, i in graph.uses[x][:1]:  # of two leaves in a product, the data is used more often
         other = step.inputs[1 - i] if is_op(step, "multiply") else None
-        if _is_parameter(other) and len(graph.uses[other]) < len(graph.uses[x]):
+        if other and _is_parameter(other) and len(graph.uses[other]) < len(graph.uses[x]):
             return False
     if np.ndim(graph.data[x]):
         return style == COMPACT and (closed or len(users) > 3)
     return style == COMPACT or (closed and x not in graph.names)
 
 
-def _is_parameter(x: Node | None) -> bool:
-    return x is not None and x.op is None and x.requires_grad
+def _is_parameter(x: Node) -> bool:
+    return x.op is None and x.requires_grad
 
 
 def _absorb_weights(card: Card, home: dict[Node, Card], spare: set[Node]) -> list[Node]:
@@ -142,10 +142,9 @@ def _absorb_weights(card: Card, home: dict[Node, Card], spare: set[Node]) -> lis
     for step in () if card.layer else card.steps[:-1]:
         if is_op(step, "multiply"):
             for w, x in (step.inputs, step.inputs[::-1]):
-                source = home.get(x)
-                is_free = source in card.sources and len(card.weights.get(source, ())) < 2
-                if w in spare and x not in spare and is_free:
-                    card.weights.setdefault(source, []).append(w)
+                is_edge = x in home and home[x] in card.sources and x not in spare
+                if x and w in spare and is_edge and len(card.weights.get(home[x], ())) < 2:
+                    card.weights.setdefault(home[x], []).append(w)
                     absorbed.append(w)
     added = [x for step in card.steps if is_op(step, "add") for x in step.inputs if x in spare]
     if absorbed and len(added) == 1:

@@ -16,7 +16,7 @@ from ..graph.modes import switch
 from ..graph.whole import is_example
 from .blame import Blame, blame_gradients, blame_result
 from .notation import describe, printable
-from .reading import trouble
+from .reading import op_of, trouble
 
 FAULTS = {
     "made": "made {kind} in the forward pass",
@@ -88,9 +88,10 @@ def _check(result: Node, entries: Array = True) -> None:
 
 def _error(blame: Blame, detail: str = "") -> FloatingPointError:
     node = blame.node
-    file, number = source_of(node.line)
-    lines = [f"{printable(node.op.name)} {FAULTS[blame.fault].format(**blame._asdict())}"]
-    lines += [f'File "{file}", line {number}', "  " + linecache.getline(file, number).strip()]
+    lines = [f"{printable(op_of(node).name)} {FAULTS[blame.fault].format(**blame._asdict())}"]
+    if node.line:
+        file, number = source_of(node.line)
+        lines += [f'File "{file}", line {number}', "  " + linecache.getline(file, number).strip()]
     for i, (x, data) in enumerate(zip(node.inputs[:6], node.saved[1:], strict=False)):
         name = f" ({printable(str(x.name))})" if x is not None and x.name else ""
         lines.append(f"input {i}{name}: {describe(data)}")

@@ -12,7 +12,7 @@ from ..core.node import Node
 from ..core.value import Value
 from ..graph.modes import switch
 from .notation import describe
-from .reading import Graph, spare_names
+from .reading import Graph, input_of, spare_names
 from .working import Working
 
 HEADINGS = ("step", "value", "local derivative", "gradient × local derivative")
@@ -67,7 +67,7 @@ def _table(working: Working, limit: int) -> list[str]:
     edges = [(y, i) for y in grads for i in y.wanted if y.inputs[i] in grads]
     paths: dict[Node, list[list[tuple[Node, int]]]] = {}
     for node, i in edges:
-        paths.setdefault(node.inputs[i], []).append([(node, i)])
+        paths.setdefault(input_of(node, i), []).append([(node, i)])
 
     rows: list[tuple[str, ...] | str] = [HEADINGS]
     half, skipped = limit // 2, len(edges) - limit
@@ -75,9 +75,9 @@ def _table(working: Working, limit: int) -> list[str]:
         if not half <= k < half + skipped:
             cells = working.step(node), describe(graph.data[node]), *working.edge(node, i)
             rows.append(tuple(map(_encodable, cells)))
-            *others, [(last, j)] = paths[node.inputs[i]]
+            *others, [(last, j)] = paths[input_of(node, i)]
             if others and last is node and j == i:
-                rows.append("  " + working.meeting(node.inputs[i], paths[node.inputs[i]]))
+                rows.append("  " + working.meeting(input_of(node, i), paths[input_of(node, i)]))
         elif k == half:
             rows.append(f"… {skipped:,} steps left out; raise limit= to see them …")
     widths = [max(len(row[k]) for row in rows if type(row) is tuple) for k in range(4)]

@@ -30,7 +30,7 @@ from .faces import Row
 from .layers import Layer, find_layers
 from .notation import describe, dimensions, number, printable
 from .plots import COLORS
-from .reading import Graph, Use, spare_names
+from .reading import Graph, Use, input_of, spare_names
 from .scene import RED, Scene, Shape
 from .working import Working
 
@@ -79,7 +79,9 @@ def explore(
         seed = np.ones(value.shape, value.dtype)[()] if is_loss else root.grad
         graph.start_from({} if seed is None else {root: seed})
         scenes = _scenes(graph, root)
-    data = json.dumps({"colors": COLORS, "scenes": scenes}, ensure_ascii=False, separators=",:")
+    data = json.dumps(
+        {"colors": COLORS, "scenes": scenes}, ensure_ascii=False, separators=(",", ":")
+    )
     style, script, frame = (
         files(__package__).joinpath("page", f"page.{suffix}").read_text("utf-8")
         for suffix in ("css", "js", "html")
@@ -110,11 +112,11 @@ def _scenes(graph: Graph, root: Node) -> list[Json]:
             cards, steps = cards + len(scene.cards), steps + len(scope.nodes)
             opener["opens"] = len(scenes)
             scenes.append(_Script(scene, top).write(scope))
-            for k, card in enumerate(card for card in scene.cards if card.layer):
+            for k, (card, layer) in enumerate((c, c.layer) for c in scene.cards if c.layer):
                 around = {
                     x: scene.names[x] for x in (*card.uses, *card.outputs) if x in scene.names
                 }
-                inside = card.layer, graph.names | around, scenes[-1]["shapes"][scene.ids[card]]
+                inside = layer, graph.names | around, scenes[-1]["shapes"][scene.ids[card]]
                 (queues[1] if k and scope.kind == "run" else queue).append(inside)
     return scenes
 
@@ -166,10 +168,8 @@ class _Script:
                 terms = self.scene.faces.terms(card)
                 whole = f"{self.working.name(card.node)} = ", terms[card.node].text
                 stop["within"] = [*whole, terms[steps[0]].text]
-        inside = set(steps)
-        stop["from"] = sorted(
-            {self.shape_of.get(x, "") for step in steps for x in step.inputs if x not in inside}
-        )
+        used = {x for step in steps for x in step.inputs}.difference(steps)
+        stop["from"] = sorted({self.shape_of[x] for x in used if x in self.shape_of})
         self.stops.append(stop)
         return stop
 
@@ -211,12 +211,12 @@ class _Script:
             uses: dict[object, list[Use]] = {}
             inside, whole = set(steps), bool(card.layer) or len(steps) > 1
             for node in steps:
-                for i, x in enumerate(node.inputs if node in grads else ()):
-                    if x in grads and x not in inside:
+                for i in node.wanted if node in grads else ():
+                    if (x := input_of(node, i)) in grads and x not in inside:
                         uses.setdefault(x if whole else i, []).append((node, i))
-            lines, sums, so_far = [], [], {}
+            lines, sums, so_far = [], list[str](), {}
             for path in uses.values():
-                x = path[0][0].inputs[path[0][1]]
+                x = input_of(*path[0])
                 self.settled[x] = len(self.stops)
                 arrived[x] += path
                 if len(lines) < 8 and whole:
@@ -311,7 +311,7 @@ def _held(shape: Shape) -> list[Node]:
     if shape.kind == "weight":
         return list(dict.fromkeys(x for row in shape.rows for x in row.nodes))
     card = shape.card
-    return [*card.outputs, *[card.bias] * (card.bias is not None), *card.parameters]
+    return [*card.outputs, *filter(None, [card.bias]), *card.parameters]
 
 
 def _corner(x: Array) -> Array:

@@ -14,7 +14,7 @@ from ..core.node import Node
 from . import notation, plots
 from .blame import blame_gradients, blame_result
 from .cards import Card
-from .layers import Layer
+from .layers import Layer, nodes_in
 from .notation import Term, dimensions, number, printable, summary
 from .plots import Plot
 from .reading import Graph, trouble
@@ -147,14 +147,14 @@ class Faces:
 
     def recurrence(self, run: Layer) -> str:
         """What each repeat does, such as `h ← tanh(h @ W + b)`, if it is a short formula."""
+        if run.holds_calls:
+            return ""
         *_, first, second, third = None, *run.states
         name, texts = notation.symbol(self.names.get(third, "state")), set()
         for repeat, before, after in zip(
             run.items[-2:], (first, second), (second, third), strict=True
         ):
-            steps = repeat.items if getattr(repeat, "kind", "") == "repeat" else [repeat]
-            if any(isinstance(x, Layer) for x in steps):
-                return ""
+            steps = nodes_in(repeat)
             used = [x for step in steps for x in step.inputs if x in self.names]
             terms = {x: notation.symbol(self.names[x]) for x in used} | {before: name}
             for step in steps:
@@ -201,7 +201,7 @@ class Faces:
         grads = [self.graph.grad(x) for x in nodes]
         if any(g is None for g in grads):
             return []
-        sizes = [plots.norm([g]) for g in grads] if np.ndim(grads[0]) else np.abs(grads)
+        sizes = [plots.norm([g]) for g in grads] if np.ndim(grads[0]) else [*map(abs, grads)]
         first, last = sizes[0], sizes[-1]
         red = self.harm.touches(nodes, sizes)
         texts = [f"‖∂‖ {number(first, 2)} ← {number(last, 2)}"]

@@ -23,7 +23,7 @@ from ..core.op import Op, Params, dense
 from ..core.value import Value, data_of
 from ..graph.careful import puller
 from ..graph.facts import BILINEAR, LINEAR, is_builtin
-from .reading import Graph, Variables, is_op
+from .reading import Graph, Variables, is_op, op_of
 
 Expression = Any  # SymPy's, which is imported only when it is needed
 
@@ -61,7 +61,7 @@ def formula(
 
     def operands(node: Node) -> list[Array]:
         return [
-            terms.get(x, data)
+            terms[x] if x else data
             for x, data in zip((node, *node.inputs), graph.saved[node], strict=True)
         ]  # type: ignore[arg-type]
 
@@ -71,7 +71,7 @@ def formula(
 
     try:
         for node in steps:
-            terms[node] = Symbolic._apply(node.op, operands(node)[1:], node.params)
+            terms[node] = Symbolic._apply(op_of(node), operands(node)[1:], node.params)
             if max(map(length, terms[node].entries.flat), default=0) > LONGEST:
                 raise ValueError(f"this formula would have more than {LONGEST:,} parts; {SMALLER}")
         result = terms[value.node].entries
@@ -124,7 +124,7 @@ class Symbolic(Operand):
             float if all(isinstance(x, _sympy().Expr) for x in self.entries.flat) else bool
         )
 
-    def copy(self) -> Symbolic:  # type: ignore[override]
+    def copy(self, order: str = "C") -> Symbolic:  # type: ignore[override]
         return self
 
     @staticmethod
@@ -228,6 +228,9 @@ def _translations() -> dict[str, Callable[..., Expression]]:
         "softmax": lambda x, axis: _each(s.exp, x) / over(s.Add)(_each(s.exp, x), axis),
         "log_softmax": lambda x, axis: x - logsumexp(x, axis),
         "norm": lambda x, **how: _each(s.sqrt, over(s.Add)(x**2, **how)),
+        "cumprod": np.multiply.accumulate,
+        "balance": lambda x: np.zeros(x.shape, int),  # which only keeps floats in range
+        "ldexp": lambda x, power: x * 2**power,
         "floor_divide": lambda a, b: s.floor(a / b),
         "square": lambda x: x**2,
         "reciprocal": lambda x: 1 / x,

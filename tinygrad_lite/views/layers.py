@@ -143,7 +143,7 @@ def _run(items: list[Item], period: int, graph: Graph) -> Layer | None:
     ):
         return None  # such as a neuron's sum, which reads better as a formula
     calls = list(dict.fromkeys(x.title for x in first if isinstance(x, Layer)))
-    title = ", ".join(calls or [op_name(x) for x in first])
+    title = ", ".join(calls or [op_name(x) for x in first if isinstance(x, Node)])
     if len(title) > 24 or (period > 2 and not all(isinstance(x, Layer) for x in first)):
         title = "step"
 

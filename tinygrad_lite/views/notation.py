@@ -12,6 +12,7 @@ from ..arrays.data import Array, is_placeholder
 from ..core.node import Node
 from ..graph.bundles import Bundle
 from ..graph.facts import is_builtin
+from .reading import op_of
 
 TINY = 6  # entries; an array up to this size is written out
 LONGEST = 70  # characters in a formula or a name
@@ -45,22 +46,22 @@ class Term(NamedTuple):
         return self.text if self.binding >= binding else f"({self.text})"
 
 
-def number(x: Any, digits: int = 4) -> str:
+def number(x: Array, digits: int = 4) -> str:
     if np.iscomplexobj(x):
         return f"({number(x.real, digits)}+{number(x.imag, digits)}j)".replace("+-", "-")
     x = float(x) + 0.0  # adding 0 turns -0 into 0
     return f"{x:.0f}" if 1e4 <= abs(x) < 1e7 else f"{x:.{digits}g}".replace("nan", "NaN")
 
 
-def entries(x: Any) -> str:
+def entries(x: Array) -> str:
     return f"[{', '.join(map(entries, x))}]" if np.ndim(x) else number(x)
 
 
-def dimensions(x: Any) -> str:
+def dimensions(x: Array) -> str:
     return "×".join(map(str, np.shape(x)))
 
 
-def summary(x: Any) -> str:
+def summary(x: Array) -> str:
     """A scalar, the entries of a tiny array, or the range of a larger one."""
     if isinstance(x, Bundle):
         return f"({', '.join('unused' if part is None else describe(part) for part in x[:4])})"
@@ -78,7 +79,7 @@ def summary(x: Any) -> str:
     return ", ".join(parts + [f"{count:,} {kind}" for kind, count in counts.items() if count])
 
 
-def describe(x: Any) -> str:
+def describe(x: Array) -> str:
     """`summary`, with the shape where the entries do not show it."""
     return summary(x) if np.size(x) <= TINY else f"⟨{dimensions(x)}: {summary(x)}⟩"
 
@@ -95,7 +96,7 @@ def symbol(name: str) -> Term:
     return Term(printable(name) if plain else f"“{printable(name)}”")
 
 
-def constant(x: Any) -> Term:
+def constant(x: Array) -> Term:
     if isinstance(x, Bundle):
         return Term(f"⟨{len(x)} results⟩")
     if np.ndim(x):
@@ -104,14 +105,17 @@ def constant(x: Any) -> Term:
 
 
 def op_name(node: Node) -> str:
-    return (CALLED.get(node.op.name) if is_builtin(node.op) else None) or symbol(node.op.name).text
+    return (CALLED.get(op_of(node).name) if is_builtin(op_of(node)) else None) or symbol(
+        op_of(node).name
+    ).text
 
 
 def step(node: Node, saved: Sequence[Array], term_of: Callable[[Node], Term | None]) -> Term:
     """The formula of one op. `term_of(input)` writes an input; None means its number."""
     shown = range(len(node.inputs)) if len(node.inputs) <= 4 else (0, 1, None, -1)
     terms = [
-        Term("…") if i is None else term_of(node.inputs[i]) or constant(saved[1:][i]) for i in shown
+        Term("…") if i is None else (x := node.inputs[i]) and term_of(x) or constant(saved[1:][i])
+        for i in shown
     ]
     while sum(len(term.text) for term in terms) > LONGEST:
         longest = max(terms, key=lambda term: len(term.text))
@@ -120,7 +124,8 @@ def step(node: Node, saved: Sequence[Array], term_of: Callable[[Node], Term | No
 
 
 def _write(node: Node, saved: Sequence[Array], terms: list[Term]) -> Term:
-    name, params = node.op.name if is_builtin(node.op) else None, node.params
+    name = op_of(node).name if is_builtin(op_of(node)) else None
+    params: dict[str, Any] = node.params
     first, last = terms[0], terms[-1]
     if name in ("identity", "astype", "positive"):
         return first
@@ -162,7 +167,7 @@ def _write(node: Node, saved: Sequence[Array], terms: list[Term]) -> Term:
     return Term(f"{op_name(node)}({', '.join(arguments)})")
 
 
-def _index(key: Any) -> str:
+def _index(key: object) -> str:
     if not isinstance(key, slice):
         return "..." if key is ... else str(key)
     ends = ["" if end is None else str(end) for end in (key.start, key.stop, key.step)]

@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays.data import Array, conjugate, is_placeholder
 from ..core.backward import backward
 from ..core.node import Node, history
-from ..core.op import dense
+from ..core.op import Op, dense
 from ..core.value import Value, data_of
 from ..graph.bundles import Bundle
 from ..graph.careful import Partial, pull_partial, puller
@@ -141,8 +141,8 @@ class Graph:
         """Show the gradients of a new backward pass, whatever `.grad` holds."""
         self.grads, self.is_own_pass = self.sweep(seeds, wanted), True
 
-    def grad(self, node: Node) -> Array | None:
-        """What `.grad` says. The graph keeps none for a large array, so that one is recomputed."""
+    def grad(self, node: Node) -> Array:
+        """What `.grad` says, or None. That of a large array was not kept, and is recomputed."""
         if node.grad is not None and not self.is_own_pass:
             return node.grad
         return conjugate(self.grads[node].value) if node in self.grads else None
@@ -150,7 +150,7 @@ class Graph:
     @np.errstate(all="ignore")
     def share(self, uses: Sequence[Use]) -> Array | None:
         """The part of a node's gradient that comes from these of its uses."""
-        x = uses[0][0].inputs[uses[0][1]]
+        x = input_of(*uses[0])
         if x not in self.grads:
             return None
         if len(uses) == len(self.uses[x]) and x not in self.roots:
@@ -161,6 +161,17 @@ class Graph:
             if node in self.grads and i in node.wanted
         ]
         return conjugate(dense(reduce(add, parts))) if parts else None
+
+
+def op_of(step: Node) -> Op:
+    assert step.op is not None, "a leaf is not a step"
+    return step.op
+
+
+def input_of(step: Node, i: int) -> Node:
+    x = step.inputs[i]
+    assert x is not None, "a constant has no Node"
+    return x
 
 
 def is_op(node: Node | None, *names: str) -> bool:

@@ -16,7 +16,7 @@ from ..graph.careful import call_rule
 from ..graph.modes import switch
 from . import notation
 from .notation import Term, describe, dimensions
-from .reading import Graph, Use
+from .reading import Graph, Use, input_of, op_of
 
 
 class Working:
@@ -51,18 +51,18 @@ class Working:
 
     def edge(self, node: Node, i: int) -> tuple[str, str]:
         """The local derivative for argument `i` of a step, and its product with the gradient."""
-        g, saved, x = self.graph.grad(node), self.graph.saved[node], node.inputs[i]
+        g, saved, x = self.graph.grad(node), self.graph.saved[node], input_of(node, i)
         sign = "+=" if self.is_shared(x) else "="
         local, product = f"the rule of {notation.op_name(node)}", f"{describe(g)} through it"
         if not any(isinstance(z, Bundle) or np.iscomplexobj(z) for z in saved):
-            is_plain = node.op.elementwise and not any(map(np.ndim, saved))
+            is_plain = op_of(node).elementwise and not any(map(np.ndim, saved))
             # For arrays, the local derivative is a whole Jacobian. The rule applies it unwritten.
             if not is_plain and (written := self.rule(node, i)):
                 local, product = f"{self.slope(x)} {sign} {written[0]}", written[1]
-            if node.op.elementwise:
+            if op_of(node).elementwise:
                 with np.errstate(all="ignore"):
                     one = np.ones(np.shape(g), g.dtype)[()]
-                    slope = describe(call_rule(node.op, i, one, saved, node.params))
+                    slope = describe(call_rule(op_of(node), i, one, saved, node.params))
                 local = f"∂{self.name(node)}/∂{self.name(x)} = {slope}" if is_plain else local
                 product = f"{describe(g)} × {slope}" + ", summed" * (saved[i + 1].shape != g.shape)
         is_cleared = self.graph.grads[node].live is not None and re.search("NaN|inf", product)
@@ -82,7 +82,7 @@ class Working:
             for x in (self.graph.grad(node), *self.graph.saved[node])
         )
         with switch(recording=True), np.errstate(all="ignore"):
-            share = dense(node.op.backward(g, operands, node.params, [i])[0])
+            share = dense(op_of(node).backward(g, operands, node.params, [i])[0])
         if not isinstance(share, Value) or len(history([share.node])) > 24:
             return None
         written = Graph([share], "explain", None)
