@@ -43,7 +43,12 @@ def holds_values(x: object) -> bool:
 
 
 def stacked(x: Any) -> Any:
-    return x if isinstance(x, Operand) or not holds_values(x) else lift(x)
+    if isinstance(x, Operand) or not holds_values(x):
+        return x
+    try:
+        return lift(x)
+    except ValueError:  # arrays of different shapes, such as the bins of `histogram2d`
+        return list(map(stacked, x))
 
 
 def _each_stacked(x: Any) -> Any:

@@ -74,7 +74,8 @@ DIFFERENCES = [
         "uint8|bool",
         "SciPy computes in small types",
     ),
-    (r"multivariate_normal|dirichlet", "float|mixed|no ", "outside the domain, the answers differ"),
+    (r"multivariate_normal", "float|mixed|no ", "an infinite point is NaN; a singular cov raises"),
+    (r"dirichlet", "float|mixed|no ", "we compute every density in float64"),
 ]
 
 

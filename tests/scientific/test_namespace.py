@@ -123,6 +123,26 @@ def test_asarray_shares_and_array_copies():
     agree("y = x * 1; np.asarray(y, float)[0] = b * b; np.array(y)[1] = 0; return y")
 
 
+def test_a_contiguous_array_is_a_copy_unless_it_was_one():
+    for view in ("y", "y.T", "y[::2]"):
+        agree(f"y = np.outer(x, PLAIN); np.ascontiguousarray({view})[0] = a * b; return y")
+
+
+def test_masks_and_indices_can_be_changed():
+    plain, ours = on_both("m = x > 0; m &= x < 1; i = np.argsort(x); i[0] = 0; return x[i] * m")
+    checks.assert_near(tl.jvp(ours, [X], [PLAIN])[1], checks.slope(plain, [X], [PLAIN]))
+
+
+def test_a_shape_can_be_set_while_no_view_depends_on_it():
+    plain, ours = on_both("y = np.outer(x, x); same = y; y.shape = -1; y[1] = a; return same * 2")
+    checks.assert_near(
+        tl.jit(lambda x: tl.jvp(ours, [x], [PLAIN])[1])(X), checks.slope(plain, [X], [PLAIN])
+    )
+    _, f = on_both("y = np.outer(x, x); row = y[0]; y.shape = -1; return row.sum()")
+    with pytest.raises(RuntimeError, match="v = v.reshape"):
+        tl.grad(f)(X)
+
+
 def test_an_array_from_outside_is_still_written_through_its_views():
     outside = numpy.zeros(4)
 

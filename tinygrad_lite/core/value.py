@@ -61,7 +61,7 @@ def record(
     if type(y) is not np.float64:
         y = op.own(y, data)
         if not differentiable(y.dtype):  # comparisons and indices leave the graph
-            return y
+            return y.copy("K")  # the user's own, to change at will
     if not ((wanted or named) and current().recording):
         return value_at(leaf(requires_grad=False), y)
 
@@ -247,6 +247,10 @@ class Value(Operand):
     @property
     def shape(self) -> Shape:
         return shape_of(self._data)
+
+    @shape.setter
+    @provided
+    def shape(self, shape: Shape) -> None: ...
 
     @property
     def dtype(self) -> np.dtype:

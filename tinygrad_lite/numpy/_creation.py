@@ -13,13 +13,13 @@ from numpy.typing import DTypeLike
 from ..core.value import Value
 from ..mirror import Mirrored, holds_values, instead_of, stacked
 from ..ops.dispatch import array as as_array
+from ..ops.views import layout
 
 __all__ = [
     "array",
     "asanyarray",
     "asarray",
     "ascontiguousarray",
-    "asfortranarray",
     "c_",
     "fromfile",
     "fromiter",
@@ -39,16 +39,18 @@ def array(
     dtype: DTypeLike | None = None,
     *,
     copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
     ndmin: int = 0,
-    **layout: Any,
+    like: object = None,
 ) -> Any:
     if dtype is not None and np.dtype(dtype).kind == "O":
         return np.array(object, dtype, ndmin=ndmin)
     x = as_array(object)
     if dtype is not None and x.dtype != dtype:
-        x = x.astype(dtype)
-    elif copy:
-        x = x.copy()
+        x, copy = x.astype(dtype), False
+    if copy or (order in ("C", "F") and x.ndim and not layout(x).flags[order]):
+        x = x.copy(order or "K")
     return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
 
 
@@ -56,27 +58,20 @@ def array(
 def asarray(
     a: Any, dtype: DTypeLike | None = None, order: str | None = None, **options: Any
 ) -> Any:
-    return array(a, dtype, copy=options.get("copy"))
-
-
-@instead_of(np.asanyarray)
-def asanyarray(*args: Any, **kwargs: Any) -> Any:
-    return asarray(*args, **kwargs)
+    return array(a, dtype, order=order, **{"copy": None, **options})
 
 
 @instead_of(np.ascontiguousarray)
 def ascontiguousarray(a: Any, dtype: DTypeLike | None = None) -> Any:
-    return array(a, dtype, copy=None, ndmin=1)
+    return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
-@instead_of(np.asfortranarray)
-def asfortranarray(a: Any, dtype: DTypeLike | None = None) -> Any:
-    return ascontiguousarray(a, dtype)
+asanyarray = Mirrored(np.asanyarray, f"{__name__}:asanyarray", asarray)
 
 
 @instead_of(np.full)
 def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None, order: str = "C") -> Any:
-    return array(np.broadcast_to(stacked(fill_value), shape), dtype)
+    return array(np.broadcast_to(stacked(fill_value), shape), dtype, order=order)
 
 
 @instead_of(np.full_like)

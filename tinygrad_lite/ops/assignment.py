@@ -161,6 +161,16 @@ def setitem(x: Array, key: object, values: Array, add: bool = False) -> None:
     return write(view, place, values, add)
 
 
+@implements(Value.shape.fset)  # type: ignore[attr-defined]
+def _set_shape(x: Value, shape: tuple[int, ...]) -> None:
+    if x._link or _resolved(x) is not x:
+        raise AttributeError("this Value's shape cannot be set; write `v = v.reshape(...)`")
+    _check_writable(x)
+    new = x.copy().reshape(shape).copy()
+    x._data = new._data
+    become(x, new)
+
+
 @implements(Operand._update)
 def update(x: Array, compute: Callable[[Array, Array], Array], other: Array) -> Array:
     """`x += other` and its kin."""

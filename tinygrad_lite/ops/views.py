@@ -99,26 +99,32 @@ def in_base(place: Place, shape: Shape, op: Op, params: Params, base_shape: Shap
 class Link:
     """How a view is made from its base."""
 
-    __slots__ = ("base", "op", "params", "_shares")
+    __slots__ = ("base", "op", "params", "_shares", "_base_shape")
 
     def __init__(self, base: Array, op: Op, params: Params) -> None:
         self.base, self.op, self.params = base, op, params
+        self._base_shape = base.shape
         self._shares = None if op is reshape else True
 
     def shares_memory(self) -> bool:
         """NumPy's `reshape` copies if it has to. Only a program that writes can tell."""
+        if self.base.shape != self._base_shape:
+            raise RuntimeError(
+                "this is a view of an array that has since been given another shape; write "
+                "`v = v.reshape(...)` in place of `v.shape = ...`"
+            )
         if self._shares is None:
-            base = _layout(self.base)
+            base = layout(self.base)
             self._shares = np.may_share_memory(base, reshape.forward(base, **self.params))
         return self._shares
 
 
-def _layout(x: Array) -> Array:
+def layout(x: Array) -> Array:
     """An array that lies in memory as `x` does."""
     if isinstance(x, Value) and type(x._data) is np.ndarray:
         return x._data
     if x._link and x._link.shares_memory():
-        return x._link.op.forward(_layout(x._link.base), **x._link.params)
+        return x._link.op.forward(layout(x._link.base), **x._link.params)
     x = x._data if isinstance(x, Value) else x
     return np.empty(x.shape, bool) if x.ndim < 2 else x._sample()
 
