@@ -2,11 +2,14 @@
 
 import ctypes
 import sys
+import tomllib
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.requirements import Requirement
 
 import tinygrad_lite as tl
 from tinygrad_lite.arrays import threads
@@ -109,3 +112,13 @@ def test_thread_limits(asked, files, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(6), raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
     assert threads.cores.__wrapped__() == expected
+
+
+@pytest.mark.parametrize("processor, newest_fits", [("x86_64", False), ("arm64", True)])
+def test_intel_macs_get_the_last_llvmlite_with_a_wheel(processor, newest_fits):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    mac = {"sys_platform": "darwin", "platform_machine": processor}
+    rules = map(Requirement, project["project"]["optional-dependencies"]["jit"])
+    limits = [rule.specifier for rule in rules if not rule.marker or rule.marker.evaluate(mac)]
+    assert all("0.45.1" in limit for limit in limits)
+    assert all("0.46.0" in limit for limit in limits) == newest_fits

@@ -96,3 +96,92 @@ def test_gaps_in_scratch_memory_are_split_and_joined():
     for start, size in ((30, 8), (10, 20), (60, 5)):
         heap.give_back(start, size)
     assert (heap.take(60), heap.end) == (8, 68)
+
+
+def substitution(a, b):
+    x = np.zeros_like(b)
+    for i in range(len(b)):
+        x[i] = (b[i] - a[i, :i] @ x[:i]) / (a[i, i] + len(b))
+    return np.sum(x**2)
+
+
+def test_slices_that_grow_share_their_code_and_are_not_copied():
+    rng = np.random.default_rng(0)
+    (_, few, _, _), (_, distinct, calls, memory) = (
+        figures(assert_compiles_right(substitution, rng.random((n, n)), rng.random(n)))
+        for n in (30, 120)
+    )
+    assert distinct <= few + 2 and calls == 0
+    assert memory < 8 * 120 * 12  # a copy of each x[:i] would take 8 * 120 * 60
+
+
+def heat(u, k, steps=14):
+    u = u.copy()
+    for _ in range(steps):
+        flow = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+        u[1:-1, 1:-1] += k[1:-1, 1:-1] * flow
+        u[:, 0] = u[:, 1]
+    return np.sum(u**2)
+
+
+def test_a_stencil_keeps_only_what_its_gradient_reads():
+    u, k = np.random.default_rng(0).random((2, 40, 50)) / 5
+    linear = figures(assert_compiles_right(lambda u: heat(u, k), u))
+    assert linear[3] < 5 * u.nbytes  # no step reads the state again
+    assert u.nbytes * 14 < figures(assert_compiles_right(heat, u, k))[3] < u.nbytes * (14 + 8)
+
+
+def test_what_a_mask_discards_leaves_no_trace(lowering):
+    def f(u):
+        u = u.copy()
+        for _ in range(3):
+            u[1:-1] = np.log(1 + np.abs(u[2:] - u[:-2]))
+        return u
+
+    u = np.array([-0.0, *np.arange(30.0), np.inf, 1, np.nan], np.float32)
+    got = tl.jit(f)(u)
+    assert_allclose(got, f(u), 1e-6, strict=True)
+    assert np.signbit(got[0])
+
+
+def test_writes_at_traced_indices_and_gathers_of_growing_length(lowering):
+    def f(x, order):
+        x, total = x.copy(), 0.0
+        for i in range(1, 7):
+            total = total + np.sum(np.sin(x[order[:i]]))
+            x[order[:i]] = x[:i] ** 2
+            np.add.at(x, order[i:], 0.5 * x[i])
+            x[i:] = np.cumsum(x[i:]) / 9  # which NumPy computes
+        return total + x @ x
+
+    both, x = tl.value_and_grad(f), np.linspace(-1, 1, 9)
+    compiled = tl.jit(both)
+    for order in np.random.default_rng(0).integers(-9, 9, (2, 8)):
+        value, gradient = compiled(x, order)
+        assert_allclose(value, f(x, order))
+        assert_allclose(gradient, both(x, order)[1])
+
+
+def test_results_that_are_versions_of_one_array(lowering):
+    def f(x):
+        y, seen = x + 1, []
+        for i in range(3):
+            seen.append(y.copy())
+            y[i] = y[i - 1] * 2
+        return *seen, y, y.T, y[::-1], y.copy(), x
+
+    x = np.arange(12).reshape(3, 4)
+    for got, expected in zip(tl.jit(f)(x), f(x), strict=True):
+        assert_allclose(got, expected, 0, strict=True)
+    assert x[0, 0] == 0
+
+
+def test_a_native_loop_among_the_writes(lowering):
+    def f(x):
+        x = x.copy()
+        for i in range(2):
+            last, each = tl.scan(lambda c, v: (np.sin(c + v), c * v), x[i], x)
+            x[1:], x[i] = each[:-1], last
+        return np.sum(x**2)
+
+    assert_compiles_right(f, np.linspace(0, 1, 5))

@@ -46,7 +46,7 @@ def objects_are_readable() -> bool:
     array = np.zeros((2, 3))
     return (
         all(holds(x, HEADER, np.array(x)) for x in (0.1, np.float32(0.1), np.int16(-7), np.True_))
-        and holds(array, HEADER - 8, np.uint64([id(np.ndarray), array.ctypes.data]))
+        and holds(array, HEADER - 8, np.array([id(np.ndarray), array.ctypes.data], np.uint64))
         and holds(array, HEADER + 8, np.int32(array.ndim))
         and holds(array, HEADER + 40, np.uint64(id(array.dtype)))
         and holds(array, HEADER + 48, np.int32(array.flags.num))

@@ -125,6 +125,8 @@ class Emitter(Builder):
     def _expression(self, e: Expr, scope: Scope, lanes: int) -> Register:
         if e.kind == "load":
             return self._load(e, scope, lanes if self.kernel.vector_axis in self.axes[e] else 1)
+        if e.kind == "varying":
+            return Register(self.varying[e.detail], INDEX)
         if e.kind == "chunk":
             return Register("%chunk", INDEX)
         if e.kind == "routine":
@@ -216,6 +218,11 @@ class Emitter(Builder):
         pointers, vector = self._addresses(e, scope, lanes), type_of(dtype, lanes)
         if len(pointers) == 1:
             name = self.line(f"load {vector}, ptr {pointers[0]}, align 1")
+        elif not e.inputs and e.detail.full(self.ndim)[self.kernel.vector_axis] == -dtype.itemsize:
+            flipped = Register(
+                self.line(f"load {vector}, ptr {pointers[-1]}, align 1"), dtype, lanes
+            )
+            name = self.shuffle(flipped, flipped, range(lanes)[::-1]).name
         else:
             name = "poison"
             for k, pointer in enumerate(pointers):

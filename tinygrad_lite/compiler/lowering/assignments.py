@@ -6,6 +6,7 @@ memory, and elementwise terms gather into formulas over such places.
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
@@ -79,10 +80,13 @@ class _Plan:
             for whole, k in self.awaited.get(term, ()):
                 self._add_piece(whole, k)
 
-    def form(self, op: Any, dtype: Any, parts: Any, params: Any = None, **traits: Any) -> Form:
-        key = op, dtype, repr(params) if params else "", *[part.form for part in parts]
+    def form(
+        self, op: Any, dtype: Any, parts: Any, params: Any = None, is_rigid: bool = False
+    ) -> Form:
+        inputs = tuple([part.form for part in parts])
+        key = op, dtype, repr(params) if params else "", is_rigid, inputs
         if key not in self.forms:
-            self.forms[key] = Form(op, dtype, key[3:], params or {}, **traits)
+            self.forms[key] = Form(op, dtype, inputs, params or {}, 1, is_rigid)
         return self.forms[key]
 
     def settle(self, term: Term, view: View) -> None:
@@ -123,10 +127,10 @@ class _Plan:
         if term.op not in REDUCTIONS:
             self.place(term.inputs[0])
         view, parts = new_array(term.shape, term.dtype), [self.formulas[x] for x in term.inputs]
-        any_length = term.op in REDUCTIONS or (
-            term.op is matmul and is_thin(term) and all(len(x.shape) < 3 for x in term.inputs)
-        )
-        self.assign(term.op, parts, view, term.shape, term.params).is_rigid = not any_length
+        # The tiles of a matrix product are laid out for its lengths.
+        is_rigid = term.op is matmul and not is_thin(term)
+        params = term.params if term.op in REDUCTIONS else {}
+        self.assign(term.op, parts, view, term.shape, params, is_rigid)
         self.settle(term, view)
 
     def _elementwise(self, term: Term) -> None:
@@ -134,12 +138,12 @@ class _Plan:
         for k, x in enumerate(term.inputs):
             if x.op is None and _shapes_the_code(x, term.op is power and k == 1):
                 parts[k] = self._literal(x)
-        key = term.op, term.dtype, *[part.form for part in parts]
+        key = term.op, term.dtype, tuple([part.form for part in parts])
         form = self.forms.get(key)
         if form is None:
             if (cost := _cost(term)) is None:
                 return self._alone(term)
-            form = self.forms[key] = Form(term.op, term.dtype, key[2:], term.params, cost)
+            form = self.forms[key] = Form(term.op, term.dtype, key[2], term.params, cost)
         self._gather_up(term, form, parts)
 
     def _literal(self, term: Term) -> Formula:
@@ -191,7 +195,7 @@ class _Plan:
         if term in self.masked:
             if (fill := as_number(values)) is not None:
                 parts[1] = self._literal(fill)
-            form = self.form(put, term.dtype, parts, term.params, cost=1, is_rigid=True)
+            form = self.form(put, term.dtype, parts, term.params, is_rigid=True)
             if fill is not None:
                 return self._gather_up(term, form, parts)
             self.overread += parts[1].leaves
@@ -209,7 +213,6 @@ class _Plan:
         self.settle(
             term, self.write(term.op, parts, self.changeable(term.inputs[0]), term.shape, ())
         )
-        self.assignments[-1].is_rigid = True
 
     def _assemble(self, term: Term) -> None:
         masked = self.masked.get(term, ())
@@ -218,13 +221,16 @@ class _Plan:
             keys = tuple(term.params["keys"][k] for k in masked)
             self.overread += _leaves([p for p, key in zip(parts, keys, strict=True) if key])
             view = self.unfinished[term] = new_array(term.shape, term.dtype)
-            self.assign(assemble, parts, view, term.shape, term.params | {"keys": keys})
-            self.assignments[-1].is_rigid = True
+            new = self.assign(assemble, parts, view, term.shape, term.params | {"keys": keys}, True)
+            form, (rest, *_) = parts[0]
+            is_alike = rest.shape == term.shape and rest.view[1:] == view[1:]
+            if form.op in (None, put) and is_alike and rest.is_all():  # it may be overwritten
+                new.instead, new.changes = dataclasses.replace(new), rest.view.buffer
         if masked or len(term.inputs) <= MANY:
             for k in range(_has_rest(term), len(term.inputs)):
                 if k not in masked:
                     self._add_piece(term, k)
-        self.settle(term, self.unfinished.pop(term, None) or self.copy(term.inputs[0]))
+        self.settle(term, self.unfinished.get(term) or self.copy(term.inputs[0]))
 
     def _add_piece(self, whole: Term, k: int) -> None:
         view, tiles = self.unfinished.get(whole), whole.params["tiles"]

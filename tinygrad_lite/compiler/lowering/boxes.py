@@ -56,6 +56,10 @@ def _part(expr: Expr, box: Box, region: Box) -> Expr:
     return move(expr, lambda view: view.indexed(extent(box), key))
 
 
+def is_column(box: Box) -> bool:
+    return len(box[-1]) < 4 < math.prod(extent(box))
+
+
 def is_most(box: Box, shape: Shape, dtype: np.dtype[Any]) -> bool:
     """Whether a box is so much of the array that a mask wastes little."""
     large = 2 * math.prod(extent(box)) >= math.prod(shape) >= MASKED_FROM

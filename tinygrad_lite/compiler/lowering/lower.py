@@ -27,7 +27,7 @@ from ..rewriting.bets import eliminate
 from ..rewriting.writes import Box, box_of
 from ..tracing.loops import Body, loop, result
 from ..tracing.terms import WRITES, Term
-from .boxes import can_mask, extent, key_of, masked, regions
+from .boxes import can_mask, extent, is_column, key_of, masked, regions
 from .convolutions import channels_last, convolution, padded, roles
 from .formulas import formula
 from .loops import LoopSteps
@@ -49,6 +49,7 @@ from .statements import (
     loads_in,
     move,
     number,
+    widest,
 )
 
 CHEAP = 6  # an expression that costs no more is recomputed at each use
@@ -96,7 +97,7 @@ class _Lowering:
             if self.exprs[term] is not load(view):
                 self.keep(self.exprs[term], term.shape, view)
 
-    def store(self, shape: Shape, target: Expr, value: Expr, *how: Any, **more: bool) -> None:
+    def store(self, shape: Shape, target: Expr, value: Expr, *how: Any, **more: Any) -> None:
         if math.prod(shape):
             self.steps.append(
                 Kernel(shape, [Store(target, value.cast(target.dtype), *how, **more)])
@@ -212,7 +213,9 @@ class _Lowering:
             box, expr = self.boxed(piece, key, term)
             sums[box] = sums[box] + expr if box in sums else expr
         parts = sums if tiles else regions(shape, sums, term.dtype)
-        if not parts and len(sums) > 1 and all(can_mask(e, box, shape) for box, e in sums.items()):
+        # A region that is a column has its entries far apart, so there masks are better.
+        is_cut = tiles or len(sums) == 1 or (parts and not any(map(is_column, parts)))
+        if not is_cut and all(can_mask(expr, box, shape) for box, expr in sums.items()):
             first, *others = (masked(expr, box, shape) for box, expr in sums.items())
             return self.keep(sum(others, first), shape, self.new(term))
         axes = _layout(next(iter(sums.values())), shape)  # images keep their order in memory
@@ -243,7 +246,7 @@ class _Lowering:
 
     def _write_at(self, term: Term, x: Term, values: Term, *indices: Term) -> Expr:
         view = self.writable(term)
-        loops = np.broadcast_shapes(*(index.shape for index in indices)) + x.shape[len(indices) :]
+        loops = widest(*(index.shape for index in indices)) + x.shape[len(indices) :]
         target = self.pick(view, x.shape, indices, math.prod(loops))
         combine = "add" if term.op is add_at else None
         self.store(loops, target, self.exprs[values], combine, overwrites=True)
@@ -300,9 +303,9 @@ class _Lowering:
     def _gather(self, term: Term, x: Term, *indices: Term) -> Expr:
         return self.pick(self.view(x), x.shape, indices, term.size)
 
-    def _scatter(self, term: Term, x: Term, *indices: Term, shape: Shape) -> Expr:
-        view = self.new(term)
-        loops = np.broadcast_shapes(*(index.shape for index in indices)) + shape[len(indices) :]
+    def _scatter(self, term: Term, x: Term, *indices: Term, **_: Shape) -> Expr:
+        view, shape = self.new(term), term.shape
+        loops = widest(*(index.shape for index in indices)) + shape[len(indices) :]
         self.store(shape, load(view), number(0, term.dtype))
         self.store(loops, self.pick(view, shape, indices, x.size), self.exprs[x], "add")
         return load(view)
@@ -324,8 +327,8 @@ class _Lowering:
                 if x.dtype.itemsize not in strides or min(strides) <= 0:
                     self.exprs[x] = self.keep(self.exprs[x], x.shape, dense(x.shape, x.dtype))
             return None
-        left, right = self.view(a), self.view(b)
-        self.steps += product(result := self.new(term), left, right, batch, m, n, k)
+        factors = self.view(a), self.view(b)
+        self.steps += product(result := self.new(term), *factors, batch, m, n, k)
         return load(result)
 
     def _convolution(self, term: Term, a: Term, b: Term, sliding: Sliding) -> Expr | None:
@@ -381,7 +384,7 @@ def _product_shape(term: Term) -> tuple[Shape, int, int, int]:
     """The batch, rows, columns and inner length of a matrix product."""
     a, b = (x.shape for x in term.inputs)
     m, n = a[-2] if len(a) > 1 else 1, b[-1] if len(b) > 1 else 1
-    return np.broadcast_shapes(a[:-2], b[:-2]), m, n, a[-1]
+    return widest(a[:-2], b[:-2]), m, n, a[-1]
 
 
 def is_thin(term: Term) -> bool:

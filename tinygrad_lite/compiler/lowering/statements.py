@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -27,6 +28,12 @@ class Varying(int):
         return self
 
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+
+def widest(*shapes: Shape) -> Shape:
+    """As `np.broadcast_shapes`, which would forget that a length varies."""
+    axes = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    return tuple(next((n for n in lengths if n != 1), 1) for lengths in axes)[::-1]
 
 
 @dataclass(eq=False)
@@ -108,7 +115,7 @@ def dense(shape: Shape, dtype: Any, order: Iterable[int] | None = None, **kind: 
 
 
 # Rough cycles for each entry, where that is more than one.
-_COSTS = {"load": 0, "number": 0, "divide": 4, "sqrt": 6, "call": 16}
+_COSTS = {"load": 0, "number": 0, "varying": 0, "divide": 4, "sqrt": 6, "call": 16}
 
 
 class Expr:
@@ -173,6 +180,8 @@ class Expr:
 
 
 def number(value: Any, dtype: np.dtype[Any]) -> Expr:
+    if type(value) is Varying:
+        return Expr("varying", INDEX, detail=value).cast(dtype)
     with np.errstate(all="ignore"):
         return Expr("number", dtype, detail=np.asarray(value).astype(dtype).item())
 
@@ -249,6 +258,7 @@ class Kernel:
 
     def varying(self) -> list[Varying]:
         numbers = [*self.shape, *(stride for view in self.views() for stride in view.strides)]
+        numbers += [e.detail for e in history(e for store in self.stores for e in store.reads)]
         return sorted({n for n in numbers if type(n) is Varying}, key=lambda n: n.position)
 
     @property

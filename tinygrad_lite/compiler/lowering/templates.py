@@ -6,9 +6,8 @@ strides change from step to step, as in `x[:i]`, the kernels take those as argum
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -21,7 +20,7 @@ from .assignments import assignments
 from .fuse import fuse
 from .lower import lower
 from .schedule import schedule
-from .statements import Buffer, Kernel, Run, Shape, Template, Varying, View
+from .statements import Buffer, Kernel, Run, Shape, Template, Varying, View, widest
 from .versions import COPY, INCREASE, Assignment, Form
 
 # Up to here, a program is lowered whole, which fuses more: writes, and terms of few entries.
@@ -37,7 +36,6 @@ class _Variant(NamedTuple):
 
     form: Form
     repeats: tuple[int, ...]  # for each of the form's leaves, the number of its place
-    is_rigid: bool
     layouts: tuple[Layout, ...]  # of the places, and then of the target
 
 
@@ -62,7 +60,7 @@ def lower_by_templates(
         layouts = [(place.shape, place.view.strides) for place in places]
         layouts.append((assignment.shape, assignment.target.strides))
         repeats = tuple(map(places.index, leaves))
-        template = templates[assignment.form, repeats, assignment.is_rigid, tuple(layouts)]
+        template = templates[assignment.form, repeats, tuple(layouts)]
         views: Any = [*[place.view for place in places], assignment.target]
         steps.append(Run(template, [v.buffer.memory for v in views], [v.offset for v in views]))
     runs = [step for step in steps if type(step) is Run]
@@ -97,7 +95,7 @@ def _fill_in(templates: dict[_Variant, Template], counts: Counter[Template]) -> 
     for outline, family in families.items():
         total, rare = sum(counts[template] for _, template, _ in family), []
         for variant, template, numbers in family:
-            if counts[template] >= OWN_SHARE * total or variant.is_rigid or variant.form.is_rigid:
+            if counts[template] >= OWN_SHARE * total or variant.form.is_rigid:
                 _lower(template, variant, counts[template])
             else:
                 template.numbers = numbers
@@ -126,7 +124,7 @@ def _outline(variant: _Variant) -> tuple[_Variant, list[int]]:
     return variant._replace(layouts=tuple(layouts)), numbers  # type: ignore[arg-type]
 
 
-def _general(outline: _Variant, cases: list[list[int]]) -> _Variant:
+def _general(outline: _Variant, cases: list[Sequence[int]]) -> _Variant:
     """One variant that covers these cases of an outline's numbers."""
     numbers = [
         seen[0] if len(set(seen)) == 1 else Varying(max(*map(abs, seen), TYPICAL), k)
@@ -164,7 +162,7 @@ def _lower(template: Template, variant: _Variant, count: int) -> None:
             term.value, inputs[term] = form.kind(1), views[k]  # its type decides promotion
             return term
         operands = tuple(term_of(x, places) for x in form.inputs)
-        shape = _widest(operands[:1] if form.op is put else operands)
+        shape = widest(*(x.shape for x in (operands[:1] if form.op is put else operands)))
         return form.literal or Term(form.op, operands, form.params, shape, form.dtype)
 
     places = iter(variant.repeats)
@@ -182,9 +180,3 @@ def _lower(template: Template, variant: _Variant, count: int) -> None:
     used = [view.buffer for kernel in template.kernels for view in kernel.views()]
     buffers = dict.fromkeys([*(view.buffer for view in views), *used])
     template.parameters = [buffer for buffer in buffers if buffer.is_scratch]
-
-
-def _widest(terms: tuple[Term, ...]) -> Shape:
-    """As `np.broadcast_shapes`, which would lose the lengths that vary."""
-    axes = itertools.zip_longest(*(term.shape[::-1] for term in terms), fillvalue=1)
-    return tuple(map(max, axes))[::-1]

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ...ops.writes import add_at, put_at
 from ..tracing.terms import Term
 from .statements import Buffer, Shape, View, dense
 
@@ -81,10 +82,13 @@ class Assignment:
     target: View
     shape: Shape
     alone: tuple[Term, list[tuple[Term, View]]] | None = None  # the term, and its results
-    is_rigid: bool = False
     changes: Version | None = None  # for a write, the version before it
     instead: Assignment | None = None  # one that fills all of the new version, in a single pass
     saves: Sequence[Place] | None = None  # what to copy first; None if the old version stays
+
+    @property
+    def is_scattered(self) -> bool:
+        return self.form is not None and self.form.op in (put_at, add_at)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -120,16 +124,14 @@ def in_place(assignments: list[Assignment], overread: list[Place]) -> Iterator[A
 
     for assignment in assignments:
         for place in assignment.saves or ():
-            old, place.view = place.view, new_array(place.distinct(), place.view.dtype)
-            yield _copy(old, place.view, place.distinct())
-        if assignment.changes and assignment.saves is None:
-            if assignment.instead:
-                assignment = assignment.instead
-            else:
-                yield _copy_all(
-                    assignment.changes, assignment.target.buffer, assignment.target.dtype
-                )
-        if assignment not in needless:
+            here, place.view = place.view, new_array(place.distinct(), place.view.dtype)
+            yield _copy(here, place.view, place.distinct())
+        old, target = assignment.changes, assignment.target
+        if old and assignment.saves is None and assignment.instead:
+            yield assignment.instead
+        elif old and assignment.saves is None:
+            yield from (_copy_all(old, target.buffer, target.dtype), assignment)
+        elif assignment not in needless:
             yield assignment
 
 
@@ -156,7 +158,7 @@ def _take_over(assignments: list[Assignment], time: int) -> None:
 def _reads_in_step(write: Assignment, place: Place) -> bool:
     """Whether an assignment reads each entry of a place before it might overwrite that entry."""
     same = place.shape == write.shape and place.view[1:] == write.target[1:]
-    return not write.is_rigid and (same or not write.shape)
+    return not write.is_scattered and (same or not write.shape)
 
 
 class _Overwrites:
@@ -171,7 +173,7 @@ class _Overwrites:
         if not self.times.size:
             self.times = np.full(self.size, self.anywhere, np.int32)
         for time, write in self.pending:
-            if write.is_rigid:
+            if write.is_scattered:
                 self.anywhere = time
             else:
                 self._part(write.target, write.shape)[...] = time

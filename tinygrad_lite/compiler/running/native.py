@@ -121,6 +121,7 @@ class Library:
                 table[[first, k]] = at[first + 1], self._hold(step.control), TURN, at[k + 1], 0, 0
                 table[k, 4:] = step.by, step.work
 
+        run: Callable[[], object]
         if any(kernel.chunk for kernel in kernels):
             run = _with_helpers(job)
         elif not others and sum(kernel.size for kernel in kernels) <= BRIEF:

@@ -253,7 +253,7 @@ def _code(dtype: np.dtype[Any]) -> str:
 
 def describe(steps: list[Step], library: Library, scratch: int) -> str:
     calls = [step for step in steps if isinstance(step, Call)]
-    steps = [part for step in steps for part in kernels_of(step) or [step]]
+    steps = [part for step in steps for part in list[Step](kernels_of(step)) or [step]]
     count = sum(type(step) is Kernel for step in steps)
     lines = [
         f"{count} native kernel(s) ({len(library.functions)} distinct), "
@@ -276,7 +276,8 @@ def describe(steps: list[Step], library: Library, scratch: int) -> str:
         seen.add(line)
         if isinstance(step, Kernel):
             exprs = history(e for store in step.stores for e in store.reads)
-            ops = Counter(e.detail or e.kind for e in exprs if e.kind not in ("load", "number"))
+            exprs = [e for e in exprs if e.kind not in ("load", "number", "varying")]
+            ops = Counter(e.detail or e.kind for e in exprs)
             ops.update(f"reduce by {s.combine}" for s in step.stores if s.combine)
             work = ", ".join(f"{n} {name}" for name, n in ops.items()) or "copy"
             loops = " x ".join("n" if type(n) is Varying else str(n) for n in step.shape)

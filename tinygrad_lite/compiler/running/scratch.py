@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -51,12 +52,12 @@ def _room(buffer: Buffer) -> int:
     return -(-buffer.nbytes // LINE) * LINE + LINE * (buffer.nbytes >= SMALL)
 
 
-def place_scratch(steps: list[Step | Run]) -> int:
+def place_scratch(steps: Sequence[Step | Run]) -> int:
     """Returns the size of the block."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for k, step in enumerate(steps):
-        for buffer in step.buffers if type(step) is Run else [v.buffer for v in step.views()]:
+        for buffer in step.buffers if isinstance(step, Run) else [v.buffer for v in step.views()]:
             first.setdefault(buffer, k)
             last[buffer] = k
     buffers = [buffer for buffer in first if buffer.is_scratch]
