@@ -226,10 +226,9 @@ class _Plan:
             is_alike = rest.shape == term.shape and rest.view[1:] == view[1:]
             if form.op in (None, put) and is_alike and rest.is_all():  # it may be overwritten
                 new.instead, new.changes = dataclasses.replace(new), rest.view.buffer
-        if masked or len(term.inputs) <= MANY:
-            for k in range(_has_rest(term), len(term.inputs)):
-                if k not in masked:
-                    self._add_piece(term, k)
+        for k in range(_has_rest(term), len(term.inputs)):
+            if k not in masked and not self._is_early(term, k):
+                self._add_piece(term, k)
         self.settle(term, self.unfinished.get(term) or self.copy(term.inputs[0]))
 
     def _add_piece(self, whole: Term, k: int) -> None:
@@ -244,15 +243,26 @@ class _Plan:
         op = COPY if tiles else INCREASE
         self.unfinished[whole] = self.write(op, [piece], view, whole.shape, key)
 
+    def _is_early(self, whole: Term, k: int) -> bool:
+        """Whether a piece is added as soon as it can be, so that it need not be kept."""
+        piece = whole.inputs[k]
+        waits = not (whole.params["tiles"] or as_number(piece)) and piece.order + FAR < whole.order
+        return (waits or len(whole.inputs) > MANY) and whole not in self.masked
+
     def _awaited_pieces(self, terms: list[Term]) -> dict[Term, list[tuple[Term, int]]]:
-        """Where there are many pieces, each is added as soon as it can be, and need not be kept."""
+        """The early pieces, by the last term that each must wait for."""
         awaited = defaultdict(list)
         for term in terms:
-            if term.op is assemble and len(term.inputs) > MANY and term not in self.masked:
+            if term.op is assemble:
                 first, has_rest = term.inputs[0], _has_rest(term)
-                for k, piece in list(enumerate(term.inputs))[has_rest:]:
-                    last = first if has_rest and first.order > piece.order else piece
-                    awaited[last].append((term, k))
+                for k in range(has_rest, len(term.inputs)):
+                    if self._is_early(term, k):
+                        last = (
+                            first
+                            if has_rest and first.order > term.inputs[k].order
+                            else term.inputs[k]
+                        )
+                        awaited[last].append((term, k))
         return awaited
 
     RULES: dict[Any, Any] = {
