@@ -286,6 +286,18 @@ def peak(f, *args):
         tracemalloc.stop()
 
 
+def test_a_write_into_the_carry_keeps_no_copy_of_it():
+    def fill(x):
+        def step(u, i):
+            u[i] = np.sin(u[i - 1]) * x[i]
+            return u, None
+
+        return tl.scan(step, x, np.arange(1, len(x)))[0].sum()
+
+    x = np.linspace(0, 1, 10_000)
+    assert peak(fill, x) < 30 * x.nbytes
+
+
 def test_memory_holds_only_what_the_backward_pass_reads():
     u = np.linspace(0, 1, 10_000)
 

@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...ops.define import identity
+from ...ops.views import reshape, transpose
 from ..tracing.loops import STEPS, Body
-from ..tracing.terms import Term
+from ..tracing.terms import WRITES, Term, apply
 from .fuse import fuse
 from .recurrences import Handover, written_out
 from .schedule import schedule
@@ -38,7 +40,8 @@ from .statements import (
 )
 
 ROUNDS = 4096  # steps that a recurrence takes before the driver gets a turn; a power of two
-Lower = Callable[[dict[Term, View], list[tuple[Term, View]]], list[Step]]
+STAND_IN = "stand-in"
+Lower = Callable[[dict[Term, View], list[tuple[Term, View]], list[Buffer]], list[Step]]
 
 
 class Place(NamedTuple):
@@ -57,7 +60,7 @@ class Place(NamedTuple):
 
 
 def _stand_in(term: Term, strides: Shape | None = None) -> View:
-    view = dense(term.shape, term.dtype, variable="stand-in")
+    view = dense(term.shape, term.dtype, variable=STAND_IN)
     return view if strides is None else view.moved(strides)
 
 
@@ -96,9 +99,14 @@ class LoopSteps:
             for k, term in body.results.items()
             if k not in body.stacked or term not in kept
         }
-        outputs = [(body.results[k], view) for k, view in homes.items()]
+        # A write goes straight into the carry. The copy that follows it then has nothing to do.
+        changed = {k: views[p].buffer for p, k in body.carried.items() if _is_written(body, p)}
+        outputs = [
+            (apply(identity, [body.results[k]], {}) if k in changed else body.results[k], view)
+            for k, view in homes.items()
+        ]
         outputs += [] if body.always_goes_on else [(body.go_on, go_on.detail)]
-        steps = lower(views, outputs)
+        steps = lower(views, outputs, list(changed.values()))
         recurrence = written_out(steps, {view.buffer for _, view in outputs})
         steps = [recurrence] if recurrence else fuse(steps)
         for p, k in body.carried.items():
@@ -129,7 +137,7 @@ class LoopSteps:
 
     def _input(self, p: Term, x: Expr) -> View:
         if p in self.body.carried:
-            return _stand_in(p)
+            return dense(p.shape, p.dtype, variable=STAND_IN, is_padded=True)
         view = _stand_in(p, x.detail.full(len(p.shape) + 1)[1:])
         is_row = p in self.body.rows
         self.places[view.buffer] = _row(x.detail, p, self.counter) if is_row else Place(x.detail)
@@ -139,9 +147,14 @@ class LoopSteps:
         """Place a carry: in a stack if that is wanted, else in one row, or else in two by turns."""
         body = self.body
         ahead = {p: int(body.reverse), body.results[body.carried[p]]: int(not body.reverse)}
-        stacks = {k: ahead[body.results[k]] for k in body.stacked if body.results[k] in ahead}
+        stacks = {
+            k: ahead[body.results[k]]
+            for k in body.stacked
+            if body.results[k] in ahead and k not in self.results
+        }
         rows = body.length + 1 if stacks else 1 if may_overwrite(now, later, steps) else 2
         stack = self._stack(p, rows)
+        stack.buffer.margin = now.buffer.margin
 
         def place(t: Expr, after: bool) -> Place:
             index = t + 1 if after != body.reverse else t
@@ -195,6 +208,16 @@ class LoopSteps:
         inputs = [fixed(view, x) if type(view) is View else view for view, x in pairs]
         call = Call(step.term, inputs, fixed(step.result, step.term, True))
         return [*copies[False], call, *copies[True]]
+
+
+def _is_written(body: Body, p: Term) -> bool:
+    """Whether a step changes a carry by writes alone, and nobody wants its old numbers."""
+    x, writes = body.results[body.carried[p]], 0
+    if any(body.results[k] in (p, x) for k in body.stacked):
+        return False
+    while x.op in (*WRITES, reshape, transpose):
+        x, writes = x.inputs[0], writes + (x.op in WRITES)
+    return x is p and writes > 0
 
 
 def _is_idle(store: Store) -> bool:

@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -59,19 +60,23 @@ UNROLL = 4  # a reduction of this few entries is written out
 _COMBINE = {total: "add", largest: "maximum", smallest: "minimum"}
 
 
-def lower(inputs: dict[Term, View], outputs: list[tuple[Term, View]]) -> list[Step]:
-    """Steps that fill the outputs' views, given those of the inputs."""
-    return _Lowering(inputs, outputs).steps
+def lower(
+    inputs: dict[Term, View], outputs: list[tuple[Term, View]], spare: Iterable[Buffer] = ()
+) -> list[Step]:
+    """Steps that fill the outputs' views, given those of the inputs. They may overwrite `spare`."""
+    return _Lowering(inputs, outputs, spare).steps
 
 
 class _Lowering:
-    def __init__(self, inputs: dict[Term, View], outputs: list[tuple[Term, View]]) -> None:
+    def __init__(
+        self, inputs: dict[Term, View], outputs: list[tuple[Term, View]], spare: Iterable[Buffer]
+    ) -> None:
         self.steps: list[Step] = []
         self.exprs = {term: load(view) for term, view in inputs.items()}
         self.homes = {term: view for term, view in outputs if term.shape}
         self.loops: dict[Term, LoopSteps] = {}
         self.padded: dict[tuple[Term, object], View] = {}  # images, for each padding
-        self.owned: set[Buffer] = set()  # the scratch buffers made here, which writes may reuse
+        self.owned = set(spare)  # and the scratch buffers made here: those that writes may reuse
         terms = history((term for term, _ in outputs), lambda term: term not in inputs)
         terms = [term for term in terms if term not in inputs]
         uses = Counter(x for term in terms for x in set(term.inputs))

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...arrays.data import Array, dtype_of
 from ...core.node import Node, history, next_order
-from ...core.value import NO_PARAMS, Value, data_of
+from ...core.value import NO_PARAMS, Value, current, data_of
 from ...graph.bundles import Bundle, pick, unpack
 from ...graph.modes import current_mode
 from ...graph.whole import Argument, holder_for, is_example, new_example, value_of
@@ -70,6 +70,12 @@ def term_of(x: Array, dtype: np.dtype[np.generic] | None = None) -> Term:
     if type(data) is not Tracer:
         return constant(np.asarray(data, dtype)[()])
     return (data if dtype in (None, data.dtype) else data.astype(dtype)).term
+
+
+def as_traced(x: Array) -> Array:
+    """The same array or Value, with a term in place of any plain numbers."""
+    data = Tracer(current_mode().trace, term_of(x))
+    return value_of(current().resolve(x).node, data) if isinstance(x, Value) else data
 
 
 def _is_followed(node: Node | None) -> bool:

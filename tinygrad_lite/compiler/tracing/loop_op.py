@@ -20,7 +20,7 @@ from ...graph.modes import current_mode
 from ...loops import ENDLESS, Course, Leaves, Step
 from ...ops.dispatch import array
 from ...transforms import batching
-from .bodies import Kind, TracedBody, term_of
+from .bodies import Kind, TracedBody, as_traced, term_of
 from .errors import RunPlain, describe
 from .loop_rules import in_stages, on_a_batch, pull_back
 from .loops import STEPS, Body, loop, loop_of, opened, parameter, rebuild, result_of, with_check
@@ -107,6 +107,7 @@ def trace_loop(
     def instead(step: Step, carry: Leaves) -> tuple[Leaves, Leaves]:
         return trace_loop(trace, step, count, carry, rows, course)
 
+    rows = list(map(as_traced, rows))  # so that the passes see that both loops take the same
     kinds, earlier, is_second_try = list(map(Kind.of, carry)), None, False
     while True:
         before = {(s, name): copy(x) for s in trace.shadows.values() for name, x in s.now.items()}
