@@ -101,3 +101,61 @@ def test_a_function_that_always_runs_plain_says_why_once():
         for _ in range(20):
             assert_allclose(f(X), np.sin(X))
     assert len(said) == 1 and "sin plain, because" in str(said[0].message)
+
+
+def masked(a, k):
+    a = a * 1
+    m = a > 0
+    a[m] = np.sqrt(a[m]) * k + np.clip(a[m], 0.2, 1) ** 2
+    a[a < 0] = np.where(a[a < 0] < -1, np.exp(a[a < 0]), 0.5)
+    a[~m] *= 3
+    return np.sum(a * a) + a[m].mean() + np.sum(np.log(a[m]))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, tl.grad, lambda f: tl.grad(f, 1)])
+def test_work_on_a_selection_compiles_once_for_all_masks(transform, monkeypatch):
+    f, traces = tl.jit(transform(masked)), counting_compiles(monkeypatch)
+    for a in np.random.default_rng(0).normal(size=(20, 4, 5)):
+        assert_allclose(f(a, 1.5), transform(masked)(a, 1.5))
+    assert len(traces) <= 2 and "not compiled" not in f.report()
+
+
+def changes_first(a):
+    part = a[a > 1]
+    a[:] = 0
+    part[0] += 1
+    part *= 2
+    return part
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        changes_first,
+        lambda a: np.concatenate([a[a > 1], a[a < 3] + 1]),
+        lambda a: a[a > 1] * a[a < 3] * np.arange(2),
+        lambda a: len(a[a > 1]) + a[a > 1].max() + np.cumsum(a[a > 1]),
+        lambda a: a.__setitem__(a > 1, a[a < 3]) or a,
+        lambda a: a.__setitem__(slice(2), a[a < 3]) or a,
+        lambda a: tl.Value(a[a > 1]).data @ np.asarray(a[a > 1]),
+        lambda a: tl.grad(lambda v: np.prod(v[v > 1]))(a),
+        lambda a: tl.jacobian(lambda v: v[v > 1] ** 2)(a),
+        lambda a: tl.scan(lambda c, v: (c + v, c), 0.0, a[a > 1])[1],
+    ],
+)
+def test_any_other_use_of_a_selection_follows_the_mask(f):
+    compiled = tl.jit(f)
+    for x in (X, X[::-1], X):
+        assert_allclose(compiled(x.copy()), f(x.copy()))
+    assert "not compiled" not in compiled.report()
+
+
+def test_a_trace_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("tinygrad_lite.compiler.tracing.trace.MAX_STEPS", 1000)
+
+    def endless(x):
+        while True:
+            x = x + 1
+
+    with pytest.raises(TypeError, match="(?s)tl.scan.*x = x \\+ 1"):
+        tl.jit(endless)(X)

@@ -485,7 +485,7 @@ def test_gradients_through_a_compiled_function():
         assert_allclose(x.grad, 2 * np.cos(2 * X))
     g = tl.jit(lambda x: w * x)
     g(3.0).backward()
-    assert w.grad == 3 and "no_grad" in g.report()
+    assert w.grad == 3 and "backward pass" in g.report()
     with tl.no_grad():
         assert not g(3.0).requires_grad and "native" in g.report()
 

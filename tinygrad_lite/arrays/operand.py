@@ -122,6 +122,12 @@ class Operand:
     def _like(self, array: np.ndarray) -> Any:
         """A constant of this kind, which can be assigned into."""
 
+    def _select(self, x: Any) -> Any:
+        """As a key: `x[self]`, if this operand has a way of its own to give that."""
+
+    def _selected_from(self, part: Any) -> Any:
+        """If `part` is what `_select` gave for some array, that array."""
+
     def _thaw(self) -> Any:
         """What `.data` gives for a Value that holds this stand-in."""
         return self

@@ -12,8 +12,7 @@ from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..arrays import hints
-from ..core.value import Value
-from ..graph.modes import EAGER, NO_GRAD, current_mode
+from ..graph.modes import current_mode
 from ..transforms.base import Transformed, findable
 from ..transforms.tree import flatten
 from .running.checks import Miss
@@ -107,6 +106,8 @@ class Jitted(Transformed, Generic[P, R]):
                 "an array of fixed shape."
             )
         with _tracing:
+            if running:  # so some captured arrays are stand-ins just now
+                return Miss("it was first called by an op, while another function was traced")
             trace = Trace(self.f, args, kwargs, self._careful)
             if trace.plain and trace.plain.once:
                 if streak >= PLAIN_CALLS or self._pause:
@@ -201,11 +202,10 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork
 
 def _must_run_plain(args: Any, kwargs: Any) -> str | None:
     mode = current_mode()
-    if mode is not EAGER and mode is not NO_GRAD:
-        return "it was called inside a transform, another jit or tl.debug"
-    for x in flatten((args, kwargs))[0]:
-        if isinstance(x, Value) and (x._traced or (x.op and x._carries_gradient())):
-            return "an argument carries a graph, which the call must extend"
+    if mode.trace or mode.observer or mode.repeat_from is not None:
+        return "it was called inside another jit, tl.debug or tl.recompute"
+    if mode.examples or any(getattr(x, "_traced", False) for x in flatten((args, kwargs))[0]):
+        return "it was called inside vmap; write tl.jit(tl.vmap(f))"
     return None
 
 

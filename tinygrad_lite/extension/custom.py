@@ -66,6 +66,8 @@ class Run(NamedTuple):
 class CustomOp(ForeignOp, JointSeveral):
     """One call of a user's function. The arrays among its arguments are the op's."""
 
+    may_be_traced = True
+
     def __init__(self, function: Callable[..., Tree], args: Tree, kwargs: dict[str, Tree]) -> None:
         super().__init__(self._forward, (self._rule,), getattr(function, "__name__", "op"))
         self.function, self.kwargs = function, kwargs
@@ -143,6 +145,8 @@ class Pullback(ForeignOp, JointSeveral):
 
     Whatever code it runs, it can thus be batched, compiled and transposed for forward mode.
     """
+
+    may_be_traced = True
 
     def __init__(self, op: CustomOp, count: int, run: Run | None) -> None:
         super().__init__(self._forward, (self._rule,), f"the backward pass of {op.name}")

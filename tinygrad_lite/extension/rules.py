@@ -16,7 +16,7 @@ from ..arrays.leader import call_op
 from ..arrays.operand import TABLE, Operand
 from ..core.op import Op, Rule
 from ..graph.facts import ForeignOp
-from ..graph.modes import switch
+from ..graph.modes import current_mode, switch
 from ..ops.pieces import broadcast
 
 
@@ -32,6 +32,7 @@ class UserOp(ForeignOp):
         checked = [rule and functools.partial(self._rule, i) for i, rule in enumerate(rules)]
         super().__init__(self._forward, tuple(checked), name, elementwise)
         self.function, self.given_rules, self.module = function, rules, module
+        self.may_be_traced = not isinstance(function, np.ufunc)  # which would only come back here
 
     def __call__(self, *args: Array, **params: object) -> Array:  # type: ignore[override]
         if len(args) != len(self.rules) or any(getattr(p, "_rank", 0) for p in params.values()):
@@ -72,6 +73,9 @@ class UserOp(ForeignOp):
     def _rule(self, i: int, g: Array, /, *operands: Array, **params: object) -> Array:
         y = operands[0]
         operands = tuple(y.dtype.type(x) if type(x) is float else x for x in operands)
+        trace = current_mode().trace
+        if trace and not trace.inlines:
+            return self._sealed(i, "jit cannot trace it")(g, *operands, **params)
         try:
             with switch(in_rule=True):  # it gets a copy, in case it does `g *= 2`
                 share = self.given_rules[i](g.copy(), *operands, **params)  # type: ignore[misc]
@@ -120,6 +124,7 @@ class UserOp(ForeignOp):
 
         rules = transposed, *[refuse] * (len(self.rules) + 1)
         rule = UserOp(functools.partial(self._rule, i), rules, f"the rule of {self.name}")
+        rule.may_be_traced = False
         return rule
 
 

@@ -27,9 +27,14 @@ TAKING_CARE: set[Op] = set()  # its rule runs a careful pass of its own: zeros a
 # The compiler
 COMPOSITE: set[Op] = set()  # `forward` is made of other ops, so it can be traced
 
+# Pictures
+OPENED: dict[type[Op], Callable[..., Sequence[Array]]] = {}  # `f(op, *args)` takes its inner steps
+
 
 class ForeignOp(Op):
     """An op whose code is not the library's, so that nothing may be assumed about it."""
+
+    may_be_traced = False  # the compiler can try its `forward` on stand-ins
 
 
 def is_builtin(op: Op) -> bool:

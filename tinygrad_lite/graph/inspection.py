@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ..arrays.data import Array, is_placeholder, snapshot
 from ..arrays.operand import TABLE
-from ..core.node import Node, history
+from ..core.node import Node, history, next_order
 from ..core.value import Value, data_of
+from .bundles import pick
+from .facts import OPENED
 from .lifetime import check_not_gone
-from .whole import holder_for
+from .modes import EAGER, switch
+from .whole import holder_for, value_of
 
 
 def held_value(node: Node) -> Value | None:
@@ -47,6 +52,23 @@ def arguments_of(node: Node, known: dict[Node, Array | None]) -> list[Array | No
         data if not is_placeholder(data) else None if x is None else result_of(x, known)
         for x, data in zip(node.inputs, node.saved[1:], strict=True)
     ]
+
+
+def open_up(roots: Iterable[Node]) -> None:
+    """Replace each step that stands for many, such as a compiled call, by those."""
+    nodes = history(roots)
+    for node in (node for node in nodes if type(node.op) in OPENED):
+        start, pairs = next_order(), zip(node.inputs, node.saved[1:], strict=True)
+        args = [data if x is None else value_of(x, data) for x, data in pairs]
+        with switch(**EAGER._asdict()):
+            results = [y.node for y in OPENED[type(node.op)](node.op, *args)]
+        inner = history(results, lambda x: x.order > start)  # noqa: B023
+        for k, step in enumerate(inner):  # they go where the one step stood
+            step.order = node.order - 1 + (k + 1) / (len(inner) + 1)  # type: ignore[assignment]
+        picks = [(x, results[x.params["k"]]) for x in nodes if x.op is pick and x.inputs[0] is node]
+        for old, new in picks or [(node, results[0])]:
+            old.op, old.inputs, old.saved, old.params = new.op, new.inputs, new.saved, new.params
+            old.wanted = new.wanted
 
 
 def _inputs(value: Value) -> tuple[Value | None, ...]:

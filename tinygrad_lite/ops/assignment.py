@@ -141,6 +141,9 @@ def _whole_mask(x: Array, key: object, values: Array) -> Array | None:
 def setitem(x: Array, key: object, values: Array, add: bool = False) -> None:
     x = _resolved(x)
     _check_writable(x)
+    whole = key._selected_from(values) if isinstance(key, Operand) and not add else None
+    if whole is not None and whole.shape == x.shape:
+        return write(x, Place(), np.where(key, _storable(x, whole), x))
     values = _storable(x, values)
     if isinstance(key, Operand) and (mask := _whole_mask(x, key, values)) is not None:
         return write(x, Place(), np.where(mask, x + values if add else values, x))

@@ -119,6 +119,8 @@ def locate(x: Any, key: Any) -> tuple[Any, Place, int]:
 
 @implements(operator.getitem)
 def getitem(x: Any, key: Any) -> Any:
+    if isinstance(key, Operand) and (part := key._select(x)) is not None:
+        return part
     x, place, position = locate(x, key)
     if not place.indices:
         return select(x, key=place.key)

@@ -19,7 +19,7 @@ from ..core.value import Value, data_of
 from ..graph.bundles import Bundle
 from ..graph.careful import Partial, pull_partial, puller
 from ..graph.facts import is_builtin
-from ..graph.inspection import held_value
+from ..graph.inspection import held_value, open_up
 from ..graph.lifetime import check_not_gone
 from ..graph.modes import current_mode
 from ..graph.whole import is_example
@@ -43,6 +43,7 @@ class Graph:
                     "itself (not its .data), computed from at least one tl.Value"
                 )
         self.roots = {value.node: value for value in values}
+        open_up(self.roots)
         self.nodes = history(self.roots)
         if current_mode().trace or any(map(is_example, self.nodes)):
             raise RuntimeError(

@@ -66,7 +66,10 @@ class Checks:
 
     def _arguments(self) -> None:
         trace, code = self.trace, self.code
-        self.check(f"{code(current_mode)}() is not {code(trace.mode)}", "no_grad was switched")
+        now, then = f"{code(current_mode)}()", code(trace.mode)
+        self.check(
+            f"{now} is not {then} and {now} != {then}", "no_grad or a transform began or ended"
+        )
         positional, keywords = trace.structure[2]
         names = self._unpack("args", positional, checked=True) + self._unpack(
             "kwargs", keywords, True

@@ -12,20 +12,25 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.data import Array, Shape
+from ...arrays.data import Array, Shape, snapshot
 from ...core.node import Node
 from ...core.op import Op
 from ...core.value import NO_PARAMS, Value, value_at
+from ...graph.bundles import Bundle
 from ...graph.facts import is_builtin
 from ...graph.lifetime import no_graph
 from ...ops.assignment import root_of
+from ...transforms.base import as_it_is
 from ...transforms.tree import container
 from ..tracing.path import MAX_LOOKS, Look
+from ..tracing.pullbacks import Pullback
+from ..tracing.selection import selected
 from ..tracing.shadows import DATA, GRAD, is_large
 from ..tracing.terms import Term, constant, cut, either
 from ..tracing.trace import Trace
 from ..tracing.tracer import Tracer
 from .checks import Checks, Miss
+from .in_graph import CompiledCall, CompiledCallOfSeveral
 from .program import Home, Report, write_program
 
 LOST_BET = Miss("a gradient met NaN, or a matrix was nearly singular or not finite", True)
@@ -49,6 +54,7 @@ class Entry(Checks):
 
     def _run(self) -> None:
         trace, code = self.trace, self.code
+        self.calls: list[CompiledCall] = []
         tests, stores, results = self._tests(), self._stores(), self._results()
         updates = self._put_off_updates()
 
@@ -64,6 +70,9 @@ class Entry(Checks):
             more, report = self._program(inputs, outputs, set(range(len(outputs))) - {*updates}, "")
             names, self.report = names | more, self.report.then("updates in place", report)
         code.lines += [line.format_map(names) for line in stores + results]
+        for call in self.calls:
+            self.report = self.report.then("backward pass", call.report)
+            call.forget_the_example()
 
     def _program(
         self, inputs: dict[Term, str], outputs: list[Term], left_out: Container[int], lost: str
@@ -164,6 +173,12 @@ class Entry(Checks):
             numbers = ", ".join(self._data(x, x.weak) for x in trace.effects.numbers)
             lines.append(f"{code(trace.effects.script)}({numbers})")
         names: dict[int, str] = {}
+        for pullback in trace.pullbacks:
+            variables = {y.node: code.fresh() for y in pullback.results}
+            lines.append(f"{', '.join(variables.values())}, = {self._in_graph(pullback)}")
+            for y in (y for y in trace.results if isinstance(y, Value) and y.node in variables):
+                names[id(y)] = variables[y.node]
+                lines += [f"{variables[y.node]}.name = {code(y.name)}"] * (y.name is not None)
         for x in trace.results:
             if id(x) not in names:
                 names[id(x)] = name = code.fresh()
@@ -171,12 +186,30 @@ class Entry(Checks):
         leaves = iter([names[id(x)] for x in trace.results])
         return [*lines, f"return {self._tree(trace.result_structure, leaves)}"]
 
+    def _in_graph(self, pullback: Pullback) -> str:
+        """An expression for results that have a graph, of one step."""
+        code, several = self.code, len(pullback.results) > 1
+        call = (CompiledCallOfSeveral if several else CompiledCall)(pullback, self.trace.careful)
+        self.calls.append(call)
+        if not self.trace.careful:
+            code.add(f"if {code(call)}.has_lost_a_bet: return {code(LOST_BET)}")
+        # The arguments as they are now, before the call or anybody else changes them.
+        values = [code.let(f"{code(as_it_is)}({self._value(x.value)})") for x in pullback.sources]
+        ours = set(self.fields.values())
+        for name in map(self.inputs.get, call.inputs[len(values) :]):
+            values.append(code.let(f"{code(snapshot)}({name}, {name in ours})"))
+        y = "".join(f"{self._data(y._data, weak=False)}, " for y in pullback.results)
+        y = f"{code(Bundle)}(({y}))," if several else y
+        kept = "".join(f"{self._data(Tracer(self.trace, term), False)}, " for term in call.kept)
+        return f"{code(call)}.record({y} ({', '.join(values)},), ({kept}))"
+
     def _output(self, term: Term) -> str:
         self.outputs.append(term)
         return f"{{o{len(self.outputs) - 1}}}"
 
     def _data(self, x: Any, weak: bool = True) -> str:
         """An expression for a new copy of traced or plain data."""
+        x = selected(x)
         if type(x) is not Tracer and type(x) is not np.ndarray:
             return self.code(x)
         output = self._output(x.term if type(x) is Tracer else constant(x))

@@ -10,7 +10,7 @@ class Source:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.namespace: dict[str, Any] = {}
+        self.namespace: dict[str, Any] = {"__name__": f"{__name__}.generated"}
         self._names: dict[int, str] = {}
         self._count = 0
 

@@ -93,7 +93,29 @@ def _write_down(count: Array, *args: Array, plan: Plan) -> Bundle:
     return Bundle(Tracer(trace, result_of(term, k)) for k in (*range(len(plan.kinds)), STEPS))
 
 
-run_loop = JointSeveral(_write_down, (pull_back,), "loop")
+def _one_by_one(count: Array, *args: Array, plan: Plan) -> Bundle:
+    """The same results from a Python loop, for a graph that is opened after its trace is over."""
+    n, course, later = plan.carries, plan.course, plan.carries + plan.rows
+    carry, rows, shared = list(args[:n]), args[n:later], args[later:]
+    blanks = [
+        np.zeros(t.shape, t.dtype) for t in list(plan.body.results.values())[n : len(plan.kinds)]
+    ]
+    taken: dict[int, Leaves] = {}
+    for t in reversed(range(count)) if course.reverse else range(count):
+        results = plan([*carry, *(row[t] for row in rows), *shared])
+        carry, taken[t] = results[:n], results[n:]
+        if course.until_false and not carry[0]:
+            break
+    steps = [taken.get(t, blanks) for t in range(course.length if blanks else 0)]
+    return Bundle([*carry, *map(np.stack, zip(*steps, strict=True)), np.int64(len(taken))])
+
+
+class _Loop(JointSeveral):
+    def __call__(self, *args: Array, plan: Plan) -> Array:  # type: ignore[override]
+        return (super().__call__ if current_mode().trace else _one_by_one)(*args, plan=plan)
+
+
+run_loop = _Loop(_write_down, (pull_back,), "loop")
 COMPOSITE.add(run_loop)
 TAKING_CARE.add(run_loop)
 batching.RULES[run_loop] = on_a_batch

@@ -6,7 +6,7 @@ No real Value is touched: reads and writes of `.data` and `.grad` go to a shadow
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,20 @@ from ...arrays.data import NUMERIC, lift
 from ...core.node import Node, history, next_order
 from ...core.op import Op
 from ...core.value import Value, data_of
+from ...graph.bundles import Bundle
 from ...graph.facts import SELECTING, TAKING_CARE, ForeignOp
-from ...graph.modes import current_mode, switch
+from ...graph.modes import EAGER, NO_GRAD, current_mode, switch
 from ...transforms.tree import flatten, unflatten
 from .bodies import check_nothing_escaped
 from .changes import undo
 from .effects import Effects, Intercepted
-from .errors import JitError, RunPlain, describe, side_effect
+from .errors import MAX_STEPS, JitError, RunPlain, describe, side_effect
 from .loop_op import trace_loop
 from .outside import Outside
 from .path import Path
 from .places import PLAIN, Place, is_input_array
+from .pullbacks import pullbacks
+from .selection import selected
 from .shadows import Shadow, ShadowNode
 from .terms import Term, constant, evaluate, example, leaf
 from .tracer import Tracer
@@ -44,7 +47,32 @@ class Trace:
 
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, careful: bool) -> None:
         self.careful, self.mode = careful, current_mode()
+        self.leaves, self.structure = flatten((args, kwargs))
+        # A user's op that misbehaves on stand-ins may spoil the trace. Then all such stay calls.
+        for self.inlines in (True, False):  # noqa: B020
+            try:
+                return self._attempt(f)
+            except (Exception, RunPlain) as error:
+                if self.inlines and self.has_inlined:
+                    continue
+                if isinstance(error, RunPlain):
+                    self.plain = error.with_traceback(None)
+                elif self._extends_a_graph():
+                    self.plain = RunPlain(str(error), once=not isinstance(error, JitError))
+                else:
+                    raise
+                return
+
+    def _extends_a_graph(self) -> bool:
+        """Then the call is a small part of the user's program, and not worth stopping that for."""
+        computed = any(isinstance(x, Value) and x.op and x.requires_grad for x in self.leaves)
+        return computed or self.mode not in (EAGER, NO_GRAD)
+
+    def _attempt(self, f: Callable[..., Any]) -> None:
         self.start = next_order()
+        self.last_order = self.start + MAX_STEPS
+        self.has_inlined = False
+        self.inlining: list[Op] = []
         self.inputs: list[Term] = []
         self.shadows: dict[Value, Shadow] = {}
         self.pinned: set[Term] = set()  # captured arrays whose numbers Python looked at
@@ -59,21 +87,15 @@ class Trace:
         self.plain: RunPlain | None = None
         self.path, self.outside = Path(), Outside(self._stand_in)
         self.effects = Effects(self.outside)
+        self.watch = Watch(self.outside, self.effects)
 
-        self.leaves, self.structure = flatten((args, kwargs))
         self.arguments = [
             self.input(x, weak=type(x) in (float, complex)) if is_input(x) else x
             for x in self.leaves
         ]
         self.argument_terms = [x.term if type(x) is Tracer else None for x in self.arguments]
         self.captured: list[tuple[Place, Tracer, Term]] = []
-        try:
-            self.results, self.result_structure = flatten(self._run(f))
-            with switch(trace=self):
-                self.results = [self._result(x) for x in self.results]
-                check_nothing_escaped(self)
-        except RunPlain as plain:
-            self.plain = plain.with_traceback(None)
+        self._run(f)
 
     def _stand_in(self, place: Place, held: Any) -> Any:
         if not (is_input_array(held) and held.ndim):
@@ -83,18 +105,23 @@ class Trace:
         self.captured.append((place, tracer, tracer.term))
         return tracer
 
-    def _run(self, f: Callable[..., Any]) -> Any:
+    def _run(self, f: Callable[..., Any]) -> None:
         given, outside = unflatten(self.structure, self.arguments), self.outside
-        watch, failure = Watch(outside, self.effects), None
+        watch, failure = self.watch, None
         running.append(outside)
         try:
-            with switch(trace=self):
+            with switch(trace=self, in_rule=False):
                 outside.reach(f, getattr(f, "__name__", "the function"))
                 for k, x in enumerate(self.arguments):
                     if type(x) is not Tracer and not isinstance(x, Value):
                         outside.reach(x, f"argument {k}")
                 with watch:
-                    result = f(*given[0], **given[1])
+                    results, self.result_structure = flatten(f(*given[0], **given[1]))
+                    self.results = list(map(self._result, results))
+                    check_nothing_escaped(self)
+                    self.pullbacks = pullbacks(
+                        self, self.results, getattr(f, "__name__", type(f).__name__)
+                    )
         except (Exception, RunPlain) as error:
             failure = error
         finally:
@@ -112,7 +139,6 @@ class Trace:
         leaves, structure = flatten(given)
         if structure != self.structure or any(map(operator.is_not, leaves, self.arguments)):
             raise side_effect("a list or dict that it was given", outside.where(""))
-        return result
 
     def close(self) -> None:
         """Let go of the traced call's numbers now; the garbage collector may take long to come."""
@@ -123,17 +149,12 @@ class Trace:
         vars(self).clear()
 
     def _result(self, x: Any) -> Any:
+        x = selected(x)
         if type(x) is np.ndarray and x.dtype == object:
             if any(isinstance(entry, Value) for entry in x.flat):
                 raise RunPlain("it returns an object array of Values")
             x = lift(x)
-        if isinstance(x, Value) and self.owns(x):
-            if x.requires_grad and x.op and not self.ran_backward:
-                raise RunPlain(
-                    "its result carries a graph. Call it under tl.no_grad(), or move backward() "
-                    "or tl.grad inside"
-                )
-        elif not (
+        if not (
             isinstance(x, (Value, Tracer, *PLAIN)) or is_input(x) or id(x) in self.outside.seen
         ):
             raise JitError(
@@ -165,6 +186,8 @@ class Trace:
         """The numbers that `x` has in this call. The version will serve only calls that agree."""
         term = x.term
         if x.captured is None:
+            if current_mode().in_rule:  # the op stays a call, which may look at what it likes
+                raise JitError(f"{purpose} in an op depends on data")
             if self.in_body:
                 raise RunPlain(
                     f"{purpose} in the body of a loop or a branch depends on data, {describe()}\n"
@@ -173,6 +196,31 @@ class Trace:
             return self.path.follow(x, purpose)
         self.pinned |= x.captured
         return evaluate(term)
+
+    def inline(self, op: Op, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        """The result of a user's op, traced like any other code; or None if it must stay a call."""
+        if not self.inlines or op in self.inlining:
+            return None
+        lists = self.failures, self.nans, self.risky, self.effects.script.calls
+        lengths, self.has_inlined = list(map(len, lists)), True
+        self.inlining.append(op)
+        try:  # on copies, in case it writes into them
+            result = op.forward(*(x.copy("K") if hasattr(x, "copy") else x for x in args), **params)
+            parts = result if isinstance(result, Bundle) else [result]
+            prints = len(self.effects.script.calls) > lengths[-1]
+            if not prints and all(type(y) is Tracer or is_input(y) for y in parts):
+                own = [
+                    y.copy("K") if type(y) is Tracer else Tracer.of_constant(self, y) for y in parts
+                ]
+                return Bundle(own) if parts is result else own[0]
+        except Exception:
+            if self.watch.objection:  # any other error is the stand-ins' fault, or will come again
+                raise
+        finally:
+            self.inlining.pop()
+        for items, length in zip(lists, lengths, strict=True):
+            del items[length:]
+        return None
 
     def text(self, x: Tracer, show: Callable[[Any], str]) -> str:
         return self.effects.text(x, show)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +22,8 @@ from ...ops.complex_parts import imag, real
 from ...ops.pieces import broadcast, gather, scatter
 from ...ops.views import Link
 from ...ops.writes import add_at, put_at
-from .errors import JitError, RunPlain, describe
+from .errors import JitError, RunPlain, describe, too_long
+from .selection import Selection
 from .several import several
 from .terms import Term, apply, constant, evaluate, kind_of
 
@@ -72,6 +74,9 @@ class Tracer(Operand):
     @staticmethod
     def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
         trace = current_mode().trace
+        may_inline = trace and not is_builtin(op) and op.may_be_traced
+        if may_inline and (inlined := trace.inline(op, args, params)) is not None:
+            return inlined
         if not is_builtin(op) and any(type(p) is Tracer for p in params.values()):
             return _with_params_as_arguments(op, args, params)
         tracers = [x for x in args if type(x) is Tracer]
@@ -115,6 +120,8 @@ class Tracer(Operand):
             np.isfinite(result)._require()
         if not is_builtin(op) or _can_fail(op):
             trace.risky.append(result.term)
+        if result._term.order > getattr(trace, "last_order", math.inf):  # passes have no limit
+            raise too_long()
         return result
 
     # Looking at the numbers
@@ -133,9 +140,16 @@ class Tracer(Operand):
         return self._term.value if self._term.is_input else evaluate(self._term)
 
     def _is_symbolic(self) -> bool:
-        return (
-            self.captured is None and differentiable(self.dtype) and self.size <= MAX_OBJECT_ARRAY
-        )
+        most = 1 if current_mode().in_rule else MAX_OBJECT_ARRAY  # an op does better as a call
+        return self.captured is None and differentiable(self.dtype) and self.size <= most
+
+    def _select(self, x: Any) -> Selection | None:
+        is_mask = self.dtype == bool and self.shape and self.shape == x.shape
+        is_traced = self.captured is None and self.owner is current_mode().trace
+        return Selection(x.copy("K"), self.copy("K")) if is_mask and is_traced else None
+
+    def _selected_from(self, part: Any) -> Any:
+        return part.whole if type(part) is Selection and part.fits(self) else None
 
     def _sample(self) -> Any:
         """The numbers of this call, for a check that must not decide the result."""
@@ -227,8 +241,12 @@ class Tracer(Operand):
     def __deepcopy__(self, memo: dict[int, object]) -> Tracer:
         return self.copy("K")
 
+    @staticmethod
+    def of_constant(trace: Any, array: Any) -> Tracer:
+        return Tracer(trace, constant(array), captured=_NOTHING)
+
     def _like(self, array: Any) -> Tracer:
-        return Tracer(self.owner, constant(array), captured=_NOTHING)
+        return Tracer.of_constant(self.owner, array)
 
     def _thaw(self) -> Tracer:
         if self.exposed:

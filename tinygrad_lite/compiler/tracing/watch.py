@@ -20,6 +20,7 @@ _RESIZING = {"append", "appendleft", "extend", "extendleft", "insert", "clear", 
 _RESIZING |= {"pop", "popleft", "popitem", "remove"}
 _NORMAL_EXITS = {op for name, op in dis.opmap.items() if "RETURN" in name or "YIELD" in name}
 _NORMAL_EXITS.add(dis.opmap["RESUME"])
+_CONCURRENT = {"threading", "queue", "concurrent", "multiprocessing", "asyncio"}
 _PROBES = {"__getattr__", "__index__", "__len__", "__iter__", "__hash__"}  # they fail on arrays too
 _UNWATCHED = {"importlib", "_frozen_importlib", "warnings", "_py_warnings"}
 _ours: set[int] = set()  # the globals of our own modules
@@ -73,11 +74,13 @@ class Watch:
     def _call(self, frame: FrameType) -> None:
         module, code = frame.f_globals.get("__name__"), frame.f_code
         if role(module) is Role.OURS:
-            return _ours.add(id(frame.f_globals))
+            return _ours.add(id(frame.f_globals)) if module in sys.modules else None
         # With no trace, this is an op's own code, which the compiled program calls each time.
         if current_mode().trace is None or top(module) in _UNWATCHED:
             self._skipped = frame
         elif _judged_as(frame) is Role.USERS:
+            if top(module) in _CONCURRENT and code.co_name != "RLock":  # before it is half done
+                raise unknown_call(frame)
             if code in self.outside.cached:
                 raise RunPlain(f"it fills the cache of `{code.co_name}`", once=True)
             self.outside.enter(code, frame.f_globals)

@@ -1,0 +1,143 @@
+"""A compiled call as one step of a graph, with a compiled backward pass.
+
+Whatever needs more than that pass (a higher derivative, `vmap`, a picture) gets the steps that
+the trace recorded, run again on the call's numbers.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...arrays.data import Array, bytes_held, freeze
+from ...arrays.operand import Operand
+from ...core.node import Node, history
+from ...core.value import NO_PARAMS, Value, value_at
+from ...extension.recomputing import Block
+from ...graph.bundles import Bundle, Joint, Several, or_zeros, unpack
+from ...graph.facts import OPENED, is_builtin
+from ...graph.modes import current_mode
+from ...ops.pieces import assemble, broadcast, gather, scatter
+from ...ops.views import ViewOp
+from ...transforms.recording import pulled_back
+from ..tracing.loops import loop, rebuild, result
+from ..tracing.pullbacks import Pullback
+from ..tracing.shadows import DATA
+from ..tracing.terms import REDUCTIONS, WRITES, Term, cut, evaluate, leaf
+from ..tracing.tracer import Tracer
+from .program import write_program
+from .source import Source
+
+_CHEAP = {*REDUCTIONS, *WRITES, assemble, broadcast, gather, scatter}
+MAX_KEPT = 500  # arrays; beyond this, the backward pass does better to compute them again
+
+
+class CompiledCall(Joint):
+    """Its arguments are the `inputs` of the trace, and then the arrays `kept` for its gradient."""
+
+    def __init__(self, pullback: Pullback, careful: bool) -> None:
+        super().__init__(self._forward, (self._rule,), pullback.block.name)
+        self.block, self.block_inputs = pullback.block, pullback.inputs
+        results = [y._data.term for y in pullback.results]
+        used = [x for x, _ in self.block_inputs]
+        used += [x for step in self.block.steps for x in step.params.values()]
+        recorded = [x._term for x in used if type(x) is Tracer]
+        self.terms = history(results + recorded)
+
+        outputs, needs = _what_to_keep(pullback.gradients + pullback.doubts, set(history(results)))
+        self.kept = list(needs.values())
+        sources = [shadow.first[DATA] for shadow in pullback.sources]
+        read = [t for t in self.terms + history(outputs) if t.is_input and t not in needs]
+        self.inputs = [t for t in dict.fromkeys(sources + read) if t not in pullback.seeds]
+        self.wanted = range(len(sources))
+
+        code, self.lock, self.has_lost_a_bet = Source(), threading.Lock(), False
+        variables = {term: code.fresh() for term in [*pullback.seeds, *self.inputs, *needs]}
+        lost = "" if careful else "None"
+        names, self.report = write_program(code, variables, outputs, "False", lost, {})
+        if pullback.doubts:
+            code.add(f"if {names.pop()}: return None")
+        typed = zip(names, outputs, strict=False)
+        shares = [
+            name if term.shape else f"{code(term.dtype.type)}({name})" for name, term in typed
+        ]
+        code.add(f"return [{', '.join(shares)}]")
+        self.compiled = code.function(", ".join(variables.values()))
+
+    def record(self, y: Array, args: Sequence[Array], kept: Sequence[Array]) -> Sequence[Value]:
+        """Put a call that has run into the graph. The first of `args` are Values."""
+        data = [x._data if isinstance(x, Value) else x for x in args]
+        saved = [self.own(y, [None]), *map(_numpy, data), *map(_numpy, map(freeze, kept))]
+        inputs = [x.node if isinstance(x, Value) else None for x in (*args, *kept)]
+        node = Node(self, inputs, saved, NO_PARAMS, self.wanted)
+        node.nbytes = sum(bytes_held(x) for x in saved if type(x) is np.ndarray)
+        node.small = saved[0].size <= self.small
+        value = value_at(node, saved[0])
+        return unpack(value) if isinstance(self, Several) else [value]
+
+    def _rule(self, g: Array, y: Array, *args: Array, wanted: Sequence[int]) -> Sequence[Array]:
+        parts = list(map(or_zeros, g, y)) if isinstance(self, Several) else [g]
+        is_plain = not any(isinstance(x, Operand) for x in (*parts, *args))
+        if is_plain and not current_mode().observer and self.lock.acquire(blocking=False):
+            try:
+                if shares := self.compiled(*parts, *args):
+                    return shares
+                self.has_lost_a_bet = True
+            finally:
+                self.lock.release()
+        return pulled_back(self.step_by_step, args, wanted, g if isinstance(g, Bundle) else [g])
+
+    def _forward(self, *args: Array) -> Array:
+        results = self.step_by_step(*args)
+        return results if isinstance(self, Several) else results[0]
+
+    def step_by_step(self, *args: Array) -> Bundle:
+        """The results, computed by the steps that the trace recorded."""
+        given = dict(zip(self.inputs + self.kept, args, strict=True))
+        known = {term: leaf(getattr(x, "_data", x)) for term, x in given.items()}
+
+        def number(x: Array) -> Array:
+            if type(x) is not Tracer:
+                return x
+            found = evaluate(rebuild([x._term], known)[0])
+            return np.asarray(found).item() if x.weak else _numpy(found)
+
+        steps = [
+            step._replace(params={name: number(x) for name, x in step.params.items()})
+            for step in self.block.steps
+        ]
+        inputs = (given[x._term] if is_source else number(x) for x, is_source in self.block_inputs)
+        return Block(steps, self.block.results, self.name).forward(*inputs)
+
+    def forget_the_example(self) -> None:
+        for term in self.terms:
+            term.value = term.value if term.is_constant else None
+
+
+class CompiledCallOfSeveral(CompiledCall, Several):
+    """The same, with several results."""
+
+
+OPENED[CompiledCall] = OPENED[CompiledCallOfSeveral] = CompiledCall.step_by_step
+
+
+def _what_to_keep(outputs: list[Term], forward: set[Term]) -> tuple[list[Term], dict[Term, Term]]:
+    """Cut the backward pass off. It computes again whatever is cheaper than a trip to memory."""
+
+    def is_dear(term: Term) -> bool:
+        op = term.op
+        if op is result:
+            return term.inputs[0] in forward
+        cheap = op.elementwise or op in _CHEAP or isinstance(op, ViewOp) or op is loop
+        return term in forward and not (cheap and is_builtin(op))
+
+    own, needs = cut(outputs, is_dear)
+    if len(needs) > MAX_KEPT:  # a user's op need not give the same twice, so its result stays
+        return cut(outputs, lambda term: term in forward and not is_builtin(term.op))
+    return own, needs
+
+
+def _numpy(x: Array) -> Array:
+    return np.float64(x) if type(x) is float else x
