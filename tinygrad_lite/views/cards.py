@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..arrays.data import is_placeholder
 from ..core.node import Node
 from .layers import ACTIVATIONS, Item, Layer
 from .reading import Graph, Use, is_op
@@ -100,7 +101,7 @@ def _place_inputs(
     inputs = {}
     for x in sorted(users, key=lambda node: node.order):
         if x.op is None and x not in graph.roots:
-            is_data = np.ndim(graph.data[x]) and x.call is None
+            is_data = np.ndim(data := graph.data[x]) and not (x.call or is_placeholder(data))
             if not (style == EVERY_OP or x.requires_grad or x in wanted or is_data):
                 continue  # a constant, which formulas show as such
             is_rare = len(users) <= 8 and len(users[x]) <= 8 and x not in graph.owned

@@ -40,7 +40,7 @@ class Detail:
         """The most detailed scene of a layer that fits, or else its two ends."""
         wanted, too_large = {*names, *self.harm.alarms}, []
         for items, states, style in self.choices(scope, bool(names)):
-            if len(items if style == EVERY_OP else states) <= self.limit:
+            if len(items) <= self.limit if style == EVERY_OP else len(states) <= self.limit // 10:
                 cards = fold(self.graph, items, wanted | states, style)
                 if scene := self.within_limit(cards, names):
                     if self.fits(scene, 3 if self.every_op else 1):

@@ -11,10 +11,11 @@ import numpy as np
 
 from ..arrays.data import Array
 from ..core.node import Node
+from ..graph.bundles import Bundle
 from . import notation, plots
 from .blame import blame_gradients, blame_result
 from .cards import Card
-from .layers import Layer, nodes_in
+from .layers import Layer, nodes_in, title_of
 from .notation import Term, dimensions, number, printable, summary
 from .plots import Plot
 from .reading import Graph, trouble
@@ -87,7 +88,10 @@ class Faces:
                 rows.append(Row("note", f"({len(card.steps):,} steps)"))
             if np.ndim(data := self.graph.data[card.node]):
                 rows.append(Row("note", f"shape {dimensions(data)}"))
-            rows += self.numbers([card.node])
+            is_several = isinstance(data, Bundle)
+            rows += (
+                [Row("note", f"{len(data)} results")] if is_several else self.numbers([card.node])
+            )
         if card.bias is not None:
             rows += self.weight(card.bias)
         if card.parameters:
@@ -132,6 +136,9 @@ class Faces:
             rows += _wrapped(caption)
         if layer.kind == "run" and (recurrence := self.recurrence(layer)):
             rows[1:] = _wrapped(recurrence)
+        elif layer.title.startswith("step ×") and layer.layers:
+            kinds = list(dict.fromkeys(map(title_of, layer.layers[0].items)))
+            rows += _wrapped(printable(", ".join(kinds)))
         inputs = [x for source in card.sources.values() for x in source]
         scalars = not any(np.ndim(data[x]) for x in card.outputs)
         shown = card.outputs if scalars else [max(card.outputs[::-1], key=lambda x: data[x].size)]
@@ -208,7 +215,7 @@ class Faces:
         if 0 < first < np.inf and 0 < last < np.inf:
             factor = np.exp((np.log(first) - np.log(last)) / (len(sizes) - 1))
             verb = "fades" if first < last / 2 else "grows" if first > last * 2 else "holds"
-            texts.append(f"{verb}: ×{number(factor, 3)} each")
+            texts.append(f"{verb}: ×{number(factor, 5 if abs(factor - 1) < 0.01 else 3)} each")
         rows = [Row("gradient", text, nodes, red, small=True) for text in texts]
         return [Row("plots", nodes=nodes, plots=[None, plots.trend(sizes)]), *rows]
 

@@ -61,7 +61,7 @@ def formula(
 
     def operands(node: Node) -> list[Array]:
         return [
-            terms[x] if x else data
+            terms[x] if x in terms else data
             for x, data in zip((node, *node.inputs), graph.saved[node], strict=True)
         ]  # type: ignore[arg-type]
 

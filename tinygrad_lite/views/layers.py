@@ -74,6 +74,10 @@ def nodes_in(item: Item) -> list[Node]:
     return item.nodes if isinstance(item, Layer) else [item]
 
 
+def title_of(item: Item) -> str:
+    return item.title if isinstance(item, Layer) else op_name(item)
+
+
 def find_layers(graph: Graph) -> Layer:
     """The whole graph as a layer, with the others inside it."""
     top = Layer("graph", "graph")
@@ -142,9 +146,8 @@ def _run(items: list[Item], period: int, graph: Graph) -> Layer | None:
         for x in first
     ):
         return None  # such as a neuron's sum, which reads better as a formula
-    calls = list(dict.fromkeys(x.title for x in first if isinstance(x, Layer)))
-    title = ", ".join(calls or [op_name(x) for x in first if isinstance(x, Node)])
-    if len(title) > 24 or (period > 2 and not all(isinstance(x, Layer) for x in first)):
+    title = ", ".join(map(title_of, first))
+    if period > 2 or (period > 1 and len(title) > 24):
         title = "step"
 
     def repeat(k: int) -> Item:
