@@ -163,7 +163,7 @@ class _Native:
 
         given = {t: views[name] for t, name in inputs.items()}
         wanted = [(t, views[name]) for t, name in results]
-        if is_repetitive(terms := history(outputs)):
+        if by_templates := is_repetitive(terms := history(outputs)):
             nested = lower_by_templates(terms, given, wanted)
         else:
             nested = schedule(fuse(lower(given, wanted)))
@@ -177,7 +177,7 @@ class _Native:
         for k, (term, name) in enumerate(results):
             home = self.homes.get(k)
             old = home and home.replaces and given.get(home.replaces)
-            if home and (not old or may_overwrite(old, views[name], nested)):
+            if home and (not old or (not by_templates and may_overwrite(old, views[name], nested))):
                 code.add(f"{name} = {home.expression}")
             elif term.shape:
                 code.add(f"{name} = {code(np.empty)}({term.shape}, {code(term.dtype)})")
