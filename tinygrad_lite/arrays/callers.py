@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from contextvars import ContextVar
 from types import CodeType
 from typing import NamedTuple
 
@@ -28,12 +29,15 @@ class Call:
         self.name, self.owner, self.parent, self.line = name, owner, parent, line
 
 
+running_call: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
 class Source(NamedTuple):
     file: str
     number: int
 
 
-def calling_line(skip: int = 4) -> Line:
+def calling_line(skip: int) -> Line:
     """The innermost line that is not ours or NumPy's. The first `skip` frames are known to be."""
     frame = sys._getframe(skip)
     while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:

@@ -44,6 +44,8 @@ def dtype_of(data: Array) -> np.dtype:
 
 def cast(x: Array, dtype: np.dtype) -> Array:
     """A gradient in another dtype. That of a real number is real."""
+    if x.dtype == dtype:
+        return x
     return (x.real if x.dtype.kind == "c" != dtype.kind else x).astype(dtype)
 
 
@@ -150,9 +152,9 @@ def bytes_held(x: ndarray) -> int:
     return x.base.nbytes if type(x.base) is ndarray else x.nbytes
 
 
-def is_shareable(x: ndarray) -> bool:
-    """Whether a Value's array can be kept as it is: it is ours, and no sliver of a larger one."""
-    return not x.flags.writeable and (x.base is None or bytes_held(x) <= 8 * x.nbytes)
+def is_sliver(x: ndarray) -> bool:
+    """Whether `x` is a view of a much larger array."""
+    return getattr(x.base, "size", 0) > 8 * x.size
 
 
 _snapshots: dict[object, weakref.ref[ndarray]] = {}  # recent ones, by where they were taken from

@@ -13,6 +13,8 @@ from typing import Any, Protocol, Self, TypeVar, overload
 
 import numpy as np
 
+from .callers import is_plotting
+
 # Keyed by the NumPy function, the operator or the method that an entry implements.
 TABLE: dict[Callable[..., Any], Callable[..., Any]] = {}
 
@@ -22,6 +24,15 @@ T = TypeVar("T")
 
 class NotPlain(TypeError):
     """Plain numbers were asked for, and to give them would lose a gradient or a batch."""
+
+
+def refuse_to_lose_gradient(purpose: str) -> None:
+    if not is_plotting():
+        raise NotPlain(
+            f"{purpose} would lose this Value's gradient. To keep it, use operators and np.* "
+            "(np.exp, not math.exp), and `import tinygrad_lite.numpy as np`, whose arrays can "
+            "hold gradients. To leave the graph, use .item(), .data or .detach()."
+        )
 
 
 class Method(Protocol):

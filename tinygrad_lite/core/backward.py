@@ -37,7 +37,7 @@ def backward(
     for node in steps:
         if node.op is None or node not in grads:
             continue
-        if keep and (node.small or node.holder() is not None):
+        if keep and (node.saved[0].size <= node.op.small or node.holder() is not None):
             g = grads[node] = dense(grads[node])
         else:
             g = grads.pop(node)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
 from operator import attrgetter
 from typing import Protocol, Self, TypeVar
 
-from ..arrays.callers import Call, Line, calling_line
+from ..arrays.callers import Call, Line
 from ..arrays.data import Array
 from .op import Op, Params
 
 next_order = itertools.count().__next__
 by_order = attrgetter("order")
-running_call: ContextVar[Call | None] = ContextVar("call", default=None)
 
 
 class Node:
@@ -26,7 +24,7 @@ class Node:
 
     __slots__ = (
         *("op", "inputs", "saved", "params", "wanted", "requires_grad", "order"),
-        *("grad", "name", "holder", "small", "nbytes", "call", "line", "__weakref__"),
+        *("grad", "name", "holder", "call", "line", "__weakref__"),
     )
     holder: Callable[[], object]  # a weak reference to the Value that was made with this Node
 
@@ -46,12 +44,10 @@ class Node:
         self.requires_grad = bool(wanted)
         self.order = next_order()  # counts up, so a Node comes after its inputs
         self.grad: Array | None = None
-        self.small = True  # its gradient is kept, even if no Value is left to ask for it
-        self.nbytes = 0  # of the arrays that it keeps
-        # For people who read the graph: what the step is called, and where it was made.
         self.name: str | None = None
-        self.call = running_call.get()
-        self.line: Line | None = calling_line() if op else None
+        # For people who read the graph: where in their program the step was made.
+        self.call: Call | None = None
+        self.line: Line | None = None
 
 
 class Step(Protocol):

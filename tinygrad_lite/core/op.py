@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..arrays.data import Array, Shape, cast, own
+from ..arrays.idioms import add_up
 from ..arrays.leader import call_op
 from ..arrays.naming import Named
 
@@ -16,6 +17,7 @@ from ..arrays.naming import Named
 # then give a gradient with a graph of its own: that is all there is to higher derivatives.
 Rule = Callable[..., Array]
 Params = dict[str, object]  # an op's keywords, such as `axis`; they have no gradient
+SMALL = 4096  # entries; a Node keeps an array of this size, even one that no rule reads
 
 
 @dataclass(eq=False, repr=False)
@@ -31,7 +33,7 @@ class Op(Named):
 
     __call__ = call_op  # `forward` on plain numbers, and `record` on Values
     own = staticmethod(own)  # makes sure that nobody can change a result behind the graph's back
-    small = 4096  # entries; a Node keeps an array of this size, even one that no rule reads
+    small = SMALL  # up to this size, it is worth a copy to keep an array that no rule reads
 
     def backward(
         self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
@@ -50,7 +52,9 @@ class Op(Named):
                     f"{self.name} has no derivative for argument {i}; give it a rule with "
                     "tl.elementwise or tl.primitive, or pass that argument as `.detach()`"
                 )
-            shares.append(fit(rule(g, *saved, **params), saved[i + 1]))
+            share, x = rule(g, *saved, **params), saved[i + 1]
+            fits = share.shape == x.shape and share.dtype is x.dtype
+            shares.append(share if fits else fit(share, x))
         return shares
 
     def needs(self, wanted: Sequence[int], count: int) -> set[int]:
@@ -77,15 +81,19 @@ def fit(share: Array, x: Array) -> Array:
     """Give a rule's result the shape and the dtype of the argument `x` that it is for."""
     if share.shape != x.shape:
         share = unbroadcast(share, x.shape)
-    return share if share.dtype == x.dtype else cast(share, x.dtype)
+    return cast(share, x.dtype)
 
 
 def unbroadcast(g: Array, shape: Shape) -> Array:
     """An entry that broadcasting used many times gets the sum of the gradients of its uses."""
-    added = g.ndim - len(shape)  # broadcasting adds axes in front, and stretches those of length 1
-    stretched = [added + k for k, n in enumerate(shape) if n != g.shape[added + k]]
-    total = g.sum((*range(added), *stretched))
-    return total.reshape(shape) if stretched else total
+    total = add_up(g, _repeated_axes(g.shape, shape), keepdims=False)
+    return total if total.shape == shape else total.reshape(shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _repeated_axes(full: Shape, shape: Shape) -> tuple[int, ...]:
+    """Broadcasting adds axes in front, and stretches those of length 1."""
+    return tuple(k for k in range(-len(full), 0) if -k > len(shape) or shape[k] != full[k])
 
 
 class Deferred:

@@ -24,3 +24,4 @@ class Recorder(Generic[V]):
     backward: Callable[[Node, Array, bool], Gradients] = plain_pass
     resolve: Callable[[V], V] = lambda value: value  # the Value that holds this one's numbers
     recording: bool = True  # False under `tl.no_grad()`
+    locating: bool = True  # each Node notes where it was made

@@ -9,28 +9,29 @@ every array, or even to keep it, would cost too much. So:
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
 
-from ..arrays.data import Array, bytes_held, is_shareable, placeholder, snapshot
-from ..arrays.operand import Operand
+from numpy import ndarray
+
+from ..arrays.data import SCALARS, Array, is_sliver, placeholder, snapshot
 from .node import Node
-from .op import Op
+from .op import SMALL, Op
 
 
-def save_arrays(node: Node, op: Op) -> None:
-    """Replace each array in `node.saved` by what the Node should keep of it."""
-    saved: list[Array] = list(node.saved)
-    for k, x in enumerate(saved):
-        if type(x) is np.ndarray:
-            from_a_value = k == 0 or node.inputs[k - 1] is not None
-            shared = from_a_value and is_shareable(x)
-            small = x.size <= (Op.small if shared else op.small)
-            if not small and k not in op.needs(node.wanted, len(saved)):
-                saved[k] = placeholder(x.shape, x.dtype)
-            elif not shared:
-                saved[k] = snapshot(x)
-            node.nbytes += bytes_held(saved[k])
-        elif isinstance(x, Operand):  # it stands in for an array, and can change as one does
-            saved[k] = x.copy("K")
-    node.saved = saved
-    node.small = saved[0].size <= op.small
+def to_save(
+    op: Op, arrays: Sequence[Array], inputs: Sequence[Node | None], wanted: Sequence[int]
+) -> list[Array]:
+    """What to keep of `arrays`, which are the op's result and then its arguments."""
+    saved = list(arrays)
+    for k, x in enumerate(arrays):
+        if type(x) is not ndarray:
+            if type(x) not in SCALARS:
+                saved[k] = snapshot(x)  # it stands in for an array, and can change as one does
+            continue
+        ours = not x.flags.writeable and (k == 0 or inputs[k - 1] is not None)
+        shared = ours and (x.base is None or not is_sliver(x))  # which would keep all its base
+        if x.size > (SMALL if shared else op.small) and k not in op.needs(wanted, len(arrays)):
+            saved[k] = placeholder(x.shape, x.dtype)
+        elif not shared:
+            saved[k] = snapshot(x)
+    return saved

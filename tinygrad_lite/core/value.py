@@ -8,10 +8,11 @@ from contextvars import ContextVar
 from typing import Never
 
 import numpy as np
+from numpy import float64
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..arrays import hints
-from ..arrays.callers import is_plotting
+from ..arrays.callers import calling_line, running_call
 from ..arrays.data import (
     SCALARS,
     Array,
@@ -26,12 +27,12 @@ from ..arrays.data import (
     snapshot,
     thaw,
 )
-from ..arrays.operand import NotPlain, Operand, binary, provided
+from ..arrays.operand import Operand, binary, provided, refuse_to_lose_gradient
 from .arithmetic import add, divide, multiply, subtract
 from .node import Node
 from .op import Op, Params, dense
 from .recorder import Recorder
-from .saving import save_arrays
+from .saving import to_save
 
 NO_PARAMS: Params = {}
 
@@ -45,36 +46,39 @@ def record(
     wanted: list[int] = []
     named = False
     for x in args:
-        node = None
+        source = None
         if isinstance(x, Value):
-            node, x = x.node, x._data
+            source, x = x.node, x._data
             if type(x) is float:
-                x = np.float64(x)  # Python's floats raise errors where NumPy's give inf and NaN
-            if node.requires_grad:
+                x = float64(x)  # Python's floats raise errors where NumPy's give inf and NaN
+            if source.requires_grad:
                 wanted.append(len(inputs))
-            elif node.name is not None or node.inputs:
+            elif source.name is not None or source.inputs:
                 named = True  # steps on a named constant are remembered too
-        inputs.append(node)
+        inputs.append(source)
         data.append(x)
 
     y = (forward or op.forward)(*data, **params)
-    if type(y) is not np.float64:
+    if type(y) is not float64:
+        if not differentiable(dtype_of(y)):  # comparisons and indices leave the graph
+            return thaw(y)
         y = op.own(y, data)
-        if not differentiable(y.dtype):  # comparisons and indices leave the graph
-            return y.copy("K")  # the user's own, to change at will
-    if not ((wanted or named) and current().recording):
-        return value_at(leaf(requires_grad=False), y)
 
-    saved = y, *data
-    node = Node(op, inputs, saved, params, wanted)
+    recorder = current()
+    if not (recorder.recording and (wanted or named)):
+        return value_at(leaf(requires_grad=False), y)
+    saved: Sequence[Array] = y, *data
     if not SCALARS.issuperset(map(type, saved)):
-        save_arrays(node, op)
+        saved = to_save(op, saved, inputs, wanted)
+    node = Node(op, inputs, saved, params, wanted)
+    if recorder.locating:
+        node.call, node.line = running_call.get(), calling_line(skip=3)
     return value_at(node, y)
 
 
 DEFAULT: Recorder[Value] = Recorder(record)
-recorder = ContextVar("recorder", default=DEFAULT)  # each thread has its own
-current = recorder.get
+in_charge = ContextVar("recorder", default=DEFAULT)  # each thread has its own
+current = in_charge.get
 
 
 def leaf(requires_grad: bool) -> Node:
@@ -165,9 +169,9 @@ class Value(Operand):
             )
         # The derivative of a number with respect to itself is 1, and all else follows from that.
         seed = self._like_self(1.0 if gradient is None else gradient, "gradient")
-        seed = np.float64(seed) if type(seed) is float else conjugate(seed)
+        seed = float64(seed) if type(seed) is float else conjugate(seed)
         for node, g in current().backward(root, seed, retain_graph).items():
-            if type(g) is not np.float64:
+            if type(g) is not float64:
                 g = freeze(conjugate(dense(g)))
             if node.op is not None:
                 node.grad = g
@@ -246,7 +250,7 @@ class Value(Operand):
 
     @property
     def shape(self) -> Shape:
-        return shape_of(self._data)
+        return getattr(self._data, "shape", ())
 
     @shape.setter
     @provided
@@ -278,17 +282,13 @@ class Value(Operand):
         return self.requires_grad and current().recording
 
     def _plain(self, purpose: str) -> Array:
-        if self._carries_gradient() and not is_plotting():
-            raise NotPlain(
-                f"{purpose} would lose this Value's gradient. To keep it, use operators and np.* "
-                "(np.exp, not math.exp), and `import tinygrad_lite.numpy as np`, whose arrays can "
-                "hold gradients. To leave the graph, use .item(), .data or .detach()."
-            )
+        if self._carries_gradient():
+            refuse_to_lose_gradient(purpose)
         self._look(purpose)
         return self.data
 
 
-FAMILIAR = {Value, float, int, np.float64}
+FAMILIAR = {Value, float, int, float64}
 
 
 def data_of(value: Value) -> Array:

@@ -45,6 +45,8 @@ class Shares(Deferred):
 class Several(Op):
     """An op whose `forward` returns a Bundle. Its rules get Bundles for `g` and `y`."""
 
+    small = 0  # a Bundle does not show how large it is
+
     @staticmethod
     def own(y: Bundle, args: Sequence[Array]) -> Bundle:
         owned = type(y)(own(part, args) for part in y)

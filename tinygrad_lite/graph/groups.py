@@ -7,8 +7,7 @@ from contextlib import ContextDecorator
 from contextvars import Token
 from typing import TypeVar
 
-from ..arrays.callers import Call, calling_line
-from ..core.node import running_call
+from ..arrays.callers import Call, calling_line, running_call
 
 F = TypeVar("F", bound=Callable[..., object])
 

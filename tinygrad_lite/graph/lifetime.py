@@ -14,13 +14,14 @@ from typing import Never
 
 import numpy as np
 
-from ..arrays.data import Array, bytes_held
+from ..arrays.data import Array, bytes_held, placeholder
 from ..core.node import Node
 from ..core.op import Op, Params
 
 LIMIT = 72_000_000  # bytes, for all the graphs that have been through `backward()`
 NODE_BYTES = 650  # a Node with its lists and scalars
 ARRAY_BYTES = 130  # an array without its entries
+NO_NUMBERS = (placeholder((), np.dtype(float)),)  # what a Node without its graph has saved
 
 
 class Gone(Op):
@@ -60,19 +61,24 @@ def check_not_gone(nodes: Sequence[Node]) -> None:
 _lock = threading.RLock()
 _graphs: list[list[weakref.ref[Node]]] = []  # oldest first; weak, so that dropping a loss frees it
 _allowance = 0  # bytes that may be added before the next count
-_nbytes = operator.attrgetter("nbytes")
 
 
 def expire_later(steps: Sequence[Node]) -> None:
     """Note a graph that has been through `backward()`, and let go of what exceeds the limit."""
     global _allowance
+    with_arrays = [node.saved for node in steps if type(node.saved) is list]
     with _lock:
         _graphs.append(list(map(weakref.ref, steps)))
-        _allowance -= len(steps) * NODE_BYTES + 2 * sum(map(_nbytes, steps))  # an upper bound
+        _allowance -= len(steps) * NODE_BYTES + sum(map(_most_bytes, with_arrays))
         if _allowance < 0:
             kept = _release_the_excess()
             # Counting takes as long as the kept graphs are large, so wait for as much again.
             _allowance = min(max(kept, LIMIT // 200), LIMIT - kept)
+
+
+def _most_bytes(saved: Sequence[Array]) -> int:
+    """A quick bound on what a Node keeps, with room for its gradient."""
+    return 2 * sum([bytes_held(x) + ARRAY_BYTES for x in saved if type(x) is np.ndarray])
 
 
 def retain(steps: Sequence[Node]) -> None:
@@ -91,10 +97,10 @@ def _release_the_excess() -> int:
         steps = [node for node in alive if node.inputs and node not in newer]
         arrays = {id(x): x for node in steps for x in _arrays(node) if id(x) not in counted}
         size = len(steps) * NODE_BYTES + sum(bytes_held(x) + ARRAY_BYTES for x in arrays.values())
-        size += sum(node.saved[0].nbytes for node in steps if node.small and node.saved[0].shape)
+        size += sum(_gradient_bytes(node) for node in steps)
         if kept + size > (LIMIT // 2 if age else LIMIT):
             for node in steps:
-                node.op, node.inputs, node.saved, node.params = released, (), (), {}
+                node.op, node.inputs, node.saved, node.params = released, (), NO_NUMBERS, {}
                 node.call = None
         elif steps:
             kept += size
@@ -103,6 +109,11 @@ def _release_the_excess() -> int:
             survivors.append(list(map(weakref.ref, steps)))
     _graphs[:] = survivors[::-1]
     return kept
+
+
+def _gradient_bytes(node: Node) -> int:
+    y = node.saved[0]
+    return y.nbytes if type(y) is np.ndarray and y.size <= Op.small else 0
 
 
 def _arrays(node: Node) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ import numpy as np
 from ..arrays.data import Array, differentiable, snapshot
 from ..core.op import Op, Params
 from ..core.recorder import Recorder
-from ..core.value import DEFAULT, Value, current, data_of, record, recorder
+from ..core.value import DEFAULT, Value, current, data_of, in_charge, record
 from .whole import record_whole
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -79,19 +79,20 @@ def _record_repeatable(
 
 
 def set_mode(mode: Mode) -> Tokens:
-    new = Recorder(record, DEFAULT.backward, DEFAULT.resolve, mode.recording)
+    hidden = mode.in_transform or mode.trace  # nobody will look at this graph
+    new = Recorder(record, DEFAULT.backward, DEFAULT.resolve, mode.recording, not hidden)
     if mode.trace:
         new.record, new.resolve = _record_traced, _stand_in
     elif mode.observer:
         new.record = _record_observed
     if mode.repeat_from is not None and not mode.observer:
         new.record = _record_repeatable
-    return _mode.set(mode), recorder.set(new)
+    return _mode.set(mode), in_charge.set(new)
 
 
 def reset_mode(tokens: Tokens) -> None:
     _mode.reset(tokens[0])
-    recorder.reset(tokens[1])
+    in_charge.reset(tokens[1])
 
 
 def changed(**changes: object) -> Mode:

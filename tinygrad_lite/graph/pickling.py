@@ -55,7 +55,7 @@ def _reduce_node(node: Node) -> tuple[object, ...]:
             "inside a transform, a pickled Value would lose its gradient; use .copy() to keep it, "
             "or pickle its .data"
         )
-    state = node.requires_grad, node.grad, node.name, node.nbytes
+    state = node.requires_grad, node.grad, node.name
     return _rebuild, (
         _ancestors(node),
         node.op,
@@ -78,7 +78,7 @@ def _rebuild(
 ) -> Node:
     node = Node(None, inputs, saved, params, wanted)
     node.op, node.holder = op, lambda: None
-    node.requires_grad, grad, node.name, node.nbytes = state
+    node.requires_grad, grad, node.name = state
     node.grad = freeze(grad)
     for x in saved:
         freeze(x)

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ..arrays.callers import calling_line, running_call
 from ..arrays.data import Array, differentiable, snapshot
 from ..arrays.operand import NotPlain
 from ..core.node import Node
@@ -24,7 +25,7 @@ def record_whole(op: Op, args: Sequence[Array], params: Params, kind: type[Node]
     follows = current().recording and differentiable(y.dtype)
     wanted = [i for i, x in enumerate(inputs) if follows and x is not None and x.requires_grad]
     node = kind(op, inputs, [y, *data], params, wanted)
-    node.nbytes = sum(x.nbytes for x in node.saved if type(x) is np.ndarray)
+    node.call, node.line = running_call.get(), calling_line(2)
     return holder_for(node, y)
 
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..arrays import hints
 from ..arrays.data import Array, Shape
+from ..arrays.idioms import masked
 from ..core.value import Value, numbers_of
 from ..graph.careful import any_nan
 from ..graph.groups import one_card
 from ..ops.define import elementwise, primitive
 from ..ops.dispatch import array
-from ..ops.idioms import masked
 from ..ops.indexing import in_range
 from ..ops.pieces import gather
 from ..ops.reductions import kept, total

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.idioms import masked
 from ..graph.groups import one_card
 from ..ops.define import elementwise
 from ..ops.dispatch import array, only
-from ..ops.idioms import masked
 from ..ops.shape import along
 from .convolution import Sliding, convolve
 from .functional import cast, floats

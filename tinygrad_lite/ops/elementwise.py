@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays.data import dtype_of, lift
+from ..arrays.idioms import masked
 from ..arrays.operand import TABLE, Operand
 from ..core.arithmetic import add, divide, multiply, subtract
 from ..core.op import Op
 from .complex_parts import conj, is_complex, join
 from .define import elementwise
 from .dispatch import Unsupported, array, implements
-from .idioms import masked
 from .pieces import broadcast
 
 LN2, LN10 = math.log(2), math.log(10)

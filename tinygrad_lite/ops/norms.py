@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.idioms import Axes
 from .dispatch import implements
 from .elementwise import inexact, where
-from .idioms import Axes
 from .linalg import inv
 from .reductions import count, from_end, length, reduction
 

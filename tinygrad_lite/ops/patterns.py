@@ -11,10 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays.data import Shape
 from ..arrays.operand import TABLE
+from ..core.op import Op
 from .define import primitive
 from .dispatch import implements
 from .pieces import ALL, assemble, broadcast
-from .shape import along, as_shape, concatenate
+from .shape import along, as_shape
 from .views import linked
 
 
@@ -31,6 +32,20 @@ def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     return m.swapaxes(first, second) if k % 2 else m
 
 
+def _rolled(x: Any, cut: int, axis: int) -> Any:
+    parts = x[along(x.ndim + axis, slice(cut, None))], x[along(x.ndim + axis, slice(cut))]
+    return np.concatenate(parts, axis)
+
+
+roll: Op = primitive(
+    _rolled,
+    lambda g, y, x, cut, axis: roll(g, cut=-cut, axis=axis),
+    name="roll",
+    linear=True,
+    composite=True,
+)
+
+
 @implements(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None and a.ndim != 1:
@@ -38,7 +53,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     for steps, k in np.broadcast(shift, 0 if axis is None else axis):
         k = normalize_axis_index(k, a.ndim)
         cut = -int(steps) % max(a.shape[k], 1)
-        a = concatenate([a[along(k, slice(cut, None))], a[along(k, slice(cut))]], k)
+        a = roll(a, cut=cut, axis=k - a.ndim)
     return a
 
 

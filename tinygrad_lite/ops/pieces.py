@@ -127,6 +127,8 @@ class Variadic(Op):
 
 def _broadcast(x: Array, shape: Shape) -> Array:
     x = np.asarray(x)
+    if x.shape == (*shape[:-1], 1) and shape and 1 < shape[-1] < 8:
+        return x.repeat(shape[-1], -1)  # NumPy would be slow along the short axis of a view
     if math.prod(shape) >= (512 if x.ndim else LARGE) or x.ndim > len(shape):
         return np.broadcast_to(x, shape)
     out = np.empty(shape, x.dtype)  # for a small result, a copy is quicker than a view

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..arrays.idioms import Axes, add_up, extreme, masked
 from ..core.op import Op
 from .complex_parts import abs_squared, conj, is_complex, join
 from .define import primitive
 from .dispatch import array, implements
 from .elementwise import inexact, outwards
-from .idioms import Axes, add_up, extreme, masked
 from .pieces import broadcast
 from .shape import concatenate
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays.data import lift
+from ..arrays.idioms import masked
 from ..arrays.operand import TABLE, Operand
 from ..core.op import Op
 from ..core.value import Value
 from .define import elementwise, primitive
 from .dispatch import UFUNC_METHODS, array, only
 from .elementwise import LN2
-from .idioms import masked
 from .pieces import broadcast
 from .reductions import from_end, kept, largest, reduction, total
 

@@ -9,15 +9,18 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from ..arrays.data import Array, Shape, shape_of
+from ..arrays.data import Array, Shape
 from ..arrays.leader import call_op
+from ..arrays.operand import Operand
 from ..core.node import Node
 from ..core.op import Op, Params
-from ..core.value import Value, current
-from ..graph.modes import current_mode, reset_mode, set_mode
+from ..core.value import FAMILIAR, Value, current
+from ..graph.modes import Mode, current_mode, reset_mode, set_mode
 from .define import primitive
 from .pieces import OnPart, Pieces, Place, broadcast, sliced_from
 
@@ -131,12 +134,13 @@ def layout(x: Array) -> Array:
 
 def linked(op: Op, x: Array, params: Params) -> Array:
     """`op(x)` as a view of `x`."""
-    y = call_op(op, x, **params)
-    if type(y) is np.ndarray or not (shape_of(y) and shape_of(x)):  # scalars are never shared
-        return y
+    y = x._apply(op, (x,), params) if isinstance(x, Operand) else call_op(op, x, **params)
     if isinstance(y, Value):
-        return View(Link(current().resolve(x), op, params), y)
-    y._follow(Link(x, op, params))
+        if y.shape and x.shape:  # scalars are never shared
+            mode = current_mode()
+            return (BatchedView if mode.examples or y._traced else View)(op, x, params, y, mode)
+    elif isinstance(y, Operand) and y.shape and x.shape:
+        y._follow(Link(x, op, params))
     return y
 
 
@@ -145,36 +149,41 @@ class View(Value):
 
     __slots__ = ("_link", "_latest", "_base_data", "_base_node", "_mode")
 
-    def __init__(self, link: Link, result: Value) -> None:
-        self._link, self._mode = link, current_mode()
-        self._take(result)
-
-    def _take(self, result: Value) -> None:
-        self._latest, result.node.holder = result, weakref.ref(self)
-        self._base_data, self._base_node = self._link.base._data, self._link.base.node
+    def __init__(self, op: Op, base: Value, params: Params, result: Value, mode: Mode) -> None:
+        base = current().resolve(base) if mode.trace else base
+        self._link, self._mode, self._latest = Link(base, op, params), mode, result
+        self._base_node, result.node.holder = base.node, weakref.ref(self)
+        # Other ops may copy, so only making the view again shows a change inside the base's buffer.
+        self._base_data = base._data if type(op) is ViewOp else None
 
     def _refreshed(self) -> Value:
         link = self._link
-        if link is None:
-            return self._latest
-        data, node = link.base._data, link.base.node
-        # Other ops may copy, so only making the view again shows a change inside the base's buffer.
-        if data is self._base_data and node is self._base_node and type(link.op) is ViewOp:
-            return self._latest
+        if link and (
+            link.base._data is not self._base_data or link.base.node is not self._base_node
+        ):
+            self._refresh(link)
+        return self._latest
+
+    def _refresh(self, link: Link) -> None:
         if not link.shares_memory():
             self._link = self._base_data = self._base_node = None
-            return self._latest
+            return
+        base, name = link.base, self._latest.name
+        if base._traced and type(self) is View:
+            raise RuntimeError("under vmap, this view's array has changed; take the view inside")
         tokens = set_mode(self._mode)  # a view that was recorded must stay so under `no_grad`
         try:
-            if node is self._base_node:
-                self._latest._data, self._base_data = link.op(data, **link.params), data
+            if base.node is self._base_node:
+                self._latest._data = link.op(base._data, **link.params)
             else:
-                name = self._latest.name
-                self._take(call_op(link.op, link.base, **link.params))
-                self._latest.name = name
+                self._latest = call_op(link.op, base, **link.params)
+                self._latest.node.name, self._latest.node.holder = name, weakref.ref(self)
         finally:
             reset_mode(tokens)
-        return self._latest
+        self._base_data, self._base_node = (
+            base._data if type(link.op) is ViewOp else None,
+            base.node,
+        )
 
     @property
     def _data(self) -> Array:
@@ -196,24 +205,31 @@ class View(Value):
     def data(self) -> Array:
         self = current().resolve(self)  # type: ignore[assignment]
         link = self._link
-        if link is None or type(link.op) is not ViewOp or not link.shares_memory():
+        if not isinstance(self, View):
+            return self.data
+        if not (link and type(link.op) is ViewOp and link.shares_memory()) or self._traced:
             return self._refreshed().data
-        base = link.base.data  # this makes the buffer the user's, and the result is a view of it
-        return link.op(base, **link.params) if not self._traced else self._refreshed().data
+        return link.op(link.base.data, **link.params)  # the base's buffer becomes the user's
 
     @data.setter
     def data(self, data: Array) -> None:
         self._look("assigning to .data")
         self.data[...] = data.data if isinstance(data, Value) else data
 
-    # Under `vmap`, the base may turn into an Example at any time.
-    shape = property(lambda self: self._latest.shape)  # type: ignore[assignment]
-    _rank = property(lambda self: self._refreshed()._rank)  # type: ignore[assignment]
-    _traced = property(lambda self: self._refreshed()._traced)  # type: ignore[assignment]
-    _apply = property(lambda self: self._latest._apply)  # type: ignore[assignment]
-    _look = property(lambda self: self._current()._look)  # type: ignore[assignment]
-    detach = property(lambda self: self._current().detach)  # type: ignore[assignment]
-    backward = property(lambda self: self._current().backward)  # type: ignore[assignment]
+    shape = property(attrgetter("_latest._data.shape"))  # type: ignore[assignment]
+    dtype = property(attrgetter("_latest._data.dtype"))  # type: ignore[assignment]
 
-    def _current(self) -> Value:
-        return current().resolve(self)._refreshed()  # type: ignore[attr-defined]
+
+def _of_latest(name: str) -> Any:
+    return property(lambda view: getattr(view._refreshed(), name))
+
+
+class BatchedView(View):
+    """A View under `vmap`, where a write may turn its base into an Example at any time."""
+
+    __slots__ = ()
+    _rank, _traced, _apply = map(_of_latest, ("_rank", "_traced", "_apply"))
+    _look, detach, backward = map(_of_latest, ("_look", "detach", "backward"))
+
+
+FAMILIAR.add(View)

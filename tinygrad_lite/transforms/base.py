@@ -96,7 +96,10 @@ def _each_array(
 
 def _read_only(x: Array) -> Array:
     if isinstance(x, Operand):  # a copy of one of these shares its numbers
-        return x.copy("K") if not isinstance(x, Value) else as_it_is(x) if x.op else x
+        if not isinstance(x, Value):
+            return x.copy("K")
+        is_state = x.op is None and (x.name or (x.requires_grad and type(x.node) is Node))
+        return x if is_state else as_it_is(x)  # a model's parameters and buffers stay its own
     view = x.view()
     view.setflags(write=False)
     return view

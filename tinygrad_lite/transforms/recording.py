@@ -6,7 +6,6 @@ cannot confuse theirs, and `.grad` is never touched.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -77,9 +76,9 @@ class Recording:
             for node in self.sources:
                 if type(node) is Argument:
                     node.in_use = False
+        self.plan = self._make_plan()
 
-    @functools.cached_property
-    def plan(self) -> Plan:
+    def _make_plan(self) -> Plan:
         start, outer = self.start, list[Node]()
 
         def is_inside(x: Node) -> bool:

@@ -80,7 +80,7 @@ class Graph:
             if (value := self.roots.get(node, held_value(node))) is not None:
                 found.append(data_of(value))
             y = next((x for x in found if not is_placeholder(x)), found[0])
-            if isinstance(node.op, Write) and not node.small and is_placeholder(y):
+            if isinstance(node.op, Write) and y.size > node.op.small and is_placeholder(y):
                 room -= y.nbytes
                 self.skipped.update([node] * (room < 0))
             is_lost = node in self.skipped or any(map(is_placeholder, args))

@@ -44,6 +44,9 @@ def add_up(x: Any, axis: Axes, keepdims: bool) -> Any:
             ones = _ones(x.dtype)[:n] if n <= 4096 else np.ones(n, x.dtype)
             sums = matrix.dot(ones) if last else ones.dot(matrix)
             return sums if len(shape) == 1 else sums.reshape(shape)
+        if x.flags.c_contiguous and axis == (-2,) and 0 < x.shape[-1] < 16 < x.shape[-2] <= 4096:
+            sums = np.matmul(_ones(x.dtype)[: x.shape[-2]], x)
+            return sums[..., None, :] if keepdims else sums
     return np.add.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
 
 
