@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from .arrays import hints
-from .arrays.data import LARGE, freeze
+from .arrays.data import LARGE, Array, freeze
 from .arrays.operand import Operand
 from .checkpoint import stored_numbers
 from .core.value import Value, assign, current, data_of, grad_of
@@ -67,9 +67,17 @@ def _checked(name: str, value: Any) -> Any:
 class Group(MutableMapping[str, Any]):
     """Some parameters and their settings: a dict that checks what is assigned to it."""
 
-    def __init__(self, optimizer: Optimizer, params: list[Value]) -> None:
+    def __init__(self, optimizer: Optimizer, params: Iterable[Value]) -> None:
         self.optimizer, self.lr = optimizer, Value(0.0, requires_grad=False)
-        self.entries: dict[str, Any] = {"params": params, "lr": None}
+        self.params = tuple(params)
+        self.entries: dict[str, Any] = {"params": self.params, "lr": None}
+        self.slots: dict[str, tuple[Value, ...]] = {}  # for each slot, one Value per parameter
+
+    def make_slots(self) -> None:
+        for name in self.optimizer.slots(self):
+            if name not in self.slots:
+                zeros = (0.0 if name == "step" else np.zeros(p.shape, p.dtype) for p in self.params)
+                self.slots[name] = tuple(Value(zero, requires_grad=False) for zero in zeros)
 
     def __getitem__(self, name: str) -> Any:
         return self.lr.data if name == "lr" else self.entries[name]
@@ -83,7 +91,7 @@ class Group(MutableMapping[str, Any]):
         elif name in self.optimizer.settings:
             self.entries[name] = _checked(name, value)
             if self in self.optimizer.param_groups:
-                self.optimizer._make_slots(self)
+                self.make_slots()
         elif name in self.optimizer.fixed and value != self.optimizer.fixed[name]:
             raise ValueError(f"{type(self.optimizer).__name__} cannot honour {name}={value}")
         else:
@@ -135,7 +143,6 @@ class Optimizer:
     def __init__(self, params: Parameters, lr: float, **settings: Any) -> None:
         self.defaults = {"lr": lr, **settings}
         self.param_groups: list[Group] = []
-        self.state: dict[Value, dict[str, Value]] = {}  # each parameter's slots
         given: Any = params if callable(params) or isinstance(params, Value) else list(params)
         grouped = isinstance(given, list) and given and isinstance(given[0], Mapping)
         for group in given if grouped else [{"params": _distinct(given)}]:
@@ -149,14 +156,23 @@ class Optimizer:
         """What to remember for each parameter. All start at zero, and "step" is a scalar."""
         return []
 
-    def update(self, p: Any, g: Any, state: dict[str, Any], group: Group) -> Any:
+    def update(self, p: Array, g: Array, state: dict[str, Array], group: Group) -> Array:
         """The new numbers of `p`, entry by entry. Replaces the entries of `state` with new ones."""
         raise NotImplementedError
 
     @property
     def params(self) -> tuple[Value, ...]:
         """The parameters of all the groups."""
-        return tuple(self.state)
+        return tuple(p for group in self.param_groups for p in group.params)
+
+    @property
+    def state(self) -> dict[Value, dict[str, Value]]:
+        """What is remembered for each parameter."""
+        return {
+            p: {name: values[k] for name, values in group.slots.items()}
+            for group in self.param_groups
+            for k, p in enumerate(group.params)
+        }
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more parameters, given as {"params": ..., and settings of their own}."""
@@ -164,68 +180,47 @@ class Optimizer:
             raise TypeError('a parameter group is a dict such as {"params": [w, b], "lr": 0.1}')
         settings = {**self.defaults, **param_group}
         group = Group(self, _distinct(settings.pop("params"), may_be_empty=True))
-        if any(p in self.state for p in group["params"]):
+        if not set(self.params).isdisjoint(group.params):
             raise ValueError("a parameter is in two groups; leave it out of one")
         group.update(settings)
-        self._make_slots(group)
+        group.make_slots()
         self.param_groups.append(group)
-
-    def _make_slots(self, group: Group) -> None:
-        names = self.slots(group)
-        for p in group["params"]:
-            slots = self.state.setdefault(p, {})
-            for name in names:
-                if name not in slots:
-                    zero = 0.0 if name == "step" else np.zeros(p.shape, p.dtype)
-                    slots[name] = Value(zero, requires_grad=False)
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
-        for p in map(current().resolve, self.state):
-            p.node.grad = None
+        for group in self.param_groups:
+            for p in map(current().resolve, group.params):
+                p.node.grad = None
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
         tracing, changes, huge = current_mode().trace, [], []
         for group in self.param_groups:
-            batches: dict[Any, list[Value]] = {}
-            for p in group["params"]:
-                if (g := grad_of(p)) is None or not p.requires_grad:
+            grads, counts = list(map(grad_of, group.params)), group.slots.get("step")
+            batches: dict[object, list[int]] = {}
+            for k, g in enumerate(grads):
+                if g is None or not group.params[k].requires_grad:
                     continue
-                size, slots = g.size if type(g) is np.ndarray and not tracing else -1, self.state[p]
-                if size > BLOCK and all(slot.shape in ((), g.shape) for slot in slots.values()):
-                    huge.append((p, group))
+                size = g.size if type(g) is np.ndarray and not tracing else -1
+                if size > BLOCK and all(v[k].shape in ((), g.shape) for v in group.slots.values()):
+                    huge.append((group, k, g))
                 elif 0 <= size < LARGE:  # a NumPy call would be all overhead, so these go together
-                    count = slots["step"]._data if "step" in slots else None
-                    batches.setdefault((g.dtype, count), []).append(p)
+                    batches.setdefault((g.dtype, counts and counts[k]._data), []).append(k)
                 else:
-                    batches[p] = [p]
-            for params in batches.values():
-                changes += self._changes(params, group)
+                    batches[k] = [k]
+            for batch in batches.values():
+                changes += self._changes(group, batch, [grads[k] for k in batch])
         for value, data in changes:  # only now, so that an error changes nothing
             current().resolve(value)._data = data
-        for p, group in huge:
-            self._update_in_blocks(p, group)
+        for group, k, g in huge:
+            self._update_in_blocks(group, k, g)
 
-    @np.errstate(all="ignore")  # it must not fail halfway
-    def _update_in_blocks(self, p: Value, group: Group) -> None:
-        """A few rows at a time, so that there is never a second copy of the slots."""
-        old, g, new = data_of(p), array(grad_of(p)), np.empty(p.shape, p.dtype)
-        slots = {name: slot.data for name, slot in self.state[p].items()}
-        count = math.ceil(BLOCK * len(new) / new.size)
-        for rows in (slice(top, top + count) for top in range(0, len(new), count)):
-            state = {name: x if name == "step" else x[rows] for name, x in slots.items()}
-            new[rows] = self.update(old[rows], g[rows], state, group)
-            for name in slots.keys() - {"step"}:
-                slots[name][rows] = state[name]
-        if "step" in slots:
-            self.state[p]["step"].data = state["step"]
-        assign(p, new)  # a graph may still need the old numbers
-
-    def _changes(self, params: list[Value], group: Group) -> list[tuple[Value, Any]]:
+    def _changes(
+        self, group: Group, batch: list[int], grads: list[Array]
+    ) -> list[tuple[Value, Array]]:
         """New data for some parameters that have taken as many steps, and for their slots."""
-        grads = list(map(grad_of, params))
-        slots = {name: [self.state[p][name] for p in params] for name in self.state[params[0]]}
+        params = [group.params[k] for k in batch]
+        slots = {name: [values[k] for k in batch] for name, values in group.slots.items()}
         state = {
             name: values[0].data if name == "step" else _joined(list(map(data_of, values)))
             for name, values in slots.items()
@@ -233,24 +228,35 @@ class Optimizer:
         new = self.update(_joined(list(map(data_of, params))), _joined(grads), state, group)
         changes = list(zip(params, _divided(new, grads), strict=True))
         for name, values in slots.items():
-            parts = (
-                [freeze(state[name])] * len(params)
-                if name == "step"
-                else _divided(state[name], grads)
-            )
+            x = state[name]
+            parts = [freeze(x)] * len(batch) if name == "step" else _divided(x, grads)
             changes += zip(values, parts, strict=True)
         return changes
 
+    @np.errstate(all="ignore")  # it must not fail halfway
+    def _update_in_blocks(self, group: Group, k: int, g: np.ndarray) -> None:
+        """A few rows at a time, so that there is never a second copy of the slots."""
+        p, slots = group.params[k], {name: values[k].data for name, values in group.slots.items()}
+        old, new, count = data_of(p), np.empty(p.shape, p.dtype), math.ceil(BLOCK * len(g) / g.size)
+        for rows in (slice(top, top + count) for top in range(0, len(g), count)):
+            state = {name: x if name == "step" else x[rows] for name, x in slots.items()}
+            new[rows] = self.update(old[rows], g[rows], state, group)
+            for name in slots.keys() - {"step"}:
+                slots[name][rows] = state[name]
+        if "step" in slots:
+            group.slots["step"][k].data = state["step"]
+        assign(p, new)  # a graph may still need the old numbers
+
     def state_dict(self) -> dict[str, Any]:
         """A copy of the settings and of all that is remembered, in PyTorch's layout."""
-        number = {p: k for k, p in enumerate(self.state)}
+        number = {p: k for k, p in enumerate(self.params)}
         state = {
             number[p]: {name: np.array(data_of(slot), order="C") for name, slot in slots.items()}
             for p, slots in self.state.items()
             if slots
         }
         groups = [
-            {**group, **self.fixed, "params": [number[p] for p in _as_pytorch(group["params"])]}
+            {**group, **self.fixed, "params": [number[p] for p in _as_pytorch(group.params)]}
             for group in self.param_groups
         ]
         return {"state": state, "param_groups": groups}
@@ -266,9 +272,9 @@ class Optimizer:
             )
         groups, loaded = [], {}
         for group, saved in zip(self.param_groups, saved_groups, strict=True):
-            groups.append(checked := Group(self, group["params"]))
+            groups.append(checked := Group(self, group.params))
             checked.update({name: x for name, x in saved.items() if name not in _PYTORCH_ONLY})
-            for p, key in _paired(group["params"], saved, state_dict["state"]):
+            for p, key in _paired(group.params, saved, state_dict["state"]):
                 loaded[p] = _read_slots(state_dict["state"].get(key), self.slots(checked), p, key)
         for group, checked in zip(self.param_groups, groups, strict=True):
             group.update({name: x for name, x in checked.items() if name != "params"})
@@ -288,7 +294,7 @@ class Optimizer:
 _PYTORCH_ONLY = "params", "param_names", "foreach", "fused", "capturable", "differentiable"
 
 
-def _as_pytorch(params: list[Value], depth: int = 0) -> list[Value]:
+def _as_pytorch(params: Sequence[Value], depth: int = 0) -> Sequence[Value]:
     """In PyTorch's order: a module's own parameters first, whenever they were assigned."""
 
     def child(p: Value) -> tuple[object, ...]:
@@ -304,7 +310,7 @@ def _as_pytorch(params: list[Value], depth: int = 0) -> list[Value]:
 
 
 def _paired(
-    params: list[Value], group: Mapping[str, Any], state: Mapping[int, Mapping[str, Any]]
+    params: Sequence[Value], group: Mapping[str, Any], state: Mapping[int, Mapping[str, Any]]
 ) -> Iterable[tuple[Value, int]]:
     """Each parameter with its key in a saved state, which lists them only by position."""
     keys, names = group["params"], list(group.get("param_names", ()))
@@ -409,7 +415,7 @@ class SGD(Optimizer):
 
     def step(self) -> None:
         group, *others = self.param_groups
-        params, settings = group.entries["params"], group.entries
+        params, settings = group.params, group.entries
         plain = not (others or settings["momentum"] or settings["weight_decay"])
         if not (plain and params and type(params[0]._data) is float) or current_mode().trace:
             return super().step()
@@ -419,7 +425,7 @@ class SGD(Optimizer):
             if g is not None and p.requires_grad:
                 p._data = p._data - lr * g
 
-    def update(self, p: Any, g: Any, state: dict[str, Any], group: Group) -> Any:
+    def update(self, p: Array, g: Array, state: dict[str, Array], group: Group) -> Array:
         if decay := group["weight_decay"]:
             g = _plus(g, decay, p)
         if momentum := group["momentum"]:
@@ -452,7 +458,7 @@ class Adam(Optimizer):
     def slots(self, group: Group) -> list[str]:
         return ["step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
 
-    def update(self, p: Any, g: Any, state: dict[str, Any], group: Group) -> Any:
+    def update(self, p: Array, g: Array, state: dict[str, Array], group: Group) -> Array:
         lr, (beta1, beta2), decay = group["lr"], group["betas"], group["weight_decay"]
         if decay and self.fixed["decoupled_weight_decay"]:
             p = p * (1 - lr * decay)
@@ -512,7 +518,7 @@ class RMSprop(Optimizer):
         optional = {"momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
         return ["step", "square_avg", *(name for name, wanted in optional.items() if wanted)]
 
-    def update(self, p: Any, g: Any, state: dict[str, Any], group: Group) -> Any:
+    def update(self, p: Array, g: Array, state: dict[str, Array], group: Group) -> Array:
         state["step"] = state["step"] + 1  # only PyTorch needs it
         if decay := group["weight_decay"]:
             g = _plus(g, decay, p)
