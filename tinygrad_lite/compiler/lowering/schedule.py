@@ -133,7 +133,11 @@ def _work(exprs: list[Expr]) -> int:
 
 def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
     ndim, work = len(kernel.shape), _work(exprs)
-    floats = [e.dtype.itemsize for e in exprs if e.dtype.kind == "f"]
+    changing: set[Expr] = set()  # a float64 that is computed before the loops takes no lanes
+    for e in exprs:
+        if (e.kind == "load" and e.detail.strides) or not changing.isdisjoint(e.inputs):
+            changing.add(e)
+    floats = [e.dtype.itemsize for e in changing if e.dtype.kind == "f"]
     width = register_bytes() // max(floats or [e.dtype.itemsize for e in exprs] + [4])
     views = kernel.views()
     reduced = [set(range(ndim)) - varies(s.target, kernel) for s in kernel.stores if s.combine]

@@ -106,7 +106,8 @@ def tiles(
     width, rows = 2 * register_bytes() // dtype.itemsize, []
     for part in even_parts(sizes[row]):
         x = a.cut(row, part, "row")
-        if scattered(x, part[2]) and sizes[column] >= REUSED * width and row not in a.slides:
+        reused = a.slides or sizes[column] >= 2 * REUSED * width  # by windows, or by panels
+        if scattered(x, part[2]) and reused and row not in a.slides:
             x = x.packed([*outer, *inner, "row"], kernels)
         rows.append((part, x))
     reads = math.prod(sizes[axis] for axis in outer if not b.step(axis)) // 6
