@@ -24,6 +24,9 @@ FASTCALL = 0x80  # Python passes (self, the arguments, their count)
 BUILTINS = f"""
 %ndarray = type {{ptr, i32, ptr, ptr, ptr, ptr, i32}}
 declare ptr @PyBool_FromLong({LONG})
+declare i64 @PyObject_Size(ptr)
+declare ptr @PyList_GetItem(ptr, i64)
+declare i32 @PyDict_Next(ptr, ptr, ptr, ptr)
 
 define internal ptr @first_word(ptr %object) nounwind {{
   %at = getelementptr i8, ptr %object, i64 {HEADER}
@@ -61,6 +64,61 @@ next:
 end:
   %yes = call ptr @answer(i1 true)
   ret ptr %yes
+}}
+
+; The words are, for each container: itself, its length, and how many entries follow; then a null.
+; An entry is a key, or null in a list; and the object that must be there, or null if any will do.
+define ptr @holds(ptr %self, ptr %args, i64 %count) nounwind {{
+entry:
+  %position = alloca i64
+  %key.at = alloca ptr
+  %value.at = alloca ptr
+  %words = call ptr @first_word(ptr %self)
+  br label %next
+next:
+  %at = phi ptr [%words, %entry], [%pair, %entries]
+  %holder = load ptr, ptr %at
+  %done = icmp eq ptr %holder, null
+  br i1 %done, label %end, label %length
+length:
+  %wanted = load {{ptr, i64, i64}}, ptr %at
+  %wanted.n = extractvalue {{ptr, i64, i64}} %wanted, 1
+  %listed = extractvalue {{ptr, i64, i64}} %wanted, 2
+  %first = getelementptr i64, ptr %at, i64 3
+  store i64 0, ptr %position
+  %n = call i64 @PyObject_Size(ptr %holder)
+  %same.n = icmp eq i64 %n, %wanted.n
+  br i1 %same.n, label %entries, label %end
+entries:
+  %i = phi i64 [0, %length], [%j, %compare]
+  %pair = getelementptr {{ptr, ptr}}, ptr %first, i64 %i
+  %no.more = icmp eq i64 %i, %listed
+  br i1 %no.more, label %next, label %read
+read:
+  %both = load {{ptr, ptr}}, ptr %pair
+  %wanted.key = extractvalue {{ptr, ptr}} %both, 0
+  %wanted.value = extractvalue {{ptr, ptr}} %both, 1
+  %is.list = icmp eq ptr %wanted.key, null
+  br i1 %is.list, label %list, label %dict
+list:
+  %item = call ptr @PyList_GetItem(ptr %holder, i64 %i)
+  br label %compare
+dict:
+  call i32 @PyDict_Next(ptr %holder, ptr %position, ptr %key.at, ptr %value.at)
+  %key = load ptr, ptr %key.at
+  %stored = load ptr, ptr %value.at
+  %same.key = icmp eq ptr %key, %wanted.key
+  br i1 %same.key, label %compare, label %end
+compare:
+  %value = phi ptr [%item, %list], [%stored, %dict]
+  %j = add i64 %i, 1
+  %any = icmp eq ptr %wanted.value, null
+  %same.value = icmp eq ptr %value, %wanted.value
+  %good = or i1 %any, %same.value
+  br i1 %good, label %entries, label %end
+end:
+  %result = call ptr @answer(i1 %done)
+  ret ptr %result
 }}
 
 ; The words are, for each argument: its type, its dtype or null, its number of axes, their lengths.
@@ -149,8 +207,9 @@ class _Method(ctypes.Structure):
 
 @functools.cache
 def _code() -> NativeCode:
-    address = ctypes.cast(ctypes.pythonapi.PyBool_FromLong, ctypes.c_void_p).value
-    llvm().add_symbol("PyBool_FromLong", address)
+    for name in ("PyBool_FromLong", "PyObject_Size", "PyList_GetItem", "PyDict_Next"):
+        address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+        llvm().add_symbol(name, address)
     return NativeCode(DRIVERS + BUILTINS)
 
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import operator
 import sys
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +18,7 @@ from ..tracing.shadows import DATA, field_of
 from ..tracing.terms import Term
 from ..tracing.trace import Trace
 from ..tracing.tracer import Tracer
-from .bridge import matcher
+from .bridge import builtin, matcher, words
 from .source import Source
 
 
@@ -28,6 +26,42 @@ class Miss(NamedTuple):
     reason: str
     run_plain: bool = False  # the version is the right one, but this call needs the plain function
     path: tuple[Look, ...] = ()  # the version's path, up to the look that came out otherwise
+
+
+class Containers:
+    """Checks lists, dicts and attributes. One native call passes the usual case."""
+
+    def __init__(self, summaries: list[Summary], places: list[Place]) -> None:
+        self.summaries = {id(s.holder): s for s in summaries if type(s.holder) in (list, dict)}
+        self.places = [place for place in places if id(place.holder) in self.summaries]
+        self.words = words(self._describe())
+        if self.compare():  # another thread has been at work since the trace
+            self.words[1] = -1
+        self.holds = builtin("holds", self.words) if llvm() else bool
+
+    def _describe(self) -> list[int]:
+        """The objects that are there now, for `holds`. They stay alive, so keep their addresses."""
+        held = {(id(place.holder), place.key): place.get() for place in self.places}
+        found, self.alive = list[int](), [held, *(list(s.holder) for s in self.summaries.values())]
+        for address, (holder, *_) in self.summaries.items():
+            is_list = type(holder) is list
+            keys = range(len(holder)) if is_list else holder
+            found += address, len(holder), len(keys)
+            for key in keys:
+                x = held.get((address, key), ABSENT)
+                found += 0 if is_list else id(key), 0 if x is ABSENT else id(x)
+        return [*found, 0]
+
+    def compare(self) -> Miss | None:
+        """Some object is another one now, but may be an equal number or string."""
+        changed = itertools.chain(
+            (s for s in self.summaries.values() if s.read(s.holder) != s.held),
+            (place for place in self.places if not same(place.get(), place.held)),
+        )
+        if first := next(changed, None):
+            return Miss(f"`{first.path}` changed")
+        self.words[:] = self._describe()
+        return None
 
 
 class Checks:
@@ -115,44 +149,20 @@ class Checks:
         ours = place.key in ("cell_contents", "__code__", "__defaults__", "__kwdefaults__")
         return f"{holder}.{place.key}" if ours else f"getattr({holder}, {key})"
 
-    def _entries(self, summary: Summary, places: list[Place]) -> None:
-        """Check all that a list or a dict holds: a few by unpacking them, many in a loop."""
-        code, holder = self.code, self.code(summary.holder)
-        entries = f"{holder}.values()" if type(summary.holder) is dict else holder
-        if len(places) <= 64:
-            names = [code.fresh() for _ in places]
-            code.add(f"{', '.join(names)}, = {entries}")
-            for name, place in zip(names, places, strict=True):
-                self.same_object(name, place.held, f"`{place.path}`")
-            return
-        pairs = f"{entries}, {code([place.held for place in places])}"
-        differs = (
-            f"any(map({code(operator.is_not)}, {pairs})) and not all(map({code(same)}, {pairs}))"
-        )
-        self.check(f"len({holder}) != {len(places)} or ({differs})", f"`{summary.path}` changed")
-
     def _outside(self) -> None:
-        trace, code = self.trace, self.code
-        by_holder = defaultdict(list)
-        for place in trace.outside.places:
-            by_holder[id(place.holder)].append(place)
-        for place, stand_in in trace.outside.swapped:
-            if type(stand_in) is not Tracer:
-                by_holder[id(place.holder)].append(place)
-        for module, path in trace.outside.namespaces():
-            absent = code(frozenset(trace.outside.lines.keys() - vars(module).keys()))
+        trace, code, outside = self.trace, self.code, self.trace.outside
+        places = outside.places + [place for place, x in outside.swapped if type(x) is not Tracer]
+        containers = Containers(outside.summaries, places)
+        if containers.summaries:
+            miss = code.fresh()
+            changed = f"not {code(containers.holds)}() and ({miss} := {code(containers)}.compare())"
+            code.add(f"if {changed}: return {miss}")
+        for module, path in outside.namespaces():
+            absent = code(frozenset(outside.lines.keys() - vars(module).keys()))
             self.check(f"not {code(vars(module).keys())}.isdisjoint({absent})", f"`{path}` changed")
-        for s in trace.outside.summaries:
-            keys = tuple(place.key for place in by_holder[id(s.holder)])
-            is_list = type(s.holder) is list and keys and keys == tuple(range(s.held))
-            if s.read in (len, tuple) and not s.held:
-                self.check(code(s.holder), f"`{s.path}` changed")
-            elif not is_list:
-                failure = f"{code(s.read)}({code(s.holder)}) != {code(s.held)}"
-                self.check(failure, f"`{s.path}` changed")
-            if is_list or (type(s.holder) is dict and keys and _are(keys, s.held)):
-                self._entries(s, by_holder.pop(id(s.holder)))
-        for place in itertools.chain(*by_holder.values()):
+        for s in (s for s in outside.summaries if id(s.holder) not in containers.summaries):
+            self.check(f"{code(s.read)}({code(s.holder)}) != {code(s.held)}", f"`{s.path}` changed")
+        for place in (place for place in places if id(place.holder) not in containers.summaries):
             if place.held is ABSENT and type(place.holder) is dict:
                 self.check(f"{code(place.key)} in {code(place.holder)}", f"`{place.path}` was set")
             elif place.held is ABSENT:
@@ -217,7 +227,3 @@ class Checks:
                 old = self.code(np.array(place.held))
                 reason = f"`{place.path}`, whose numbers the function uses in plain Python, changed"
                 self.check(f"not {self.code(same_bits)}({self.inputs[term]}, {old})", reason)
-
-
-def _are(keys: tuple[Any, ...], held: Any) -> bool:
-    return type(held) is tuple and list(map(id, keys)) == list(map(id, held))
