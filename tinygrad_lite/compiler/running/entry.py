@@ -18,7 +18,7 @@ from ...core.op import Op
 from ...core.value import NO_PARAMS, Value, value_at
 from ...graph.bundles import Bundle
 from ...graph.facts import is_builtin
-from ...graph.lifetime import no_graph
+from ...graph.lifetime import NO_NUMBERS, no_graph
 from ...ops.assignment import root_of
 from ...transforms.base import as_it_is
 from ...transforms.tree import container
@@ -245,8 +245,8 @@ class Entry(Checks):
 
 
 def _new_value(data: Any, op: Op | None, requires_grad: bool) -> Value:
-    node = Node(None, (), (), NO_PARAMS, ())
-    node.op, node.requires_grad = op, requires_grad
+    node = Node(op, (), NO_NUMBERS if op else (), NO_PARAMS, ())
+    node.requires_grad = requires_grad
     return value_at(node, data)
 
 

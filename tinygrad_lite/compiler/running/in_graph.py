@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...arrays.data import Array, bytes_held, freeze
+from ...arrays.data import Array, freeze
 from ...arrays.operand import Operand
 from ...core.node import Node, history
 from ...core.value import NO_PARAMS, Value, value_at
@@ -72,8 +72,6 @@ class CompiledCall(Joint):
         saved = [self.own(y, [None]), *map(_numpy, data), *map(_numpy, map(freeze, kept))]
         inputs = [x.node if isinstance(x, Value) else None for x in (*args, *kept)]
         node = Node(self, inputs, saved, NO_PARAMS, self.wanted)
-        node.nbytes = sum(bytes_held(x) for x in saved if type(x) is np.ndarray)
-        node.small = saved[0].size <= self.small
         value = value_at(node, saved[0])
         return unpack(value) if isinstance(self, Several) else [value]
 
