@@ -7,7 +7,6 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
@@ -106,7 +105,6 @@ def test_pandas_constants(c, f):
         lambda: np.ma.array([1.0, 2.0], mask=[0, 1]),
         lambda: [np.ma.array([1.0, 2.0], mask=[0, 1])],
         lambda: np.matrix(np.eye(2)),
-        lambda: scipy.sparse.csr_array(np.eye(2)),
         lambda: [[1, 2], [3]],
         lambda: "12",
         lambda: None,
@@ -162,3 +160,31 @@ def test_assigning_data_and_grad():
     twin, constant = copy.copy(x), x.detach()
     x.data[0] = 9
     assert twin.data[0] == constant.data[0] == 1
+
+
+def test_float16_data_becomes_float32():
+    x = tl.Value(np.full(2000, 50, np.float16))
+    assert x.dtype == np.float32 and np.mean(x).data == 50
+    assert tl.value_and_grad(np.mean)(np.full(2000, 50, np.float16))[0] == 50
+
+
+def test_a_ufuncs_dtype_is_that_of_its_result():
+    x = tl.Value([0.1, 0.9])
+    assert np.less(x, 0.5, dtype=bool).tolist() == [True, False]
+    assert np.add(x, 1, dtype=np.float32).dtype == np.float32
+    assert 1.0 in tl.Value(np.eye(2)) and 2.0 not in tl.Value(np.eye(2))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tl.jit])
+def test_functions_with_integer_results_need_no_rule(wrap):
+    edges = np.array([0.0, 1.0, 2.0])
+
+    def f(x):
+        return np.sum(x * np.searchsorted(edges, x) + x * np.digitize(x, edges[:2]))
+
+    assert wrap(tl.grad(f))(np.array([0.5, 1.5])).tolist() == [2, 4]
+    assert wrap(tl.vmap(tl.grad(f)))(np.array([[0.5], [1.5]])).tolist() == [[2], [4]]
+
+
+def test_grad_takes_any_result_with_one_entry():
+    assert tl.grad(lambda x: x[None] ** 2)(np.array([3.0])).tolist() == [6]

@@ -51,6 +51,12 @@ def is_plotting() -> bool:
     return calling_line(1)[0].co_filename.startswith(tuple(p + os.sep for f in folders for p in f))
 
 
+def is_sparse_product() -> bool:
+    """Whether the caller is the code behind `@` for SciPy's sparse matrices."""
+    code = calling_line(1)[0]
+    return code.co_name.endswith("mul_dispatch") and "sparse" in code.co_filename
+
+
 def source_of(line: Line) -> Source:
     code, position = line
     numbers = (n for start, end, n in code.co_lines() if start <= position < end)

@@ -70,6 +70,8 @@ def binary(function: Callable[..., Any], reflected: bool = False) -> Any:
     def call(self: Any, other: Any) -> Any:
         if getattr(other, "__array_ufunc__", True) is None:  # NumPy's way to say "ask me"
             return NotImplemented
+        if hasattr(type(other), "tocsr"):
+            return self._with_sparse(function, other, reflected)
         compute = TABLE.get(function, function)
         return compute(other, self) if reflected else compute(self, other)
 
@@ -138,6 +140,10 @@ class Operand:
 
     def _selected_from(self, part: Any) -> Any:
         """If `part` is what `_select` gave for some array, that array."""
+
+    @provided
+    def _with_sparse(self, function: Callable[..., Any], matrix: Any, on_left: bool) -> Self:
+        """An operator whose other operand is one of SciPy's sparse matrices."""
 
     def _thaw(self) -> Any:
         """What `.data` gives for a Value that holds this stand-in."""

@@ -24,6 +24,7 @@ from . import (  # noqa: F401
     scipy_special,
     shape,
     sorting,
+    sparse,
     special,
     spectral,
     statistics,

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays.callers import is_plotting
+from ..arrays.callers import is_plotting, is_sparse_product
 from ..arrays.data import Array, differentiable, lift, shape_of
 from ..arrays.operand import Operand
 from ..core.value import Value, current, data_of, grad_of
@@ -223,6 +223,8 @@ def lend(x: Array, array: np.ndarray) -> np.ndarray:
 
 @implements(Operand.__array__)
 def as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+    if is_sparse_product():  # SciPy hands `matrix @ x` over to an `x` that it cannot read
+        return np.empty((), object)
     data = data_of(x) if isinstance(x, Value) else x
     symbolic = isinstance(x, Value) and (x._traced or x._carries_gradient()) and not is_plotting()
     symbolic = symbolic or (isinstance(data, Operand) and data._is_symbolic())
