@@ -63,7 +63,9 @@ def random_writes(seed):
         values += [f"{name}{key} - 0.3 * {p} * {q}", f"{p} * np.sum({q}) / n**2"]
         how = rng.choice(["set", "set", "add"])
         lines.append(f"{name} = tl.at({name}){key}.{how}({rng.choice(values)})")
-        lines += rng.choice([[], [], [], ["old = a"], ["a, b = b.T, a"], ["s = s + a[i] @ b[0]"]])
+        lines += rng.choice(
+            [[], [], [], ["old = a"], ["b = a"], ["a, b = b.T, a"], ["s = s + a[i] @ b[0]"]]
+        )
     source = f"def f(x, y):\n a, b, old, s, n = 1.5 * x, y, y, 0.0, {n}\n for i in range({steps}):"
     source += "".join(f"\n  {line}" for line in lines) + "\n return s + np.sum(a * np.cos(b) + old)"
     exec(source, namespace := {"np": np, "tl": tl})
@@ -185,3 +187,15 @@ def test_a_native_loop_among_the_writes(lowering):
         return np.sum(x**2)
 
     assert_compiles_right(f, np.linspace(0, 1, 5))
+
+
+def test_two_writes_into_copies_of_one_array(lowering):
+    def f(x):
+        first = x + 1
+        second, before = first.copy(), first[1:].copy()
+        first[0] = 7
+        second[1:] = 2 * before[::-1]  # too much to save, so this one starts from a copy
+        return first, second
+
+    x = np.arange(5.0)
+    assert_allclose(tl.jit(f)(x), f(x), 0)

@@ -30,6 +30,7 @@ class Version(Buffer):
         self.nbytes, self.memory = nbytes, given or Buffer(nbytes, is_padded=True)
         self.is_given = given is not None  # an input, an output or a constant
         self.late_reads: dict[Place, int] = {}  # a part of it -> the last assignment to read that
+        self.is_written = False
         self.overwrites: _Overwrites | None = None  # if the next version takes over its memory
 
 
@@ -139,8 +140,9 @@ def _take_over(assignments: list[Assignment], time: int) -> None:
     """Give a write the memory of the old version, if that pays."""
     write = assignments[time]
     old: Any = write.changes
-    if old.overwrites:  # a later write has taken it
+    if old.is_written:  # a later write needs it, to take over or to copy
         return
+    old.is_written = True
     new: Any = write.target.buffer
     overwrites = new.overwrites or _Overwrites(new.nbytes // write.target.dtype.itemsize)
     overwrites.pending.append((time, write))
