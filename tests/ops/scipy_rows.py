@@ -51,7 +51,6 @@ def add_rows(rows, each, names):
     )
     for family in ("t(2.5, y)", "gamma(1.5, scale=y)", "beta(2, 1.5, 0.2, y)"):
         rows(together(f"stats.{family}.#(x)", "cdf logsf"), vector, (), domain=(0.05, 0.15))
-    rows(together("stats.#.pdf(x, -1, y + 2)", "expon uniform"), vector, ())
     rows(together("stats.poisson.#([0, 2, 5], x)", "logpmf cdf sf"), matrix, domain=positive)
     rows("stats.multivariate_normal.logpdf(x, y, spd(z))", matrix, vector, square, domain=unit)
     rows("stats.multivariate_normal(C, x).entropy()", vector, domain=positive)
@@ -60,15 +59,8 @@ def add_rows(rows, each, names):
     rows(
         """linalg.solve_triangular(regular(x), y)
         linalg.solve_triangular(x, y[:, None], trans="T", lower=True, unit_diagonal=True)
-        linalg.cho_solve(linalg.cho_factor(spd(x)), y)
-        [linalg.solve(regular(x), y, assume_a="sym"), linalg.inv(regular(x)), linalg.det(x)]""",
+        linalg.cho_solve(linalg.cho_factor(spd(x)), y)""",
         square,
         vector,
     )
     rows("linalg.expm(x); linalg.cholesky(spd(x), lower=True)", (2, 2), domain=(-1, 1))
-    rows(
-        "linalg.solve_banded((2, 1), np.where(I[:, None] == 0, x + 9, x), y)",
-        (4, 5),
-        (5,),
-        domain=positive,
-    )

@@ -75,7 +75,6 @@ DIFFERENCES = [
         "SciPy computes in small types",
     ),
     (r"multivariate_normal", "float|mixed|no ", "an infinite point is NaN; a singular cov raises"),
-    (r"dirichlet", "float|mixed|no ", "we compute every density in float64"),
 ]
 
 

@@ -55,7 +55,7 @@ def agree(source):
 def test_every_name_is_the_original_or_stands_for_it(name):
     ours, theirs = importlib.import_module(f"tinygrad_lite.{name}"), importlib.import_module(name)
     assert set(theirs.__all__) <= set(dir(ours))
-    for public in set(theirs.__all__) - {"fromiter"}:
+    for public in theirs.__all__:
         found, original = getattr(ours, public), getattr(theirs, public)
         assert found is original or found == original or inspect.ismodule(found), public
         assert inspect.ismodule(found) or found.__doc__ == original.__doc__
@@ -110,7 +110,7 @@ def test_a_new_float_array_can_be_filled(buffer):
     np.array(x, ndmin=2); np.asanyarray([x, PLAIN]); np.ascontiguousarray(a); np.full((2, 3), x)
     np.full_like(PLAIN, a); np.r_[0, x, a, 1:3, [b, 2]]; np.c_[x, PLAIN]; np.r_["0,2", x, PLAIN]
     np.r_["1,2,0", x, x]; np.concatenate([[a], x, (1, b)]); np.block([[a, 1], [2, b]])
-    np.fromiter((v * v for v in x), float); np.average(PLAIN, weights=[a, 1, c]); np.diag([a, 1])
+    np.average(PLAIN, weights=[a, 1, c]); np.diag([a, 1])
     np.linalg.det([[a, 1], [2, b]]); np.maximum.reduce([x, PLAIN]); np.multiply.outer([a, b], PLAIN)
     np.vstack([x, [a, 0, 1]]); np.isscalar(a) * x + np.isscalar(x)
     isinstance(x, np.ndarray) * x + isinstance(a, np.ndarray)""".replace("\n", ";").split(";"),

@@ -27,8 +27,6 @@ SHAPES = np.array([-1, 0, 0.5, 1, 2, 7.5, nan])
         ("gamma", (SHAPES, 0, 2)),
         ("chi2", (SHAPES, -1)),
         ("beta", (SHAPES, SHAPES[:, None, None], 0, 2.5)),
-        ("expon", (0, SHAPES)),
-        ("uniform", (0, SHAPES)),
         ("poisson", (SHAPES, 1)),
     ],
 )
@@ -51,6 +49,7 @@ def test_a_point_outside_the_support_leaves_the_other_gradients_alone():
         return special.logsumexp(stats.gamma.logpdf([-1.0, 2.0], a))
 
     assert_allclose(tl.grad(f)(3.0), np.log(2) - scipy.special.psi(3))
+    checks.check_reverse(lambda a: stats.gamma.pdf([0.0, 1.0], a), [np.array(2.5)])
 
 
 @pytest.mark.parametrize(
@@ -63,7 +62,7 @@ def test_the_shapes_that_multivariate_normal_takes(x, mean, cov):
     checks.check_reverse(stats.multivariate_normal.logpdf, args)
 
 
-@pytest.mark.parametrize(("lower", "trans"), itertools.product([False, True], [0, "T", 2]))
+@pytest.mark.parametrize(("lower", "trans"), list(itertools.product([False, True], [0, "T", 2])))
 def test_triangular_solves_read_one_triangle(lower, trans):
     args = [rng.random((3, 3)) + np.eye(3), rng.random((3, 2))]
     for f in (

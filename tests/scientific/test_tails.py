@@ -68,6 +68,10 @@ CASES = {
     "sp.kve(2.5, x)": (lambda x: kve(2.5, x), [20, 40, 1e8]),
     "tl.softplus(x)": (lambda x: mp.log1p(mp.exp(x)), [-80, 80]),
     "tl.gelu(x)": (lambda x: x * mp.ncdf(x), [-9, 9]),
+    "tl.gelu(x, 'tanh')": (
+        lambda x: x * expit(mp.sqrt(8 / mp.pi) * (x + 0.044715 * x**3)),
+        [-6, 1e30],
+    ),
 }
 
 

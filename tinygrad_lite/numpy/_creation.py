@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.value import Value
-from ..mirror import Mirrored, holds_values, instead_of, stacked
+from ..mirror import Mirrored, instead_of, stacked
 from ..ops.dispatch import array as as_array
 from ..ops.views import layout
 
@@ -22,7 +20,6 @@ __all__ = [
     "ascontiguousarray",
     "c_",
     "fromfile",
-    "fromiter",
     "full",
     "full_like",
     "isscalar",
@@ -80,14 +77,6 @@ def full_like(a: Any, fill_value: Any, dtype: DTypeLike | None = None, **options
     return full(like.shape, fill_value, like.dtype)
 
 
-def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Any:
-    """`numpy.fromiter`. An iterator shows what it holds only as it runs, so make a list first."""
-    items = list(itertools.islice(iter, None if count < 0 else count))
-    return (
-        array(items, dtype) if holds_values(items) else Mirrored(np.fromiter)(items, dtype, count)
-    )
-
-
 @instead_of(np.isscalar)
 def isscalar(element: Any) -> bool:
     return getattr(element, "shape", None) == ()
@@ -114,11 +103,8 @@ class _ArrayType(type):
     """Makes `ndarray` below stand for NumPy's class and for Values. Its subclasses are ordinary."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return (
-            Mirrored(np.ndarray)(*args, **kwargs)
-            if cls is ndarray
-            else super().__call__(*args, **kwargs)
-        )
+        make = Mirrored(np.ndarray) if cls is ndarray else super().__call__
+        return make(*args, **kwargs)
 
     def __instancecheck__(cls, x: object) -> bool:
         if cls is not ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special as sp
 
 from ..mirror import Function
+from ..ops.dispatch import array
 from ..ops.scipy_special import double, log_beta_density, log_gamma_density, log_t_density
 
 LOG_2PI = math.log(2 * math.pi)
@@ -43,7 +44,8 @@ class Univariate:
         return self._at(x, self.log_density, -np.inf, -np.inf) - np.log(self.scale)
 
     def pdf(self, x: Any) -> Any:
-        return np.exp(self.logpdf(x))
+        log = self.logpdf(x)  # at the edge of the support, its slope is infinite
+        return np.where(log == -np.inf, 0, np.exp(log))
 
     def cdf(self, x: Any) -> Any:
         return self._at(x, self.below, 0, 1)
@@ -104,11 +106,6 @@ class ChiSquared(Gamma):
         super().__init__(double(df) / 2, loc, 2 * double(scale))
 
 
-class Exponential(Gamma):
-    def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
-        super().__init__(1, loc, scale)
-
-
 class Beta(Univariate):
     low, high = 0, 1
     log_density = staticmethod(log_beta_density)
@@ -117,11 +114,6 @@ class Beta(Univariate):
 
     def __init__(self, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> None:
         super().__init__(loc, scale, a=a, b=b)
-
-
-class Uniform(Beta):
-    def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
-        super().__init__(1, 1, loc, scale)
 
 
 class Poisson(Univariate):
@@ -180,7 +172,7 @@ class MultivariateNormal:
 
 class Dirichlet:
     def __init__(self, alpha: Any) -> None:
-        self.alpha = double(alpha)
+        self.alpha = array(alpha)
 
     def logpdf(self, x: Any) -> Any:
         alpha = self.alpha

@@ -21,12 +21,6 @@ def _triangle(a: Any, lower: bool) -> Any:
     return np.tril(a) if lower else np.triu(a)
 
 
-def _by_columns(solver: Op, a: Any, b: Any, **params: int) -> Any:
-    """The ops solve for the columns of a matrix, so a vector is made into one."""
-    b = array(b)
-    return solver(a, b[:, None], **params)[..., 0] if b.ndim == 1 else solver(a, b, **params)
-
-
 def _substitute(a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray:
     if a.ndim > 2 or b.ndim > 2:  # SciPy would go through a stack in Python
         return np.linalg.solve(_triangle(a, lower), b)
@@ -54,12 +48,13 @@ def solve_triangular(
     **__: bool,
 ) -> Any:
     only(trans=(trans, [0, 1, 2, "N", "T", "C"]))
-    a = array(a)
+    a, b = array(a), array(b)
     if unit_diagonal:
         a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
     if trans not in (0, "N"):
         a, lower = (a.mT if trans in (1, "T") else a.mT.conj()), not lower
-    return _by_columns(substitute, a, b, lower=bool(lower))
+    x = substitute(a, b[:, None] if b.ndim == 1 else b, lower=bool(lower))
+    return x[..., 0] if b.ndim == 1 else x
 
 
 @instead_of(scipy.linalg.cholesky)
@@ -77,68 +72,6 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *_: bool, **__: bool) -> An
     c, lower = c_and_lower
     first, second = ("N", "C") if lower else ("C", "N")
     return solve_triangular(c, solve_triangular(c, b, first, lower), second, lower)
-
-
-@instead_of(scipy.linalg.solve)
-def solve(
-    a: Any,
-    b: Any,
-    lower: bool = False,
-    *_: bool,
-    assume_a: str | None = None,
-    transposed: bool = False,
-    **__: bool,
-) -> Any:
-    only(
-        assume_a=(
-            assume_a,
-            [None, "gen", "general", "sym", "symmetric", "pos", "positive definite"],
-        )
-    )
-    a = array(a)
-    if assume_a and not assume_a.startswith("gen"):  # SciPy reads one triangle
-        a = np.where(_triangle(np.ones(a.shape[-2:], bool), lower), a, a.mT)
-    return np.linalg.solve(a.mT if transposed else a, array(b))
-
-
-@instead_of(scipy.linalg.inv)
-def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    return np.linalg.inv(array(a))
-
-
-@instead_of(scipy.linalg.det)
-def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    a = array(a)
-    return np.linalg.det(a.astype(np.promote_types(a.dtype, float)))  # as SciPy does
-
-
-def _banded_transposed(g: Any, y: Any, ab: Any, b: Any, below: int, above: int) -> Any:
-    n, offsets = ab.shape[-1], np.arange(-below, above + 1)[:, None]
-    bands = ab[..., above - offsets, (np.arange(n) + offsets) % n]
-    return banded(bands, g, below=above, above=below)
-
-
-def _bands_rule(g: Any, y: Any, ab: Any, b: Any, below: int, above: int) -> Any:
-    n, u = ab.shape[-1], _banded_transposed(g, y, ab, b, below, above)
-    rows = np.arange(n) + np.arange(-above, below + 1)[:, None]  # where each entry of ab stands
-    return np.where(rows == rows % n, -(u[..., rows % n, :] * y[..., None, :, :]).sum(-1), 0)
-
-
-banded: Op = primitive(
-    lambda ab, b, below, above: scipy.linalg.solve_banded(
-        (below, above), ab, b, check_finite=False
-    ),
-    _bands_rule,
-    _banded_transposed,
-    name="solve_banded",
-    reads=("y ab", "ab"),
-    restrict=live_matrices,
-)
-
-
-@instead_of(scipy.linalg.solve_banded)
-def solve_banded(l_and_u: tuple[int, int], ab: Any, b: Any, *_: bool, **__: bool) -> Any:
-    return _by_columns(banded, ab, b, below=l_and_u[0], above=l_and_u[1])
 
 
 def _corner(a: Any, e: Any) -> Any:

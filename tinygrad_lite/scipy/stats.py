@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import scipy.stats
 
 from ..mirror import Mirrored, mirror
-from ..ops.scipy_special import double
+from ..ops.dispatch import array
 from . import _distributions as formulas
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def _evaluate(distribution: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     if name == "entropy":
         return distribution(*args, **kwargs).entropy()
     point, *parameters = args or [kwargs.pop(key) for key in "xkq" if key in kwargs]
-    return getattr(distribution(*parameters, **kwargs), name)(double(point))
+    return getattr(distribution(*parameters, **kwargs), name)(array(point))
 
 
 class Frozen:
@@ -62,9 +62,7 @@ norm = Distribution("norm", formulas.Normal)
 t = Distribution("t", formulas.Student)
 gamma = Distribution("gamma", formulas.Gamma)
 chi2 = Distribution("chi2", formulas.ChiSquared)
-expon = Distribution("expon", formulas.Exponential)
 beta = Distribution("beta", formulas.Beta)
-uniform = Distribution("uniform", formulas.Uniform)
 poisson = Distribution("poisson", formulas.Poisson)
 multivariate_normal = Distribution("multivariate_normal", formulas.MultivariateNormal)
 dirichlet = Distribution("dirichlet", formulas.Dirichlet)

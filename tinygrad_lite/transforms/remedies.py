@@ -17,7 +17,7 @@ _SCIPY = """\
 SciPy itself takes no Values. Write `from tinygrad_lite.scipy import linalg, special, stats`, \
 which has the common functions. For another, write it in NumPy, or use tl.custom_gradient."""
 _BEYOND = """\
-This part of SciPy does not take Values. Write its formula in NumPy, or use tl.custom_gradient."""
+This part of SciPy does not take Values. Use np.* and np.linalg.*, or tl.custom_gradient."""
 
 
 def add_remedy(error: Exception) -> None:
