@@ -30,9 +30,13 @@ def pattern(x):
     return (waves if np.result_type(x).kind == "c" else waves.real).astype(np.result_type(x))[()]
 
 
+def own(x):
+    return {own}
+
+
 def g(*args):
     xs = inexact(args)
-    results = lambda *xs: f(*[{own} for x in xs], *args[len(xs) :])
+    results = lambda *xs: f(*map(own, xs), *args[len(xs) :])
     floats = lambda *xs: inexact(results(*xs))
     total = lambda ys: sum(np.sum(np.real(y * np.conj(pattern(y)))) for y in inexact(ys))
     loss = lambda xs: total(results(*xs)) + np.float32(0)
@@ -82,6 +86,7 @@ class Difference(Exception):
 def text_of(program, mode):
     # A transform's arguments may be written to. A leaf, or an argument of `g`, is copied first.
     own = "x.copy()" if mode in ("values", "arrays", "backward") else "x"
+    own = "x.copy() if x.ndim > 1 else x" if "vmap" in mode else own  # in the order of one example
     helpers = HELPERS.format(mode=MODES[mode][1], own=own)
     return f"import numpy as np\nimport tinygrad_lite as tl\n\n\n{program}\n{helpers}"
 
@@ -127,7 +132,7 @@ class Case:
 
     def torch(self, scope):
         args, inexact = scope["arguments"](self.seed), scope["inexact"]
-        xs = [x.copy() for x in inexact(args)]
+        xs = [scope["own"](x) for x in inexact(args)]
         floats = lambda *twins: inexact(scope["f"](*twins, *args[len(xs) :]))  # noqa: E731
         return _twin().derivatives(self.kind, floats, xs, scope["pattern"])
 

@@ -61,7 +61,7 @@ PRODUCTS = templates("""
 """)
 COMPLEX = templates("""
     {a} + {b} * 1j; {a} * (0.5 - 2j); np.exp(1j * {x}); {a}.astype(np.{complex}); np.conj({z})
-    {z}.real.copy(); {z}.imag.copy(); np.angle({z}); abs({z}); {z} * {a}; {a} / {z}
+    {z}.real; {z}.imag; np.angle({z}); abs({z}); {z} * {a}; {a} / {z}
     np.fft.fft({x}, axis={axis}); np.fft.ifft({x}, {n}); np.fft.rfft({x}, {n}, {axis})
     np.fft.irfft({x}, {n}, norm='ortho'); np.fft.fft2({x}); np.fft.hfft({x}); np.fft.fftshift({x})
 """)
@@ -72,8 +72,8 @@ WRITES = templates("""
     {w}[1:] = {w}[:-1]; {w}[:-1] += {w}[1:]; {w}[...] = {w}[::-1]; {w} *= {w}.T
     {w}[1:-1] = 0.5 * ({w}[2:] + {w}[:-2]); {w}[{slices}][...] = {c}; {w}.T[0] = {b}
     np.multiply({a}, {b}, out={w}); np.sin({w}, out={w}); np.add({w}[::-1], {b}, out={w})
-    np.add.at({w}, {rows}, {fit}); {w}[{w} > 0] = {c}; {w}[{w} < 0.25] *= {c}; {w}[{m}] = {c}
-    {w}[{w} > 0] = np.sqrt({w}[{w} > 0])
+    np.add.at({w}, {rows}, {fit}.copy()); {w}[{w} > 0] = {c}; {w}[{w} < 0.25] *= {c}; {w}[{m}] = {c}
+    {w}[{w} > 0] = np.sqrt({w}[{w} > 0]); {w}.real[{slices}] = {c}; {w}.imag[...] *= {c}
 """)
 KINDS = [ARITHMETIC] * 4 + [CHOICES, REDUCTIONS, REDUCTIONS, VIEWS, MOVES, PRODUCTS]
 FEATURES = "writes", "complex", "loops", "branches"
@@ -191,7 +191,8 @@ class Blanks(dict):
 
     def _indices(self, n):
         if self.random.random() < 0.4:
-            return f"{self.i()}.astype(int) % {n or None}"
+            # Of repeated indices, the one that is last in memory wins, so `copy` sets the order.
+            return f"{self.i()}.astype(int).copy() % {n or None}"
         return [self.random.randrange(-n, n) for _ in range(self.random.choice([1, 3, 3]))]
 
     def _key(self, entries):

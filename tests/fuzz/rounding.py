@@ -7,6 +7,7 @@ conditioned must therefore match to a few dozen units, and only one that cancels
 """
 
 import ast
+import re
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def _around(self, node, target, value=False):
         """An update in place: its array is disturbed in place, before and after."""
-        name = ast.unparse(target).partition("[")[0]
+        name = re.match(r"\w+", ast.unparse(target))[0]
         self.generic_visit(node)
         node.value = _disturb(node.value) if value else node.value
         shake = ast.parse(f"{name} *= factors({name})").body[0]

@@ -120,6 +120,21 @@ class Twin(NDArrayOperatorsMixin):
     __itruediv__, __ipow__ = map(_augmented, (np.divide, np.power))
 
 
+class _Parts:
+    """The memory of a complex array, seen as twice as many real numbers."""
+
+    def __init__(self, whole):
+        self.whole, self.data = whole, whole.data
+
+    @property
+    def memory(self):
+        return torch.view_as_real(self.whole.memory).reshape(-1)
+
+    @memory.setter
+    def memory(self, parts):
+        self.whole.memory = torch.view_as_complex(parts.reshape(-1, 2))
+
+
 def _index(places):
     return torch.from_numpy(np.array(places))
 
@@ -149,6 +164,8 @@ def _call(function, args, kwargs):
     if np.asarray(data).dtype.kind not in "fc":
         return data
     first = args[0]
+    if name in ("real", "imag") and np.may_share_memory(data, first.data):
+        return Twin(data, base=_Parts(first.base) if first.dtype.kind == "c" else first.base)
     if name in MOVES:
         if isinstance(first, Twin) and np.may_share_memory(data, first.data):
             return Twin(data, base=first.base)
