@@ -152,7 +152,7 @@ class Blanks(dict):
         return self.variable("iu")
 
     def m(self):
-        return self.variable("b")
+        return self.variable("b", [name for name, x in self.block.known.items() if x.size])
 
     def w(self):
         return self.variable("fc", self.block.writable)
@@ -240,12 +240,14 @@ class Block:
         kinds += [WRITES, WRITES, VIEWS] * 3 * ("writes" in self.features)
         compound = [self.for_loop, self.scan, self.while_loop] * ("loops" in self.features)
         compound += [self.if_else, self.cond] * ("branches" in self.features)
+        chance = [0.4, 0.12, 0][self.prefix.count("_")]  # loops are slow to compile, nested ones more
         for _ in range(20 * count):
             if len(self.statements) == count:
                 break
             try:
-                if compound and len(self.prefix) < 6 and self.random.random() < 0.25:
+                if compound and self.random.random() < chance:
                     self.random.choice(compound)()
+                    chance /= 4
                 else:
                     self.simple(self.random.choice(kinds))
             except (ValueError, TypeError, IndexError, OverflowError):
@@ -300,7 +302,8 @@ class Block:
     def for_loop(self):
         name, state = self.state()
         body = self.body(state, [], f"{name}s = {{new}}", writes_outside=True)
-        loop = f"for _ in range({self.random.choice([2, 3, 12])}):"
+        steps = self.random.choice([2, 3] if "_" in name else [2, 3, 12])
+        loop = f"for _ in range({steps}):"
         self.add(f"{name}s = {state}.copy()\n{loop}\n{body}\n{name} = {name}s", name)
 
     def if_else(self):
