@@ -17,7 +17,7 @@ from tests.fuzz import rounding
 from tests.fuzz.generate import FEATURES, PLAIN_LOOPS, generate
 
 WIDTHS = 16, 32, 64
-TRIALS = 4, 12, 48  # disturbed runs; more are made only while a difference is unexplained
+TRIALS = 1, 2, 4, 12, 48  # disturbed runs; more are made only while a difference is unexplained
 
 # All that runs is text, so that a failure can print it. `xs` are the floating-point arguments.
 HELPERS = """

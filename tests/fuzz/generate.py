@@ -240,7 +240,9 @@ class Block:
         kinds += [WRITES, WRITES, VIEWS] * 3 * ("writes" in self.features)
         compound = [self.for_loop, self.scan, self.while_loop] * ("loops" in self.features)
         compound += [self.if_else, self.cond] * ("branches" in self.features)
-        chance = [0.4, 0.12, 0][self.prefix.count("_")]  # loops are slow to compile, nested ones more
+        chance = [0.4, 0.12, 0][
+            self.prefix.count("_")
+        ]  # nested loops compile slowly
         for _ in range(20 * count):
             if len(self.statements) == count:
                 break
@@ -260,6 +262,10 @@ class Block:
         blanks = Blanks(self)
         text = self.random.choice(kind).format_map(blanks)
         if kind is WRITES:
+            if not self.known[blanks["w"]].ndim and (
+                "_" in self.prefix or not re.match(r"\w+ \S+= ", text)
+            ):
+                raise TypeError  # a Value with no axes is a scalar, which `+=` replaces
             return self.add(text)
         name = self.fresh()
         self.add(f"{name} = {text}", name)

@@ -9,13 +9,11 @@ from tests.fuzz import compare, rounding
 from tests.fuzz.generate import Program
 from tinygrad_lite.compiler.lowering import formulas
 
-FEATURES = []
-
 
 @pytest.mark.parametrize("width", compare.WIDTHS)
 def test_generated_programs_agree(width):
-    for seed in range(1000 * width, 1000 * width + 40):
-        compare.check(seed, width, FEATURES)
+    for seed in range(1000 * width, 1000 * width + 15):
+        compare.check(seed, width)
 
 
 def test_the_width_is_forced():

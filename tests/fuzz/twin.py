@@ -13,6 +13,7 @@ import torch
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 torch.set_num_threads(1)
+DTYPES = {"f": torch.float32, "d": torch.float64, "F": torch.complex64, "D": torch.complex128}
 
 
 class NoReference(Exception):
@@ -50,8 +51,7 @@ class Twin(NDArrayOperatorsMixin):
         _ordinary(data)
         if base is None:
             self.data = self.data.copy("K")
-            self.memory = _cast(tensor, data.dtype).expand(data.shape).reshape(-1)
-            self.memory = self.memory[np.argsort(self.places().ravel())]
+            self.first = _cast(tensor, data.dtype).expand(data.shape)
 
     def __bool__(self):
         return bool(self.data)
@@ -68,8 +68,14 @@ class Twin(NDArrayOperatorsMixin):
             places += index * stride
         return places // self.dtype.itemsize
 
+    @functools.cached_property
+    def memory(self):
+        return _pick(self.first.reshape(-1), np.argsort(self.places().ravel()))
+
     @property
     def tensor(self):
+        if self.base is self and "memory" not in vars(self):
+            return self.first
         return _pick(self.base.memory, self.places())
 
     def __setitem__(self, key, new):
@@ -156,7 +162,7 @@ def _tensor(x):
 
 
 def _cast(tensor, dtype):
-    return (tensor if dtype.kind == "c" else tensor.real).to(getattr(torch, dtype.name))
+    return (tensor if dtype.kind == "c" else tensor.real).to(DTYPES[dtype.char])
 
 
 def _call(function, args, kwargs):

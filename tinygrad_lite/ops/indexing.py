@@ -14,7 +14,7 @@ from .define import elementwise
 from .dispatch import array, implements, only
 from .pieces import ALL, Place, gather
 from .shape import along, concatenate
-from .views import select
+from .views import linked, select
 
 _BASIC = {int, type(None)}
 
@@ -123,7 +123,9 @@ def getitem(x: Any, key: Any) -> Any:
         return part
     x, place, position = locate(x, key)
     if not place.indices:
-        return select(x, key=place.key)
+        # As in NumPy, `x[0]` may be a scalar, but `x[..., 0]` is always a view.
+        dots = key is ... or (type(key) is tuple and any(k is ... for k in key))
+        return linked(select, x, {"key": place.key}, as_array=dots)
     y = gather(x, *place.indices)
     count = y.ndim - x.ndim + len(place.indices)
     return np.moveaxis(y, range(count), range(position, position + count)) if position else y

@@ -182,7 +182,7 @@ def _outer(a: Any, b: Any) -> Any:
 @implements(np.vecdot, np.linalg.vecdot)
 def _vecdot(a: Any, b: Any, /, *, axis: int = -1) -> Any:
     a, b = (array(x) if axis == -1 else np.moveaxis(array(x), axis, -1) for x in (a, b))
-    return matmul(conj(a)[..., None, :], b[..., None])[..., 0, 0]
+    return matmul(conj(a)[..., None, :], b[..., None]).squeeze((-2, -1))
 
 
 TABLE.update(

@@ -132,15 +132,15 @@ def layout(x: Array) -> Array:
     return np.empty(x.shape, bool) if x.ndim < 2 else x._sample()
 
 
-def linked(op: Op, x: Array, params: Params) -> Array:
-    """`op(x)` as a view of `x`."""
+def linked(op: Op, x: Array, params: Params, as_array: bool = False) -> Array:
+    """`op(x)` as a view of `x`. A result with no axes is a scalar, unless `as_array` is true."""
     y = x._apply(op, (x,), params) if isinstance(x, Operand) else call_op(op, x, **params)
+    if not (isinstance(y, Operand) and (y.shape or as_array) and (x.shape or x._link)):
+        return y  # scalars are never shared
     if isinstance(y, Value):
-        if y.shape and x.shape:  # scalars are never shared
-            mode = current_mode()
-            return (BatchedView if mode.examples or y._traced else View)(op, x, params, y, mode)
-    elif isinstance(y, Operand) and y.shape and x.shape:
-        y._follow(Link(x, op, params))
+        mode = current_mode()
+        return (BatchedView if mode.examples or y._traced else View)(op, x, params, y, mode)
+    y._follow(Link(x, op, params))
     return y
 
 
@@ -148,13 +148,14 @@ class View(Value):
     """A Value that shows part of another. It passes each question on to its latest result."""
 
     __slots__ = ("_link", "_latest", "_base_data", "_base_node", "_mode")
+    zero_d = True  # even with no axes, it changes in place
 
     def __init__(self, op: Op, base: Value, params: Params, result: Value, mode: Mode) -> None:
         base = current().resolve(base) if mode.trace else base
         self._link, self._mode, self._latest = Link(base, op, params), mode, result
         self._base_node, result.node.holder = base.node, weakref.ref(self)
-        # Other ops may copy, so only making the view again shows a change inside the base's buffer.
-        self._base_data = base._data if type(op) is ViewOp else None
+        # A copy or a scalar must be made again each time, to show a change in the base's buffer.
+        self._base_data = base._data if type(op) is ViewOp and result._data.shape else None
 
     def _refreshed(self) -> Value:
         link = self._link
@@ -180,10 +181,8 @@ class View(Value):
                 self._latest.node.name, self._latest.node.holder = name, weakref.ref(self)
         finally:
             reset_mode(tokens)
-        self._base_data, self._base_node = (
-            base._data if type(link.op) is ViewOp else None,
-            base.node,
-        )
+        self._base_data = None if self._base_data is None else base._data
+        self._base_node = base.node
 
     @property
     def _data(self) -> Array:
@@ -207,7 +206,8 @@ class View(Value):
         link = self._link
         if not isinstance(self, View):
             return self.data
-        if not (link and type(link.op) is ViewOp and link.shares_memory()) or self._traced:
+        is_part = link and self.shape and (type(link.op) is ViewOp or link.op.elementwise)
+        if not (is_part and link.shares_memory()) or self._traced:
             return self._refreshed().data
         return link.op(link.base.data, **link.params)  # the base's buffer becomes the user's
 

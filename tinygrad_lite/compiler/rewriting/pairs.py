@@ -87,7 +87,7 @@ _FORMULAS: dict[Op, Callable[..., Pair | Array]] = {
     parts.conjugate: lambda z: Pair(z.re, -z.im),
     parts.real: lambda z: z.re,
     parts.imag: lambda z: z.im,
-    parts.join: lambda re, im: Pair(re.re, im.re),
+    parts.join: lambda re, im: Pair(*np.broadcast_arrays(re.re, im.re)),
     matmul: functools.partial(_product, matmul),
 }
 # Tests that hold if they do for either part, or for both.

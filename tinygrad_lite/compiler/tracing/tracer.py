@@ -256,7 +256,7 @@ class Tracer(Operand):
         return public
 
     def _follow(self, link: Link) -> None:
-        self._link, self._seen = link, link.base.term
+        self._link, self._seen, self.zero_d = link, link.base.term, not self.shape
 
     @property
     def term(self) -> Term:
