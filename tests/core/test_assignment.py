@@ -200,7 +200,7 @@ def recurrence(x, steps):
     out = np.zeros_like(x)
     for i in range(1, steps):
         out[i] = out[i - 1] * 0.5 + x[i] ** 2
-    return out.sum()
+    return out
 
 
 def through_views(x, steps):
@@ -209,7 +209,7 @@ def through_views(x, steps):
     for i in range(steps):
         flat[2 * i] = rows.T[0][i] + flat[i]
         np.add.at(out, (1, [i]), x[i])
-    return out.sum()
+    return out
 
 
 @pytest.mark.parametrize("fill", [recurrence, through_views])
@@ -232,7 +232,8 @@ def test_a_write_costs_what_it_touches(fill):
         count.last = 0
         sys.setprofile(count)
         try:
-            fill(x, 100).backward()
+            out = fill(x, 100)  # which stays, as the user's would
+            out.sum().backward()
         finally:
             sys.setprofile(None)
             tracemalloc.stop()

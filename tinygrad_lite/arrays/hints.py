@@ -22,7 +22,7 @@ VALUE = {
     ),
     "zero_grad": "write v.grad = None, or call zero_grad() on an optimiser or a module",
     "requires_grad_": "assign to .requires_grad",
-    "retain_grad": "every Value in the graph keeps its .grad, so leave the call out",
+    "retain_grad": "every Value that you hold shows its .grad, so leave the call out",
     "numpy": "use .data",
     "to cpu cuda device": NO_DEVICES + "; for another dtype, use .astype(dtype)",
     "float double": "use .astype(np.float32) or .astype(np.float64)",
@@ -43,7 +43,7 @@ VALUE = {
     "gather": "use np.take_along_axis(v, indices, axis)",
     "masked_fill": "use np.where(mask, fill, v)",
     "softmax log_softmax logsumexp": "use tl.{}(v, axis)",
-    "add_ sub_ mul_ zero_ fill_ copy_": "assign to .data",
+    "add_ sub_ mul_ zero_ fill_ copy_": "write v += w, v[...] = w or v.fill(c), or assign to .data",
     "at": "assign with v[i] = new; tl.at(v)[i].set(new) gives a changed copy",
 }
 MODULE = {
@@ -65,8 +65,9 @@ PACKAGE = {
     "inference_mode": "use tl.no_grad()",
     "jacfwd jacrev": "use tl.jacobian, which picks the mode",
     "stop_gradient": "use v.detach()",
-    "custom_vjp custom_jvp": "use tl.primitive or tl.elementwise",
-    "numpy": "import numpy itself, whose functions take Values",
+    "custom_vjp custom_jvp": "use tl.custom_gradient",
+    "remat": "use tl.recompute",
+    "numpy": "import it: `import tinygrad_lite.numpy as np`",
     "draw_dot": "use tl.draw(v)",
 }
 OPTIM = {"lr_scheduler": "assign optimizer.lr between steps"}

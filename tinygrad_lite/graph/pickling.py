@@ -16,7 +16,7 @@ from ..core.node import Node, history
 from ..core.op import Op, Params
 from ..core.value import Value, data_of
 from .modes import current_mode
-from .whole import Argument, ExampleNode, value_of
+from .whole import Argument, ExampleNode, nobody, value_of
 
 
 class _Listed(set[Node]):
@@ -77,7 +77,7 @@ def _rebuild(
     *state: Array,
 ) -> Node:
     node = Node(None, inputs, saved, params, wanted)
-    node.op, node.holder = op, lambda: None
+    node.op, node.holder = op, nobody
     node.requires_grad, grad, node.name = state
     node.grad = freeze(grad)
     for x in saved:

@@ -106,5 +106,16 @@ def holder_for(node: Node, data: Array) -> Value:
     return value
 
 
+def hand_over(value: Value, old: Node, new: Node) -> None:
+    """`value` moves on to a new Node, so nobody is left to ask for the old one's gradient."""
+    new.name, new.holder = old.name, weakref.ref(value)
+    if old.holder() is value:
+        old.holder = nobody
+
+
+def nobody() -> None:
+    return None
+
+
 def is_example(node: Node | None) -> bool:
     return isinstance(node, ExampleNode)

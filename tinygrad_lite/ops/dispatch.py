@@ -250,7 +250,7 @@ def _without_rule(function: Any, args: Any, kwargs: dict[str, Any], reason: str 
     operands = _operands(everything)
     batched = any(x._traced for x in operands)
     if (batched or _wanted(everything)) and function not in _NO_GRADIENT:
-        raise TypeError(reason or _how_to_add(function))
+        raise TypeError(reason or _how_to_add(function, len(args)))
 
     def run(*arrays: Any) -> Any:
         supply = iter(arrays)
@@ -279,19 +279,23 @@ def _name(function: Any) -> str:
     return f"{module.replace('numpy', 'np')}.{name}" if module else name
 
 
-def _how_to_add(function: Any) -> str:
-    name = _name(function)
-    if isinstance(function, np.ufunc) and not function.signature:
-        arguments = "x" if function.nin == 1 else ", ".join("abcdefgh"[: function.nin])
-        rules = ", ".join([f"lambda g, y, {arguments}: g * ..."] * function.nin)
+def _how_to_add(function: Any, count: int) -> str:
+    name, op = _name(function), function.__name__
+    arguments = "x" if count == 1 else ", ".join(f"x{k}" for k in range(count))
+    if isinstance(function, np.ufunc) and not function.signature and function.nout == 1:
+        rules = ", ".join([f"lambda g, y, {arguments}: g * ..."] * count)
         lines = f"    tl.elementwise({name}, {rules})\n\nFrom then on {name} works on Values."
     else:
-        op = function.__name__
+        rules = ", ".join([f"lambda g, y, {arguments}: ..."] * count)
+        one = f"    {op} = tl.primitive({name}, {rules})\n\nOr, if it has several results:\n\n"
         lines = (
-            f"    {op} = tl.primitive({name}, lambda g, y, x: ...)\n    tl.gradcheck({op}, x)\n\n"
-            f"Then call {op}(x) in its place."
+            f"{'' if getattr(function, 'nout', 1) > 1 else one}"
+            f"    @tl.custom_gradient\n    def {op}({arguments}, **options):\n"
+            f"        y = {name}({arguments}, **options)\n"
+            f"        return y, lambda g: ({', '.join(['...'] * count)},)\n\n"
+            f"Then call {op} in its place, and test it with tl.gradcheck."
         )
     return (
         f"{name} has no derivative rule. Add one, which turns the gradient g of the result y into "
-        f"the gradient of the argument:\n\n{lines} If no gradient should flow, pass `.data`."
+        f"the gradient of each argument:\n\n{lines} If no gradient should flow, pass `.data`."
     )

@@ -21,6 +21,7 @@ from ..core.node import Node
 from ..core.op import Op, Params
 from ..core.value import FAMILIAR, Value, current
 from ..graph.modes import Mode, current_mode, reset_mode, set_mode
+from ..graph.whole import hand_over
 from .define import primitive
 from .pieces import OnPart, Pieces, Place, broadcast, sliced_from
 
@@ -169,7 +170,7 @@ class View(Value):
         if not link.shares_memory():
             self._link = self._base_data = self._base_node = None
             return
-        base, name = link.base, self._latest.name
+        base, old = link.base, self._latest.node
         if base._traced and type(self) is View:
             raise RuntimeError("under vmap, this view's array has changed; take the view inside")
         tokens = set_mode(self._mode)  # a view that was recorded must stay so under `no_grad`
@@ -178,7 +179,7 @@ class View(Value):
                 self._latest._data = link.op(base._data, **link.params)
             else:
                 self._latest = call_op(link.op, base, **link.params)
-                self._latest.node.name, self._latest.node.holder = name, weakref.ref(self)
+                hand_over(self, old, self._latest.node)
         finally:
             reset_mode(tokens)
         self._base_data = None if self._base_data is None else base._data

@@ -7,7 +7,6 @@ both passes use them whenever nobody else can see the buffer. So a write costs w
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..arrays.data import Array, dtype_of, hollow, shape_of
 from ..arrays.operand import Operand
 from ..core.op import Op, Params, dense
 from ..core.value import Value, current, leaf, value_at
-from ..graph.whole import Example
+from ..graph.whole import Example, hand_over
 from .define import primitive
 from .pieces import Key, OnPart, Pieces, Place, add_into, gather
 
@@ -84,7 +83,7 @@ def become(x: Array, new: Array) -> None:
         new = value_at(leaf(requires_grad=False), new)
     is_parameter = x.node.op is None and x.node.requires_grad and not current().recording
     if new._traced or (not is_parameter and (new.node.op or x.node.op)):
-        new.node.name, new.node.holder = x.node.name, weakref.ref(x)
+        hand_over(x, x.node, new.node)
         x.node = new.node
         if new._traced and not x._traced:
             (x._latest if hasattr(x, "_latest") else x).__class__ = Example

@@ -9,6 +9,7 @@ from ...arrays.data import Array, shape_of
 from ...core.node import Node
 from ...core.value import NO_PARAMS, Value
 from ...graph.modes import current_mode
+from ...graph.whole import nobody
 from .errors import JitError, RunPlain
 from .terms import Term
 from .tracer import Tracer
@@ -102,7 +103,7 @@ class ShadowNode(Node):
     def __init__(self, shadow: Shadow) -> None:
         self.shadow, real = shadow, shadow.value.node
         self.op, self.inputs, self.saved, self.params, self.wanted = None, (), (), NO_PARAMS, ()
-        self.order, self.name = real.order, real.name
+        self.order, self.name, self.holder = real.order, real.name, nobody
 
     requires_grad = property(lambda self: self.shadow.value.requires_grad)  # type: ignore[assignment]
 
