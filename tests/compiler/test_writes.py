@@ -77,9 +77,9 @@ def lowering(request, monkeypatch):
     monkeypatch.setattr(program, "is_repetitive", lambda terms: request.param != "whole")
     if request.param == "general templates":  # lengths and strides come from the table
         monkeypatch.setattr(templates, "OWN_SHARE", 2)
-    else:
-        monkeypatch.setattr(schedule, "THREADS_FROM", 0)
-        monkeypatch.setattr(schedule, "CHUNK_FROM", 100)
+    monkeypatch.setattr(templates, "THREADS_FROM", 12)
+    monkeypatch.setattr(schedule, "THREADS_FROM", 1)
+    monkeypatch.setattr(schedule, "CHUNK_FROM", 100)
 
 
 @pytest.mark.parametrize("seed", range(8))

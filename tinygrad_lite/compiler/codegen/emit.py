@@ -99,10 +99,8 @@ class Emitter(Builder):
         """Whole vectors, then one shorter vector for what is left."""
         kernel, n = self.kernel, self.kernel.shape[axis]
         step = kernel.lanes if axis == kernel.vector_axis else 1
-        if type(n) is Varying:  # what is left goes one entry at a time
-            end = self.varying[n]
-            rest = self.line(f"and i64 {end}, {-step}")
-            return [(0, rest, step), (rest, end, 1)] if step > 1 else [(0, end, 1)]
+        if type(n) is Varying:
+            return self._varying_ranges(axis, Register(self.varying[n], INDEX), step)
         whole: Any = n - n % step
         first: Any = 0
         ends: list[Any] = [whole, n]
@@ -113,6 +111,18 @@ class Emitter(Builder):
         elif axis == 0 and whole == n > step:
             ends[0] = self.varying.get(n, n)
         return [(first, ends[0], step)] + ([(whole, ends[1], n - whole)] if whole < n else [])
+
+    def _varying_ranges(self, axis: int, end: Register, step: int) -> list[tuple[Any, Any, int]]:
+        """Whole vectors, then what is left, one entry at a time."""
+        kernel, first = self.kernel, literal(0, INDEX)
+        if axis == 0 and kernel.chunk:  # a fixed number of chunks, as long as they need to be
+            share = self.line(f"udiv {end}, {math.ceil(kernel.shape[0] / kernel.chunk) * step}")
+            length = self.line(f"mul i64 {self.line(f'add i64 {share}, 1')}, {step}")
+            start = self.line(f"mul i64 %chunk, {length}")
+            ends = start, self.line(f"add i64 {start}, {length}")
+            first, end = (self.op("minimum", INDEX, Register(x, INDEX), end) for x in ends)
+        whole = self.op("maximum", INDEX, first, self.op("and", INDEX, end, literal(-step, INDEX)))
+        return [(first.name, whole.name, step)] + [(whole.name, end.name, 1)] * (step > 1)
 
     def _loop(
         self, first: Any, last: Any, step: int, body: Callable[..., Totals], totals: Totals

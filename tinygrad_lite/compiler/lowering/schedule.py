@@ -20,7 +20,7 @@ CHUNK = Expr("chunk", INDEX)  # the number of the chunk that a thread is working
 
 
 def schedule(steps: list[Step], times: int = 1) -> list[Step]:
-    """Lay out steps that run so many `times` in each call."""
+    """Lay out steps that run so many `times` in each call. With 0, they get no threads."""
     planned: list[Any] = []
     for kind, run in itertools.groupby(steps, type):
         group: Any = list(run)
@@ -170,8 +170,10 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
 def _share_out(kernel: Kernel, chunks: int) -> list[Kernel]:
     """Split a kernel's first axis into chunks. Returns kernels that sum up the chunks' results."""
     scattered = any(store.target.inputs for store in kernel.stores)
-    if chunks < 2 or kernel.serial or scattered or kernel.varying():
+    if chunks < 2 or kernel.serial or scattered:
         return []
+    if kernel.varying() and any(0 not in varies(store.target, kernel) for store in kernel.stores):
+        return []  # the chunks' own results would have no fixed size
     step = kernel.lanes if kernel.vector_axis == 0 else 1
     chunk = math.ceil(kernel.shape[0] / (chunks * step)) * step
     count = math.ceil(kernel.shape[0] / chunk)

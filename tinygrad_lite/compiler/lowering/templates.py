@@ -6,14 +6,18 @@ strides change from step to step, as in `x[:i]`, the kernels take those as argum
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ...nn.convolution import CONVOLUTIONS
 from ...ops.elementwise import add
 from ...ops.pieces import broadcast
+from ...ops.products import matmul
+from ...ops.views import select
 from ...ops.writes import add_at, put, put_at
 from ..tracing.terms import WRITES, Term
 from .assignments import assignments
@@ -23,8 +27,10 @@ from .schedule import schedule
 from .statements import Buffer, Kernel, Run, Shape, Template, Varying, View, widest
 from .versions import COPY, INCREASE, Assignment, Form
 
-# Up to here, a program is lowered whole, which fuses more: writes, and terms of few entries.
-MAX_WRITES, MAX_TERMS, FEW_ENTRIES = 24, 5000, 4096
+# Up to here, a program is lowered whole, which fuses more.
+MAX_WRITES, MAX_SLICES, MAX_TERMS = 24, 128, 5000
+LARGE = 4096  # entries
+THREADS_FROM = 2**15  # entries, in a template whose lengths vary
 OWN_SHARE = 1 / 8  # a layout that this share of a form's assignments have gets its own template
 TYPICAL = 128  # loops are laid out as if a length that varies were at least this
 
@@ -40,9 +46,12 @@ class _Variant(NamedTuple):
 
 
 def is_repetitive(terms: list[Term]) -> bool:
+    """Whether this looks like an unrolled loop, and not like a deep model."""
     if sum([term.op in WRITES for term in terms]) > MAX_WRITES:
         return True
-    return sum([term.size <= FEW_ENTRIES for term in terms]) > max(MAX_TERMS, 0.9 * len(terms))
+    products = [t for t in terms if (t.op is matmul or t.op in CONVOLUTIONS) and t.size > LARGE]
+    slices = {repr(t.params) for t in terms if t.op is select and t.inputs[0].size > LARGE}
+    return len(slices) > MAX_SLICES or (len(terms) > MAX_TERMS and not products)
 
 
 def lower_by_templates(
@@ -91,8 +100,9 @@ def _fill_in(templates: dict[_Variant, Template], counts: Counter[Template]) -> 
     families = defaultdict(list)
     for variant, template in templates.items():
         outline, numbers = _outline(variant)
-        families[outline].append((variant, template, numbers))
-    for outline, family in families.items():
+        is_large = max(math.prod(shape) for shape, _ in variant.layouts) >= THREADS_FROM
+        families[outline, is_large].append((variant, template, numbers))
+    for (outline, is_large), family in families.items():
         total, rare = sum(counts[template] for _, template, _ in family), []
         for variant, template, numbers in family:
             if counts[template] >= OWN_SHARE * total or variant.form.is_rigid:
@@ -101,7 +111,11 @@ def _fill_in(templates: dict[_Variant, Template], counts: Counter[Template]) -> 
                 template.numbers = numbers
                 rare.append(template)
         if rare:
-            _lower(rare[0], _general(outline, [template.numbers for template in rare]), 1)
+            _lower(
+                rare[0],
+                _general(outline, [template.numbers for template in rare]),
+                total * is_large,
+            )
         for template in rare[1:]:
             vars(template).update(vars(rare[0]), numbers=template.numbers)
 
@@ -151,7 +165,7 @@ def _lower(template: Template, variant: _Variant, count: int) -> None:
     """Write the variant as terms over buffers of its own, and send those through the passes."""
     form, shape, inputs = variant.form, variant.layouts[-1][0], {}
     views = [
-        View(Buffer(int(np.prod(shape)) * dtype.itemsize, is_padded=True), dtype, 0, strides)
+        View(Buffer(math.prod(shape) * dtype.itemsize, is_padded=True), dtype, 0, strides)
         for (shape, strides), dtype in zip(variant.layouts, _dtypes(variant), strict=True)
     ]
 
