@@ -1,6 +1,5 @@
 """The page, driven in a headless browser as a reader would drive it."""
 
-import os
 import re
 import runpy
 import shutil
@@ -8,14 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 
 import tinygrad_lite as tl
+from tests.views.browser import chromium
 
 XOR = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "xor.py"))
-QUIET = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync --window-size=1280,800"""
 # Presses → until the last step, and returns what each step said.
 WALK = """
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -35,16 +32,9 @@ return steps;
 
 @pytest.fixture(scope="module")
 def browser():
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("no chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # which the sandbox refuses to run as
-    for flag in QUIET.split() + ["--no-sandbox"] * is_root:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
+    with chromium() as session:
         yield session
 
 

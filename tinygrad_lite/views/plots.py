@@ -47,7 +47,11 @@ def plot(x: Array, harmful: bool) -> Plot | None:
     colors = ZERO + np.rint(ZERO * np.sign(levels) * np.sqrt(np.abs(levels))).astype(int)
     colors[~finite] = HARMFUL if harmful else HARMLESS
     side = min(max(60 // max(matrix.shape), 2), 10)
-    return Plot(colors.tolist(), [], (side, max(side, 10 // len(matrix))))
+    return Plot(
+        colors.tolist(),
+        [],
+        (max(side, min(24 // matrix.shape[1], 10)), max(side, min(16 // len(matrix), 10))),
+    )
 
 
 def _histogram(x: Array, harmful: bool) -> Plot:
