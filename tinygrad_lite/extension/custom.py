@@ -21,7 +21,7 @@ from ..arrays.operand import Operand
 from ..core.value import Value, data_of
 from ..graph.bundles import Bundle, JointSeveral, or_zeros, unpack
 from ..graph.facts import ForeignOp
-from ..graph.modes import EAGER, switch
+from ..graph.modes import EAGER, in_rule, switch
 from ..transforms.base import Wrapper, as_it_is, is_followed, sample_of
 from ..transforms.recording import pulled_back
 from ..transforms.tree import Structure, Tree, flatten, leaves_like, unflatten
@@ -78,7 +78,7 @@ class CustomOp(ForeignOp, JointSeveral):
         self.latest: Run | None = None
 
     def call_body(self, leaves: Sequence[Array]) -> tuple[Tree, Backward]:
-        with switch(in_rule=True):
+        with in_rule():
             answer = self.function(*unflatten(self.structure, leaves), **self.kwargs)
         if not (isinstance(answer, tuple) and len(answer) == 2 and callable(answer[1])):
             raise TypeError(
@@ -106,7 +106,7 @@ class CustomOp(ForeignOp, JointSeveral):
 
     def shares(self, backward: Backward, g: Sequence[Array], args: Sequence[Array]) -> list[Array]:
         """Call the user's backward pass, and check that it gives a gradient for each array."""
-        with switch(in_rule=True):  # it gets copies, in case it does `g *= 2`
+        with in_rule():  # it gets copies, in case it does `g *= 2`
             answer = backward(unflatten(self.result_structure, [part.copy() for part in g]))
         count = len(self.structure[2])
         if count == 1 and answer is not None and not (type(answer) is tuple and len(answer) == 1):

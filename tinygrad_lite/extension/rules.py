@@ -16,7 +16,7 @@ from ..arrays.leader import call_op
 from ..arrays.operand import TABLE, Operand
 from ..core.op import Op, Rule
 from ..graph.facts import ForeignOp
-from ..graph.modes import current_mode, switch
+from ..graph.modes import current_mode, in_rule
 from ..ops.pieces import broadcast
 
 
@@ -49,7 +49,7 @@ class UserOp(ForeignOp):
         return call_op(self, *args, **params)
 
     def _forward(self, *args: Array, **params: object) -> Array:
-        with switch(in_rule=True):
+        with in_rule():
             result = self.function(*args, **params)
         if isinstance(result, tuple):
             raise TypeError(
@@ -77,7 +77,7 @@ class UserOp(ForeignOp):
         if trace and not trace.inlines:
             return self._sealed(i, "jit cannot trace it")(g, *operands, **params)
         try:
-            with switch(in_rule=True):  # it gets a copy, in case it does `g *= 2`
+            with in_rule():  # it gets a copy, in case it does `g *= 2`
                 share = self.given_rules[i](g.copy(), *operands, **params)  # type: ignore[misc]
         except Exception as error:
             if not any(isinstance(x, Operand) for x in (g, *operands)):

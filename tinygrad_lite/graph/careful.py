@@ -23,7 +23,7 @@ from ..core.value import DEFAULT
 from .bundles import Bundle
 from .facts import BILINEAR, LINEAR, PATTERNS, RESTRICTIONS, SELECTING, TAKING_CARE
 from .lifetime import expire_later, retain
-from .modes import current_mode
+from .modes import current_mode, unwatched
 
 Wanted = Container[Node] | None  # the Nodes that get a gradient; by default, all that require one
 Operands = Callable[[Node], Sequence[Array]]  # what a Node's rules get
@@ -147,6 +147,7 @@ def any_nan(results: Iterable[Array], seeds: Gradients | None = None) -> bool:
     return trace.may_have_nan(results, seeds) if trace else any(map(has_nan, results))
 
 
+@unwatched
 @np.errstate(all="ignore")
 def gradients(
     steps: Sequence[Node],
@@ -165,6 +166,7 @@ def gradients(
     return carefully(steps, seeds, wanted, keep)
 
 
+@unwatched
 @np.errstate(all="ignore")
 def carefully(
     steps: Sequence[Node],

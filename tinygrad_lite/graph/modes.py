@@ -5,6 +5,8 @@ A context variable holds the mode, so threads stay apart.
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ContextDecorator
 from contextvars import ContextVar, Token
@@ -43,6 +45,23 @@ def _stand_in(value: Value) -> Value:
     return current_mode().trace.holder(value)
 
 
+def unwatched(f: F) -> F:
+    """`jit` watches each call that a trace makes, which is slow, and needless in our own code."""
+
+    @functools.wraps(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not (hook := sys.getprofile()) or not hasattr(current_mode().trace, "watch"):
+            return f(*args, **kwargs)
+        sys.setprofile(None)
+        try:
+            return f(*args, **kwargs)
+        finally:
+            sys.setprofile(hook)
+
+    return call  # type: ignore[return-value]
+
+
+@unwatched
 def _record_traced(op: Op, args: Sequence[Array], params: Params, forward: Forward = None) -> Value:
     """Under `jit`, Values hold stand-ins. Calling the op on those writes down a term."""
     args = [_stand_in(x) if isinstance(x, Value) else x for x in args]
@@ -116,6 +135,22 @@ class switch(ContextDecorator):
 
     def _recreate_cm(self) -> switch:
         return switch(**self.changes)  # each call of a decorated function gets its own tokens
+
+
+class in_rule(switch):
+    """For a `with` block that runs the code of a user's op, which `jit` has to watch again."""
+
+    def __enter__(self) -> None:
+        self.tokens.append(set_mode(changed(in_rule=True)))
+        trace = current_mode().trace
+        self.resumes = hasattr(trace, "watch") and not sys.getprofile()
+        if self.resumes:
+            sys.setprofile(trace.watch.event)
+
+    def __exit__(self, *error: object) -> None:
+        if self.resumes:
+            sys.setprofile(None)
+        super().__exit__()
 
 
 @overload

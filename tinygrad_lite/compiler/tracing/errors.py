@@ -9,7 +9,7 @@ from typing import Any
 
 from .known import Role, origin, role, top
 
-MAX_STEPS = 2_000_000  # of the graph and of the program together
+MAX_STEPS = 1_500_000  # of the graph and of the program together
 Line = tuple[str, int]  # a file, and a line's number
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from ...arrays.operand import Operand
 from ...core.op import Op
 from ...graph.bundles import Several
 from ...graph.facts import COMPOSITE, ForeignOp, is_builtin
-from ...graph.modes import current_mode
+from ...graph.modes import current_mode, unwatched
 from ...ops import elementwise as ew
 from ...ops.assignment import lend
 from ...ops.complex_parts import imag, real
@@ -72,6 +73,7 @@ class Tracer(Operand):
         return np.ndarray if self._is_array else self.dtype.type
 
     @staticmethod
+    @unwatched
     def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
         trace = current_mode().trace
         may_inline = trace and not is_builtin(op) and op.may_be_traced
@@ -282,6 +284,7 @@ class Tracer(Operand):
             self._term, self.captured, self._link = new.term, new.captured, None
 
 
+@functools.lru_cache
 def _can_fail(op: Op) -> bool:
     """Whether an op of ours raises an error on some data, as `inv` does on a singular matrix."""
     modules = [getattr(f, "__module__", None) or "" for f in (op.forward, *op.rules)]

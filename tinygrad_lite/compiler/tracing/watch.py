@@ -39,7 +39,7 @@ class Watch:
         self._profiler: Any = sys.getprofile()
         self._collects = gc.isenabled()
         gc.disable()  # or the finalisers of unrelated objects would seem part of the function
-        sys.setprofile(self._event)
+        sys.setprofile(self.event)
 
     def __exit__(self, *error: object) -> None:
         profiler, self._skipped = self._profiler, None
@@ -53,7 +53,7 @@ class Watch:
     def caught(self) -> RunPlain | None:
         return next((RunPlain(reason, once=True) for reason in self.catchers.values()), None)
 
-    def _event(self, frame: FrameType, event: str, arg: Any) -> None:
+    def event(self, frame: FrameType, event: str, arg: Any) -> None:
         if id(frame.f_globals) in _ours and (arg is not None or event == "call"):
             return  # the usual case, which sets the speed of tracing
         try:
