@@ -176,7 +176,11 @@ class Form:
                 raise self._changed(k, f"shape {shape}", f"shape {shape_of(x)}", "np.zeros(shape)")
             if x.__class__ in NUMBERS:
                 self.numbers[k] = max(x.__class__, self.numbers.get(k, bool), key=NUMBERS.index)
-            elif self.dtypes.setdefault(k, x.dtype) != x.dtype:
+            elif k not in self.dtypes:
+                self.dtypes[k] = x.dtype
+            elif self.dtypes[k] == x.dtype:
+                continue
+            else:
                 raise self._changed(k, self.dtypes[k], x.dtype, ".astype(dtype)")
             if k in self.numbers and k in self.dtypes and self.dtype(k) != self.dtypes[k]:
                 number = f"a Python {self.numbers[k].__name__}"

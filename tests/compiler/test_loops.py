@@ -277,10 +277,10 @@ def test_ctrl_c_stops_a_loop_that_never_ends():
     assert doubling(3.0) == 192
 
 
-def peak(f, *args):
+def peak(f, *args, transform=tl.grad):
     tracemalloc.start()
     try:
-        tl.jit(tl.grad(f))(*args)
+        tl.jit(transform(f))(*args)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -311,3 +311,7 @@ def test_memory_holds_only_what_the_backward_pass_reads():
     assert peak(lambda u: run(u, np.negative, 400).sum(), u) < 30 * u.nbytes
     assert 400 * u.nbytes < peak(lambda u: run(u, np.sin, 400).sum(), u) < 430 * u.nbytes
     assert peak(in_two_levels, u) < 70 * u.nbytes
+    forward = peak(
+        lambda u: run(u, np.sin, 400), u, transform=lambda f: lambda u: tl.jvp(f, (u,), (u,))
+    )
+    assert forward < 30 * u.nbytes

@@ -14,6 +14,7 @@ from ..core.op import Op
 # Forward mode
 LINEAR: set[Op] = {add, subtract}  # it is its own forward derivative
 BILINEAR: set[Op] = set()  # it is linear in each argument while the other is held
+FORWARD_RULES: dict[Op, Callable[..., Array]] = {}  # `rule(tangents, y, *args, **params)`
 
 # The careful pass
 SELECTING: set[Op] = set()  # the result ignores some entries of its arguments altogether

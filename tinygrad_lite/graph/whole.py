@@ -37,7 +37,8 @@ def _operand(x: Array) -> Array:
 class Argument(Node):
     """A leaf that a transform made. Unlike a parameter, it may be assigned into."""
 
-    __slots__ = ("in_use",)  # the transform's function is still running
+    __slots__ = ("in_use",)
+    in_use: bool  # the transform's function is still running
 
 
 class Example(Value):

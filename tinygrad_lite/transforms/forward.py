@@ -14,7 +14,7 @@ from ..core.node import Node
 from ..core.op import Op, dense
 from ..graph.bundles import Bundle, pick
 from ..graph.careful import Partial, call_rule, weights
-from ..graph.facts import BILINEAR, LINEAR, PATTERNS, SELECTING, is_builtin
+from ..graph.facts import BILINEAR, FORWARD_RULES, LINEAR, PATTERNS, SELECTING, is_builtin
 from ..graph.modes import switch
 from ..ops.dispatch import array
 from ..ops.elementwise import absolute, hypot
@@ -48,6 +48,8 @@ class Pusher:
         op = self.op
         if op is pick:
             return pick(tangents[0], **self.params)
+        if op in FORWARD_RULES:
+            return FORWARD_RULES[op](tangents, *self.operands, **self.params)
         if not is_builtin(op):
             _check_linear(self.node, list(tangents))
         if op in LINEAR and not op.elementwise:

@@ -72,68 +72,75 @@ def _row(stack: View, like: Term, index: Expr) -> Place:
 class LoopSteps:
     """`steps` run the loop, and `results` are the expressions for what it gives.
 
-    `inputs` has an expression for each carried parameter, and a load for each other one.
+    `inputs` has an expression for each carried parameter, and a load for each other one. `homes`
+    says where some of the results must end up.
     """
 
-    def __init__(self, body: Body, count: Expr, inputs: dict[Term, Expr], lower: Lower) -> None:
+    def __init__(
+        self,
+        body: Body,
+        count: Expr,
+        inputs: dict[Term, Expr],
+        homes: dict[int, View],
+        lower: Lower,
+    ) -> None:
         self.body, self.steps, self.written = body, list[Step](), list[View]()
         self.places: dict[Buffer, Place] = {}
-        control = np.zeros(3, INDEX)
-        self.counter, limit, go_on = (
-            load(View(Buffer(8, array=control, offset=8 * k), dtype))
-            for k, dtype in enumerate((INDEX, INDEX, BOOL))
-        )
-        count = count.cast(INDEX).op("maximum", 0).op("minimum", body.length)
-        self.by = -1 if body.reverse else 1
-        self.first = count - 1 if body.reverse else number(0, INDEX)
-        self._set((), self.counter, self.first)
-        self._set((), limit, count)
-        self._set((), go_on, number(True, BOOL))
+        control = self._start_counting(count)
         self.results = {STEPS: self.first - self.counter if body.reverse else self.counter}
-
-        views = {p: self._input(p, x) for p, x in inputs.items()}
         # A stack of what is carried anyway needs no stores of its own.
         kept = {term for p, k in body.carried.items() for term in (p, body.results[k])}
-        homes = {
-            k: _stand_in(term)
-            for k, term in body.results.items()
-            if k not in body.stacked or term not in kept
-        }
+        self.free = [k for k in body.stacked if body.results[k] in kept and k not in homes]
+
+        now = {p: self._input(p, x) for p, x in inputs.items()}
+        later = {k: _stand_in(term) for k, term in body.results.items() if k not in self.free}
         # A write goes straight into the carry. The copy that follows it then has nothing to do.
-        changed = {k: views[p].buffer for p, k in body.carried.items() if _is_written(body, p)}
+        changed = {k: now[p].buffer for p, k in body.carried.items() if _is_written(body, p)}
         outputs = [
             (apply(identity, [body.results[k]], {}) if k in changed else body.results[k], view)
-            for k, view in homes.items()
+            for k, view in later.items()
         ]
-        outputs += [] if body.always_goes_on else [(body.go_on, go_on.detail)]
-        steps = lower(views, outputs, list(changed.values()))
+        outputs += [] if body.always_goes_on else [(body.go_on, self.go_on.detail)]
+        steps = lower(now, outputs, list(changed.values()))
         recurrence = written_out(steps, {view.buffer for _, view in outputs})
         steps = [recurrence] if recurrence else fuse(steps)
+
         for p, k in body.carried.items():
-            self._carry(p, inputs[p], views[p], homes[k], steps)
-        for k in body.stacked:
-            if k in homes:
-                stack = self._stack(body.results[k], body.length)
-                self.places[homes[k].buffer] = _row(stack, body.results[k], self.counter)
-                self.results[k] = load(stack)
+            self._carry(p, inputs[p], now[p], later[k], steps)
+        for k in (k for k in body.stacked if k in later):
+            stack = homes.get(k) or dense((body.length, *body.results[k].shape), later[k].dtype)
+            self.places[later[k].buffer] = _row(stack, body.results[k], self.counter)
+            self.results[k] = load(stack)
+            self.written.append(stack)
         if recurrence:
-            pairs = [(p.shape, views[p], homes[k]) for p, k in body.carried.items()]
-            self._add_rounds(recurrence, pairs, limit, go_on)
+            self._add_rounds(
+                recurrence, [(p.shape, now[p], later[k]) for p, k in body.carried.items()]
+            )
 
         steps = [moved for step in flattened(schedule(steps)) for moved in self._moved(step)]
         held = [place.start for place in self.places.values()]
         work = sum(step.size + 16 for step in steps if isinstance(step, Kernel)) + 16
-        turn = Turn(control, 0, work * (ROUNDS if recurrence else 1), held)
+        turn = Turn(control, 0, work * (min(ROUNDS, body.length) if recurrence else 1), held)
         steps = [turn, *steps, dataclasses.replace(turn, by=self.by)]
         self.steps.append(Repeat(steps, [self.counter.detail, *self.written]))
+
+    def _start_counting(self, count: Expr) -> np.ndarray:
+        """Fill in the words that a `Turn` reads. Whatever the count, no row is out of bounds."""
+        control, reverse = np.zeros(3, INDEX), self.body.reverse
+        self.counter, self.limit, self.go_on = (
+            load(View(Buffer(8, array=control, offset=8 * k), dtype))
+            for k, dtype in enumerate((INDEX, INDEX, BOOL))
+        )
+        count = count.cast(INDEX).op("maximum", 0).op("minimum", self.body.length)
+        self.by, self.first = (-1, count - 1) if reverse else (1, number(0, INDEX))
+        self._set((), self.counter, self.first)
+        self._set((), self.limit, count)
+        self._set((), self.go_on, number(True, BOOL))
+        return control
 
     def _set(self, shape: Shape, target: Expr, value: Expr) -> None:
         if 0 not in shape:
             self.steps.append(Kernel(shape, [Store(target, value)]))
-
-    def _stack(self, like: Term, length: int) -> View:
-        self.written.append(dense((length, *like.shape), like.dtype))
-        return self.written[-1]
 
     def _input(self, p: Term, x: Expr) -> View:
         if p in self.body.carried:
@@ -147,14 +154,11 @@ class LoopSteps:
         """Place a carry: in a stack if that is wanted, else in one row, or else in two by turns."""
         body = self.body
         ahead = {p: int(body.reverse), body.results[body.carried[p]]: int(not body.reverse)}
-        stacks = {
-            k: ahead[body.results[k]]
-            for k in body.stacked
-            if body.results[k] in ahead and k not in self.results
-        }
+        wanted = [k for k in self.free if k not in self.results]
+        stacks = {k: ahead[body.results[k]] for k in wanted if body.results[k] in ahead}
         rows = body.length + 1 if stacks else 1 if may_overwrite(now, later, steps) else 2
-        stack = self._stack(p, rows)
-        stack.buffer.margin = now.buffer.margin
+        stack = dense((rows, *p.shape), p.dtype, margin=now.buffer.margin)
+        self.written.append(stack)
 
         def place(t: Expr, after: bool) -> Place:
             index = t + 1 if after != body.reverse else t
@@ -168,9 +172,8 @@ class LoopSteps:
             key = [slice(start, start + body.length)]
             self.results[k] = load(stack.indexed((rows, *p.shape), key))
 
-    def _add_rounds(
-        self, kernel: Kernel, carries: list[tuple[Shape, View, View]], limit: Expr, go_on: Expr
-    ) -> None:
+    def _add_rounds(self, kernel: Kernel, carries: list[tuple[Shape, View, View]]) -> None:
+        """Let the kernel take many steps by itself. It leaves the counter at the last of them."""
         stored, t = {store.target: store.value for store in kernel.stores}, self.counter + self.by
         kernel.stores += [Store(self.counter, t - self.by), Handover(self.counter, t)]
         kernel.stores += [
@@ -178,8 +181,8 @@ class LoopSteps:
             for shape, now, later in carries
             for i in np.ndindex(shape)
         ]
-        again = t.test("below", limit).op("and", t.op("and", ROUNDS - 1).cast(BOOL))
-        kernel.stores.append(Handover(go_on, again.op("and", stored.get(go_on, True))))
+        again = t.test("below", self.limit).op("and", t.op("and", ROUNDS - 1).cast(BOOL))
+        kernel.stores.append(Handover(self.go_on, again.op("and", stored.get(self.go_on, True))))
 
     def _placed(self, e: Expr) -> Expr:
         place = self.places.get(e.detail.buffer)

@@ -167,7 +167,8 @@ class _Lowering:
                 inputs[p] = self.keep(self.exprs[x], x.shape, dense(x.shape, x.dtype))  # but once
             else:
                 inputs[p] = self.exprs[x] if p in body.carried else load(self.view(x))
-        self.loops[term] = LoopSteps(body, self.exprs[term.inputs[0]], inputs, lower)
+        homes = {t.params["k"]: view for t, view in self.homes.items() if t.inputs == (term,)}
+        self.loops[term] = LoopSteps(body, self.exprs[term.inputs[0]], inputs, homes, lower)
         self.steps += self.loops[term].steps
 
     # Moving entries only changes views.

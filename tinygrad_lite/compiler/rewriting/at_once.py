@@ -16,6 +16,7 @@ from ..tracing.terms import REDUCTIONS, Term, apply
 _CHEAP = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.absolute, ew.astype}
 _CHEAP |= {ew.where, ew.maximum, ew.minimum, ew.square, assemble, broadcast, gather, *REDUCTIONS}
 FEW = 64  # entries computed
+LONG = 2**18  # steps; beyond this, one more number for each costs too much memory
 
 
 def is_cheap(term: Term) -> bool:
@@ -39,7 +40,8 @@ def take_out(term: Term) -> Term:
         count, given, body = opened(term)
         body = body.with_outputs(rebuild(body.outputs, {}, take_out))
         term = loop_of(count, given, body)
-        return _before(term) if is_counted(term) and body.length > 1 else term
+        term = _into_steps(term)
+        return _before(term) if is_counted(term) and 1 < body.length <= LONG else term
     if term.op is not result:
         return term
     source, k = term.inputs[0], term.params["k"]
@@ -73,6 +75,47 @@ def _without_branching(source: Term, k: int) -> Term | None:
     if k in body.stacked:
         return apply(broadcast, [x], {"shape": (1, *x.shape)})
     return apply(ew.where, [count, x, given[body.carrier(k)]], {})
+
+
+def _into_steps(term: Term) -> Term:
+    """The reverse, for wide rows that follow cheaply from another stack: that saves their own."""
+    count, given, body = opened(term)
+    rows, new = set(body.rows), {}
+
+    def row_of(x: Term, ndim: int, depth: int = 3) -> Term:
+        is_stack = len(x.shape) == ndim
+        computed = [
+            a for a in x.inputs if a.size == x.size and a.op not in (None, broadcast, result)
+        ]
+        fits = all(a.shape[:1] == x.shape[:1] or len(a.shape) < ndim for a in x.inputs)
+        if (
+            depth
+            and is_stack
+            and x.op
+            and _is_entrywise(x)
+            and is_cheap(x)
+            and fits
+            and len(computed) < 2
+        ):
+            return Term(
+                x.op,
+                tuple(row_of(a, ndim, depth - 1) for a in x.inputs),
+                x.params,
+                x.shape[1:],
+                x.dtype,
+            )
+        if x.is_constant and not x.shape:
+            return x
+        p = parameter(Term(None, (), {}, x.shape[is_stack:], x.dtype))
+        given[p] = x
+        rows.update([p] * is_stack)
+        return p
+
+    for p in body.parameters:
+        if p in body.rows and p.size >= 16 and given[p].op and given[p].op.elementwise:
+            new[p] = row_of(given[p], len(p.shape) + 1)
+    body = replace(body, rows=frozenset(rows))
+    return loop_of(count, given, body.with_outputs(rebuild(body.outputs, new)))
 
 
 def _as_vectors(outputs: list[Term], known: dict[Term, Term]) -> dict[Term, Term]:

@@ -119,7 +119,7 @@ class Library:
             else:
                 first = opened.pop()
                 table[[first, k]] = at[first + 1], self._hold(step.control), TURN, at[k + 1], 0, 0
-                table[k, 4:] = step.by, step.work
+                table[k, 4], table[[first, k], 5] = step.by, step.work
 
         run: Callable[[], object]
         if any(kernel.chunk for kernel in kernels):

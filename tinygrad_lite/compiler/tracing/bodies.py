@@ -61,7 +61,7 @@ class Kind(NamedTuple):
         if self.is_example:
             return new_example(data, self.requires_grad)
         node = Argument(None, (), (), NO_PARAMS, ())
-        node.requires_grad, node.in_use = self.requires_grad, True
+        node.requires_grad = node.in_use = self.requires_grad
         return holder_for(node, data)
 
 
@@ -78,8 +78,8 @@ def as_traced(x: Array) -> Array:
     return value_of(current().resolve(x).node, data) if isinstance(x, Value) else data
 
 
-def _is_followed(node: Node | None) -> bool:
-    return node is not None and (node.requires_grad or is_example(node))
+def _is_followed(node: Node) -> bool:
+    return node.requires_grad or is_example(node)
 
 
 def _detached(x: Array) -> Array:
@@ -106,10 +106,11 @@ class TracedBody:
         firsts = [term_of(x, kind.dtype) for x, kind in zip(carry, kinds, strict=True)]
         firsts += [apply(gather, [term_of(x), constant(np.int64(-last))], {}) for x in rows]
         self.kinds, self.start = kinds, next_order()
+        # For each argument, the term that stands for it. Those of `shared` are added below.
         self.terms = [Term(first_step, (x,), {}, x.shape, x.dtype) for x in firsts]
         pairs = zip([*kinds, *map(Kind.of, rows)], self.terms, strict=True)
         given = [kind.holding(term) for kind, term in pairs]
-        self.nodes = [x.node if isinstance(x, Value) else None for x in given]
+        self.nodes = [x.node if isinstance(x, Value) else None for x in given]  # as for `terms`
         with self._scope(trace):
             later, ys = step(given[: len(carry)], given[len(carry) :])
             self.result_kinds = list(map(Kind.of, [*later, *ys]))
@@ -122,10 +123,8 @@ class TracedBody:
     @contextlib.contextmanager
     def _scope(self, trace: Trace) -> Iterator[None]:
         """The body's checks are its own, and its terms are of no use after it."""
-        outer, printed = (
-            (trace.failures, trace.nans, trace.risky, trace.in_body),
-            len(trace.effects.script.calls),
-        )
+        outer = trace.failures, trace.nans, trace.risky, trace.in_body
+        printed = len(trace.effects.script.calls)
         self.failures: list[Term] = []
         self.nans: list[Term] = []
         trace.failures, trace.nans, trace.risky, trace.in_body = self.failures, self.nans, [], True
@@ -154,20 +153,18 @@ class TracedBody:
     def _find_shared(self, trace: Trace) -> None:
         """Add to the parameters the Values and the terms from outside."""
 
-        def is_step(node: Node | None) -> bool:
+        def is_step(node: Node) -> bool:
             return _is_followed(node) and node.op is not None and node.order > self.start
 
-        self.steps = history(filter(is_step, self.result_nodes), is_step)
+        def is_shared(node: Node, data: Array) -> bool:
+            # A leaf that holds the body's own numbers belongs to a transform within the body.
+            is_own = type(data) is Tracer and self.is_inside(data._term) and node.order > self.start
+            return _is_followed(node) and not (is_own or is_step(node) or node in self.nodes)
+
+        self.steps = history((n for n in self.result_nodes if n and is_step(n)), is_step)
         used = [pair for n in self.steps for pair in zip(n.inputs, n.saved[1:], strict=True)]
-        used += [
-            (n, Tracer(trace, t)) for n, t in zip(self.result_nodes, self.results, strict=True)
-        ]
-        values = {
-            node: value_of(node, data)
-            for node, data in used
-            if _is_followed(node) and not is_step(node) and node not in self.nodes
-            if not (type(data) is Tracer and self.is_inside(data._term) and node.order > self.start)
-        }
+        used += zip(self.result_nodes, (Tracer(trace, t) for t in self.results), strict=True)
+        values = {n: value_of(n, data) for n, data in used if n and is_shared(n, data)}
         roots = [x._term for _, data in used for x in _parts(data) if type(x) is Tracer]
         roots += [*self.failures, *self.nans]
         own = set(self.terms)
@@ -204,14 +201,14 @@ class TracedBody:
             return Tracer(x.owner, new.term, x.weak) if type(new) is Tracer else new
 
         for node in self.steps:
-            y, *saved = node.saved
-            inputs = []
+            assert node.op is not None
+            (y, *saved), inputs = node.saved, []
             for i, (source, x) in enumerate(zip(node.inputs, saved, strict=True)):
                 if source in values:
                     keeps_gradient = i in node.wanted or node.op is pick
                     inputs.append(values[source] if keeps_gradient else _detached(values[source]))
                 elif type(x) is Tracer and x.weak and node.op.elementwise and y.dtype.kind == "f":
-                    inputs.append(array(again(x)).astype(y.dtype))
+                    inputs.append(array(again(x)).astype(y.dtype))  # a batch would not give way
                 else:
                     inputs.append(again(x))
             values[node] = new = node.op(*inputs, **{k: again(p) for k, p in node.params.items()})

@@ -15,14 +15,14 @@ import numpy as np
 
 from ...arrays.data import Array, dtype_of
 from ...graph.bundles import Bundle, JointSeveral, unpack
-from ...graph.facts import COMPOSITE, TAKING_CARE
+from ...graph.facts import COMPOSITE, FORWARD_RULES, TAKING_CARE
 from ...graph.modes import current_mode
 from ...loops import ENDLESS, Course, Leaves, Step
 from ...ops.dispatch import array
 from ...transforms import batching
 from .bodies import Kind, TracedBody, as_traced, term_of
 from .errors import RunPlain, describe
-from .loop_rules import in_stages, on_a_batch, pull_back
+from .loop_rules import in_stages, on_a_batch, pull_back, push_forward
 from .loops import STEPS, Body, loop, loop_of, opened, parameter, rebuild, result_of, with_check
 from .shadows import Field
 from .terms import Term, constant
@@ -43,6 +43,9 @@ class Plan:
         self.kinds = [*traced.kinds, *traced.result_kinds[self.carries :]]
         self.keeps_carries = any(kind.requires_grad for kind in self.kinds)
         self.kinds += traced.kinds * self.keeps_carries
+        # The results that have derivatives, and those of them that are carried.
+        self.followed = [k for k, kind in enumerate(self.kinds) if kind.requires_grad]
+        self.moving = [k for k in self.followed if k < self.carries]
 
         n, parameters = self.carries, list(map(parameter, traced.terms))
         new = dict(zip(traced.terms, parameters, strict=True))
@@ -118,6 +121,7 @@ class _Loop(JointSeveral):
 run_loop = _Loop(_write_down, (pull_back,), "loop")
 COMPOSITE.add(run_loop)
 TAKING_CARE.add(run_loop)
+FORWARD_RULES[run_loop] = push_forward
 batching.RULES[run_loop] = on_a_batch
 
 

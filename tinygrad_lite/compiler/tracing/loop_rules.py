@@ -1,8 +1,9 @@
-"""The derivative of a loop is a loop over `vjp` of its body, and likewise for `vmap`."""
+"""The derivative of a loop is a loop over `vjp` of its body, and likewise for `jvp` and `vmap`."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,55 +27,99 @@ if TYPE_CHECKING:
 STAGES = {2**10: (1024, 3), 2**16: (64, 4), math.inf: (16, 4)}
 
 
+class _Derivatives:
+    """The gradients or tangents that a rule is given.
+
+    For a Jacobian, each is a Batch of many. A loop then carries its `data`.
+    """
+
+    def __init__(self, given: Iterable[Array], args: Sequence[Array]) -> None:
+        given = list(given)
+        self.many = next((len(x.data) for x in given if type(x) is Batch), None)
+        # If so, the pass around the loop will look for NaN, and each step need not.
+        self.quick = self.many is not None or not (
+            current_mode().trace.careful or any(isinstance(x, Value) for x in (*given, *args))
+        )
+
+    def data(self, x: Array, is_stack: bool = False) -> Array:
+        if self.many is None:
+            return x
+        x = x.data if type(x) is Batch else broadcast(x, shape=(self.many, *shape_of(x)))
+        return np.swapaxes(x, 0, 1) if is_stack else x
+
+    def of(self, data: Array, is_stack: bool = False) -> Array:
+        if self.many is None:
+            return data
+        return Batch(np.swapaxes(data, 0, 1) if is_stack else data)
+
+
+def _recorded(plan: Plan, args: Leaves, chosen: list[int], results: list[int]) -> Recording:
+    """One step, as a function of the chosen arguments."""
+
+    def step(values: Leaves) -> tuple[Leaves, Leaves]:
+        given = dict(enumerate(args)) | dict(zip(chosen, values, strict=True))
+        outputs = plan(list(given.values()))
+        return [outputs[k] for k in results], outputs[: plan.carries]
+
+    return Recording(step, [args[k] for k in chosen], has_aux=True)
+
+
 def pull_back(
     g: Bundle, y: Bundle, count: Array, *args: Array, wanted: tuple[int, ...], plan: Plan
 ) -> list[Array | None]:
     """From the last step to the first, take each again and pull the gradients back through it."""
-    n, stacked = plan.carries, plan.carries + plan.rows
-    moving = [k for k, kind in enumerate(plan.kinds) if kind.requires_grad and k < n]
-    used = [k for k, kind in enumerate(plan.kinds) if kind.requires_grad and k >= n]
-    used = [k for k in used if g[k] is not None]
+    n, stacked, moving = plan.carries, plan.carries + plan.rows, plan.moving
+    used = [k for k in plan.followed if k >= n and g[k] is not None]
     rows = [i - 1 for i in wanted if n < i <= stacked]
-    summed = moving + [i - 1 for i in wanted if i > stacked]  # the positions of the new carry
-    quick = not (current_mode().trace.careful or any(isinstance(x, Value) for x in (*g, *args)))
-    # A Jacobian pulls many gradients back at once. The loop carries their `data`.
-    many = next((len(x.data) for x in g if type(x) is Batch), None)
-
-    def data(x: Array) -> Array:
-        if many is None or type(x) is Batch:
-            return x if many is None else x.data
-        return broadcast(x, shape=(many, *shape_of(x)))
-
-    def gradient(x: Array) -> Array:
-        return x if many is None else Batch(x)
+    summed = moving + [i - 1 for i in wanted if i > stacked]  # those with a place in the new carry
+    d = _Derivatives(g, args)
 
     def step(sums: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
-        given = dict(enumerate([*row[:stacked], *args[stacked:]]))
+        recording = _recorded(plan, [*row[:stacked], *args[stacked:]], summed + rows, moving + used)
+        seeds = [d.of(x) for x in (*sums[: len(moving)], *row[stacked:])]
+        shares = [d.data(x) for x in export(recording.pull(seeds, d.quick), recording.start)]
+        parts = zip(summed, sums, shares, strict=False)
+        return [x if k < n else total + x for k, total, x in parts], shares[len(summed) :]
 
-        def again(chosen: Leaves) -> Leaves:
-            results = plan([*(given | dict(zip(summed + rows, chosen, strict=True))).values()])
-            return [results[k] for k in moving + used]
-
-        recording = Recording(again, [given[k] for k in summed + rows])
-        seeds = [gradient(x) for x in (*sums[: len(moving)], *row[stacked:])]
-        shares = list(map(data, export(recording.pull(seeds, quick), recording.start)))
-        later = [
-            x if k < n else total + x for k, total, x in zip(summed, sums, shares, strict=False)
-        ]
-        return later, shares[len(summed) :]
-
-    time = int(many is not None)  # the axis of the steps, in a gradient's data
     *carries, steps = y[len(y) - 1 - n :]
     sums, stacks = current_mode().trace.loop(
         step,
         count if type(count) is int and not plan.course.until_false else steps,
-        [data(or_zeros(g[k] if k < n else None, args[k])) for k in summed],
-        [*carries, *args[n:stacked], *(np.moveaxis(data(g[k]), time, 0) for k in used)],
+        [d.data(or_zeros(g[k] if k < n else None, args[k])) for k in summed],
+        [*carries, *args[n:stacked], *(d.data(g[k], is_stack=True) for k in used)],
         Course(plan.course.length, not plan.course.reverse, is_users=False),
     )
-    stacks = [np.moveaxis(x, 0, time) for x in stacks]
-    found = dict(zip(summed + rows, map(gradient, sums + stacks), strict=True))
+    shares = [*map(d.of, sums), *(d.of(x, is_stack=True) for x in stacks)]
+    found = dict(zip(summed + rows, shares, strict=True))
     return [found.get(k) for k in range(-1, len(args))]
+
+
+def push_forward(
+    tangents: dict[int, Array], y: Bundle, count: Array, *args: Array, plan: Plan
+) -> Bundle:
+    """Take each step again, with a tangent beside each number. No stack of carries is needed."""
+    n, stacked, moving = plan.carries, plan.carries + plan.rows, plan.moving
+    rows = [i - 1 for i in tangents if n < i <= stacked]
+    shared = [i - 1 for i in tangents if i > stacked]
+    d = _Derivatives(tangents.values(), args)
+
+    def step(carry: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
+        given = [*carry[:n], *row[: plan.rows], *args[stacked:]]
+        recording = _recorded(plan, given, moving + rows + shared, plan.followed)
+        seeds = [*map(d.of, carry[n:] + row[plan.rows :]), *(tangents[k + 1] for k in shared)]
+        pushed = [d.data(x) for x in export(recording.push(seeds, d.quick), recording.start)]
+        return recording.auxiliary() + pushed[: len(moving)], pushed[len(moving) :]
+
+    last, stacks = current_mode().trace.loop(
+        step,
+        count,
+        [*args[:n], *(d.data(or_zeros(tangents.get(k + 1), y[k])) for k in moving)],
+        [*args[n:stacked], *(d.data(tangents[k + 1], is_stack=True) for k in rows)],
+        plan.course._replace(is_users=False),
+    )
+    pushed = [*map(d.of, last[n:]), *(d.of(x, is_stack=True) for x in stacks)]
+    found = dict(zip(plan.followed, pushed, strict=True))
+    return Bundle(or_zeros(found.get(k), part) for k, part in enumerate(y))
 
 
 def on_a_batch(size: int, batched: list[bool], count: Array, *args: Array, plan: Plan) -> Bundle:

@@ -65,7 +65,7 @@ class Shadow(Value):
             if (self, name) in before:
                 old = before[self, name]
             elif name in self.first:
-                old = self.first[name] and Tracer(current_mode().trace, self.first[name])
+                old = (term := self.first[name]) and Tracer(current_mode().trace, term)
             else:
                 del self.now[name]
                 old = self.read(name)
