@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections import UserDict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from .arrays import hints
-from .arrays.data import LARGE, Array, freeze
+from .arrays.data import LARGE, Array, dtype_of, freeze
 from .arrays.operand import Operand
 from .checkpoint import stored_numbers
 from .core.value import Value, assign, current, data_of, grad_of
@@ -64,13 +65,13 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
-class Group(MutableMapping[str, Any]):
+class Group(UserDict[str, Any]):
     """Some parameters and their settings: a dict that checks what is assigned to it."""
 
     def __init__(self, optimizer: Optimizer, params: Iterable[Value]) -> None:
         self.optimizer, self.lr = optimizer, Value(0.0, requires_grad=False)
         self.params = tuple(params)
-        self.entries: dict[str, Any] = {"params": self.params, "lr": None}
+        self.data = {"params": self.params, "lr": self.lr}
         self.slots: dict[str, tuple[Value, ...]] = {}  # for each slot, one Value per parameter
 
     def make_slots(self) -> None:
@@ -80,7 +81,7 @@ class Group(MutableMapping[str, Any]):
                 self.slots[name] = tuple(Value(zero, requires_grad=False) for zero in zeros)
 
     def __getitem__(self, name: str) -> Any:
-        return self.lr.data if name == "lr" else self.entries[name]
+        return self.lr.data if name == "lr" else self.data[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "lr":
@@ -89,27 +90,13 @@ class Group(MutableMapping[str, Any]):
         elif name == "params":
             raise TypeError("a group's parameters are fixed; call optimizer.add_param_group")
         elif name in self.optimizer.settings:
-            self.entries[name] = _checked(name, value)
+            self.data[name] = _checked(name, value)
             if self in self.optimizer.param_groups:
                 self.make_slots()
         elif name in self.optimizer.fixed and value != self.optimizer.fixed[name]:
             raise ValueError(f"{type(self.optimizer).__name__} cannot honour {name}={value}")
         else:
-            self.entries[name] = value  # the user's own, such as a name
-
-    def __delitem__(self, name: str) -> None:
-        if name in ("params", "lr", *self.optimizer.settings):
-            raise TypeError(f"a group needs its {name!r}")
-        del self.entries[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.entries)
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
+            self.data[name] = value  # the user's own, such as a name
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -215,6 +202,16 @@ class Optimizer:
         for group, k, g in huge:
             self._update_in_blocks(group, k, g)
 
+    def _update(self, p: Array, g: Array, state: dict[str, Array], group: Group) -> Array:
+        """`update`, for which a complex number is two real ones."""
+        if dtype_of(p).kind != "c":
+            return self.update(p, g, state, group)
+        real, imag = ({name: part(x) for name, x in state.items()} for part in (np.real, np.imag))
+        imag |= {"step": state["step"]} if "step" in state else {}
+        x, y = self.update(p.real, g.real, real, group), self.update(p.imag, g.imag, imag, group)
+        state |= {name: x if name == "step" else x + 1j * imag[name] for name, x in real.items()}
+        return x + 1j * y
+
     def _changes(
         self, group: Group, batch: list[int], grads: list[Array]
     ) -> list[tuple[Value, Array]]:
@@ -225,7 +222,7 @@ class Optimizer:
             name: values[0].data if name == "step" else _joined(list(map(data_of, values)))
             for name, values in slots.items()
         }
-        new = self.update(_joined(list(map(data_of, params))), _joined(grads), state, group)
+        new = self._update(_joined(list(map(data_of, params))), _joined(grads), state, group)
         changes = list(zip(params, _divided(new, grads), strict=True))
         for name, values in slots.items():
             x = state[name]
@@ -240,7 +237,7 @@ class Optimizer:
         old, new, count = data_of(p), np.empty(p.shape, p.dtype), math.ceil(BLOCK * len(g) / g.size)
         for rows in (slice(top, top + count) for top in range(0, len(g), count)):
             state = {name: x if name == "step" else x[rows] for name, x in slots.items()}
-            new[rows] = self.update(old[rows], g[rows], state, group)
+            new[rows] = self._update(old[rows], g[rows], state, group)
             for name in slots.keys() - {"step"}:
                 slots[name][rows] = state[name]
         if "step" in slots:
@@ -290,7 +287,7 @@ class Optimizer:
         return f"{type(self).__name__}({'; '.join(groups)})"
 
 
-# Of a saved group, these say nothing about the arithmetic. "foreach" is in all of PyTorch's.
+# Of a saved group, these say nothing about the arithmetic.
 _PYTORCH_ONLY = "params", "param_names", "foreach", "fused", "capturable", "differentiable"
 
 
@@ -316,7 +313,8 @@ def _paired(
     keys, names = group["params"], list(group.get("param_names", ()))
     if len(keys) != len(params):
         raise ValueError(f"the state has {len(keys)} parameters for a group of {len(params)}")
-    if "foreach" not in group:  # ours, whose keys count the parameters in our order
+    # No version of PyTorch writes just the first of these. Our keys count in our own order.
+    if "decoupled_weight_decay" in group and "foreach" not in group:
         return zip(params, sorted(keys), strict=True)
     by_path = {".".join(getattr(p.name, "place", ())[1:]): p for p in params}
     if len(by_path) == len(params) and sorted(names) == sorted(by_path):
@@ -415,7 +413,7 @@ class SGD(Optimizer):
 
     def step(self) -> None:
         group, *others = self.param_groups
-        params, settings = group.params, group.entries
+        params, settings = group.params, group.data
         plain = not (others or settings["momentum"] or settings["weight_decay"])
         if not (plain and params and type(params[0]._data) is float) or current_mode().trace:
             return super().step()

@@ -387,3 +387,23 @@ def test_convolution(images, filters, settings, wrap):
     value, gradients = wrap(tl.value_and_grad(loss, (0, 1)))(normal(*images), normal(*filters))
     for got, right in zip([value, *gradients], [expected.detach(), x.grad, w.grad], strict=True):
         assert_allclose(got, right, rtol=1e-9, atol=1e-10)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(("name", "size"), [("Adam", ()), ("RMSprop", (3,)), ("AdamW", (70_000,))])
+def test_complex_parameters(name, size, wrap):
+    start = np.complex64(normal(*size, 2) @ [1, 1j])
+    p, q = tl.Value(start), torch.tensor(start, requires_grad=True)
+    ours, theirs = getattr(tl.optim, name)([p], 0.1), getattr(torch.optim, name)([q], 0.1)
+
+    def step(z, optimizer):
+        optimizer.zero_grad()
+        (abs(z - 10 - 20j) ** 2).sum().backward()
+        optimizer.step()
+
+    our_step = wrap(lambda: step(p, ours))
+    for _ in range(3):
+        our_step()
+        step(q, theirs)
+    assert p.dtype == np.complex64
+    assert_allclose(p.data, q.detach(), atol=1e-5)

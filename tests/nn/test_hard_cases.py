@@ -101,3 +101,17 @@ def test_adam_on_float16(wrap):
     layer(np.float16([0, 1e-4])).backward()  # the square of either is 0 in float16, as is eps
     wrap(lambda: optimizer.step())()
     assert_allclose(layer.weight.data, [[1, 0.75]], rtol=1e-4)
+
+
+def test_a_real_layer_refuses_complex_numbers():
+    for layer in nn.Linear(2, 2), nn.RMSNorm(2, elementwise_affine=False):
+        with pytest.raises(TypeError, match="not complex"):
+            layer(np.array([1j, 1]))
+
+
+def test_a_norm_has_a_formula():
+    pytest.importorskip("sympy")
+    x = tl.Value([1.0, 2.0], name="x")
+    formula = tl.formula(nn.layer_norm(x, (2,), eps=3)[0])
+    a, b = sorted(formula.free_symbols, key=str)
+    assert float(formula.subs({a: 0, b: 2})) == pytest.approx(-1 / 2)

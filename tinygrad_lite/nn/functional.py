@@ -1,4 +1,4 @@
-"""What the layers compute, as functions of arrays. Their derivatives follow from the ops."""
+"""What the layers compute, as functions of arrays. Most are composed from other ops."""
 
 from __future__ import annotations
 
@@ -45,13 +45,15 @@ only_where = elementwise(
 def cast(x: Any, dtype: Any) -> Any:
     """`x` as an array or Value of this dtype, so that float64 data suits a float32 model."""
     x = array(x)
+    if x.dtype.kind == "c" != np.dtype(dtype).kind:
+        raise TypeError("this layer takes real numbers, not complex ones; use .real or abs()")
     return x if x.dtype == dtype else x.astype(dtype)
 
 
 def floats(x: Any) -> Any:
     """`x` as a floating-point array or Value."""
     x = array(x)
-    return x if x.dtype.kind in "fc" else x.astype(float)
+    return x if x.dtype.kind == "f" else cast(x, float)
 
 
 def integers(x: Any, what: str) -> Any:
@@ -94,8 +96,7 @@ def first(x: Array, axis: Shape) -> Array:
 def _centre(x: Array, axis: Shape) -> Array:
     # Measured from one of its own entries, `x` is small, and so is the rounding in its mean.
     y = x - first(x, axis)
-    y -= y.mean(axis, keepdims=True)
-    return y
+    return y - y.mean(axis, keepdims=True)
 
 
 # As ops of their own, the two steps of a norm make fewer large arrays in both passes.

@@ -123,10 +123,8 @@ def conv1d(
     stride, dilation = (*per_axis(stride, "stride", 1), 1), (*per_axis(dilation, "dilation", 1), 1)
     if not isinstance(padding, str):
         padding = (*per_axis(padding, "padding", 1, least=0), 0)
-    settings = stride, padding, dilation, groups
-    return conv2d(x[..., None], weight[..., None], bias, *settings, padding_mode=padding_mode)[
-        ..., 0
-    ]
+    arguments = x[..., None], weight[..., None], bias, stride, padding, dilation, groups
+    return conv2d(*arguments, padding_mode=padding_mode)[..., 0]
 
 
 def _conv_padding(padding: Any, kernel: Any, stride: Any, dilation: Any) -> list[tuple[int, int]]:

@@ -22,7 +22,7 @@ from ..core.node import Node, history
 from ..core.op import Op, Params, dense
 from ..core.value import Value, data_of
 from ..graph.careful import puller
-from ..graph.facts import BILINEAR, LINEAR, is_builtin
+from ..graph.facts import BILINEAR, COMPOSITE, LINEAR, is_builtin
 from .reading import Graph, Variables, is_op, op_of
 
 Expression = Any  # SymPy's, which is imported only when it is needed
@@ -138,6 +138,8 @@ class Symbolic(Operand):
             return Symbolic(_each(known, *arrays) if op.elementwise else known(*arrays, **params))
         if op in LINEAR or op in BILINEAR:
             return Symbolic(_multilinear(op, args, arrays, params))
+        if op in COMPOSITE:
+            return op.forward(*map(Symbolic, args), **params)
         if not op.elementwise and any(x.ndim for x in arrays):
             raise ValueError(f"tl.formula has no formula for {op.name} of an array; {SMALLER}")
         name = "_".join([op.name, *(f"{key}={value}" for key, value in params.items())])

@@ -20,7 +20,7 @@ from ..tracing.terms import Term
 LARGE = 2**20  # bytes
 FAR = 2**23  # bytes of products' results, after which an array has left the caches
 LONGEST = 64  # terms in one recomputation
-QUICK = {"add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "exp"}
+QUICK = {"add", "subtract", "multiply", "divide", "negative", "absolute", "square", "power", "exp"}
 QUICK |= {"tanh", "maximum", "minimum", "where", "greater", "less", "equal", "not_equal", "astype"}
 
 
