@@ -175,7 +175,7 @@ def gelu(x: Any, approximate: str = "none") -> Any:
     x = _floats(x)
     if approximate == "tanh":
         near = np.clip(x, -30, 30)  # further out the gate is 0 or 1, and its slope would overflow
-        return x * logistic(near * (1 + 0.044715 * near**2) * (2 * ROOT_2 / ROOT_PI))
+        return x * logistic((near + 0.044715 * near**3) * (2 * ROOT_2 / ROOT_PI))
     return x * normal_cdf(x)
 
 
