@@ -3,17 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import nn, optim
 from . import ops as ops
 from .arrays import hints as _hints
-from .checkpoint import load, save
 from .core.op import Op
 from .core.value import Value
-from .extension import custom_gradient, elementwise, primitive, recompute
 from .graph.groups import group
 from .graph.modes import no_grad
-from .loops import cond, scan, while_loop
-from .nn.random import get_rng_state, seed, set_rng_state
 from .ops.assignment import at
 from .ops.special import gelu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .transforms import grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
@@ -22,16 +17,22 @@ __version__ = "0.1.0"
 
 # These load on first use, which keeps `import tinygrad_lite` quick.
 _LAZY = {
-    "debug": ".views.debug",
-    "draw": ".views.draw",
-    "explain": ".views.explain",
-    "explore": ".views.explore",
-    "formula": ".views.formula",
+    **dict.fromkeys(["nn", "optim"]),
+    **dict.fromkeys(["load", "save"], ".checkpoint"),
+    **dict.fromkeys(["cond", "scan", "while_loop"], ".loops"),
+    **dict.fromkeys(["get_rng_state", "seed", "set_rng_state"], ".nn.random"),
+    **dict.fromkeys(["custom_gradient", "elementwise", "primitive", "recompute"], ".extension"),
+    **{name: f".views.{name}" for name in ["debug", "draw", "explain", "explore", "formula"]},
     "jit": ".compiler",
 }
 
 if TYPE_CHECKING:
+    from . import nn, optim
+    from .checkpoint import load, save
     from .compiler import jit
+    from .extension import custom_gradient, elementwise, primitive, recompute
+    from .loops import cond, scan, while_loop
+    from .nn.random import get_rng_state, seed, set_rng_state
     from .views.debug import debug
     from .views.draw import draw
     from .views.explain import explain
@@ -42,7 +43,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
             raise _hints.missing(__name__, name, _hints.PACKAGE)
-        globals()[name] = found = getattr(import_module(_LAZY[name], __name__), name)
+        module = import_module(_LAZY[name] or f".{name}", __name__)
+        globals()[name] = found = getattr(module, name) if _LAZY[name] else module
         return found
 
     def __dir__() -> list[str]:
