@@ -199,3 +199,13 @@ def test_two_writes_into_copies_of_one_array(lowering):
 
     x = np.arange(5.0)
     assert_allclose(tl.jit(f)(x), f(x), 0)
+
+
+def test_python_numbers_keep_their_meaning(lowering):
+    def f(x, i):
+        return x * -(10**20), x / 2**63, x < 0.1, i + 3, i == 300, i < 10**20, x**3
+
+    args = np.float32([0.1, 2]), np.uint8([44, 255])
+    for got, expected in zip(tl.jit(f)(*args), f(*args), strict=True):
+        assert got.dtype == expected.dtype
+        assert_allclose(got, expected, 1e-6)

@@ -15,6 +15,7 @@ import numpy as np
 import tinygrad_lite as tl
 from tests.fuzz import rounding
 from tests.fuzz.generate import FEATURES, PLAIN_LOOPS, generate
+from tinygrad_lite.compiler.lowering import templates
 
 WIDTHS = 16, 32, 64
 TRIALS = 1, 2, 4, 12, 48  # disturbed runs; more are made only while a difference is unexplained
@@ -218,7 +219,14 @@ def shrink(program, mode, difference):
 def check(seed, width=None, features=FEATURES):
     """Count the comparisons of one program, or raise with a small one that shows the fault."""
     width = width or WIDTHS[seed % len(WIDTHS)]
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), vectors_of(width):
+    # Every fourth program takes the passes that are otherwise for long ones.
+    limit = -1 if seed % 4 == 3 else templates.MAX_WRITES
+    with (
+        warnings.catch_warnings(action="ignore"),
+        np.errstate(all="ignore"),
+        vectors_of(width),
+        mock.patch.object(templates, "MAX_WRITES", limit),
+    ):
         program = generate(seed, features)
         branches = any(word in str(program) for word in (" if ", "> 0]", "0.25]"))
         modes = [name for name in MODES if not (branches and "vmap" in name)]

@@ -8,38 +8,53 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...arrays.data import hollow
+from ...core.node import by_order
+from ...core.op import Op, Params
 from ...graph.facts import is_builtin
 from ...ops.elementwise import add, power
-from ...ops.pieces import assemble, broadcast, gather, scatter
+from ...ops.pieces import Key, assemble, broadcast, gather, scatter
 from ...ops.products import matmul
 from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
 from ..rewriting.writes import box_of
 from ..tracing.loops import result
-from ..tracing.terms import REDUCTIONS, Term, as_number, kind_of, leaf
+from ..tracing.terms import REDUCTIONS, Term, as_number, is_huge, kind_of, leaf
 from .boxes import MASKED_FROM, is_most
 from .formulas import formula
 from .lower import CHEAP, LONG, is_thin, needs_blas
 from .statements import NeedsCopy, Shape, View, dense, load
-from .versions import COPY, INCREASE, Assignment, Form, Place, Version, in_place, new_array
+from .versions import (
+    COPY,
+    INCREASE,
+    Assignment,
+    Form,
+    Place,
+    Version,
+    in_place,
+    new_array,
+    version_of,
+)
 
 MANY = 16  # uses of a term, or pieces of an array
 FAR = 32  # terms; a scalar or a running total whose last use is this far off goes into memory
 
 
 class Formula(NamedTuple):
+    """How to compute a term. For one in memory, the form has no op and there is one leaf."""
+
     form: Form
     leaves: tuple[Place, ...]
 
 
 def assignments(
     terms: list[Term], inputs: dict[Term, View], outputs: list[tuple[Term, View]]
-) -> Any:
+) -> Iterator[Assignment]:
     """The assignments that fill the outputs' views, in order."""
     plan = _Plan(terms, inputs)
     for term, view in outputs:
@@ -81,7 +96,12 @@ class _Plan:
                 self._add_piece(whole, k)
 
     def form(
-        self, op: Any, dtype: Any, parts: Any, params: Any = None, is_rigid: bool = False
+        self,
+        op: Op | str,
+        dtype: np.dtype[Any],
+        parts: list[Formula],
+        params: Params | None = None,
+        is_rigid: bool = False,
     ) -> Form:
         inputs = tuple([part.form for part in parts])
         key = op, dtype, repr(params) if params else "", is_rigid, inputs
@@ -92,10 +112,9 @@ class _Plan:
     def settle(self, term: Term, view: View) -> None:
         """From now on, the term is read from this view."""
         kind = kind_of(term)
-        form = self.forms.get(kind) or self.forms.setdefault(
-            kind, Form(None, term.dtype, kind=kind)
-        )
-        self.formulas[term] = Formula(form, (Place(view, term.shape),))
+        if kind not in self.forms:
+            self.forms[kind] = Form(None, term.dtype, kind=kind)
+        self.formulas[term] = Formula(self.forms[kind], (Place(view, term.shape),))
 
     def place(self, term: Term) -> Place:
         """Where a term is in memory, after putting it there if need be."""
@@ -108,7 +127,9 @@ class _Plan:
         self.assign(COPY, [self.formulas[term]], view, term.shape)
         return view
 
-    def assign(self, op: Any, parts: list[Formula], target: View, shape: Shape, *how: Any) -> Any:
+    def assign(
+        self, op: Op | str, parts: list[Formula], target: View, shape: Shape, *how: Any
+    ) -> Assignment:
         new = Assignment(self.form(op, target.dtype, parts, *how), _leaves(parts), target, shape)
         self.assignments.append(new)
         return new
@@ -136,14 +157,16 @@ class _Plan:
     def _elementwise(self, term: Term) -> None:
         parts = [self.formulas[x] for x in term.inputs]
         for k, x in enumerate(term.inputs):
-            if x.op is None and _shapes_the_code(x, term.op is power and k == 1):
+            # Other numbers are read from memory, so steps that differ only in those share code.
+            if x.is_constant and not x.shape and (is_huge(x) or (term.op is power and k == 1)):
                 parts[k] = self._literal(x)
-        key = term.op, term.dtype, tuple([part.form for part in parts])
+        inputs = tuple([part.form for part in parts])
+        key = term.op, term.dtype, inputs, *term.params.values()
         form = self.forms.get(key)
         if form is None:
             if (cost := _cost(term)) is None:
                 return self._alone(term)
-            form = self.forms[key] = Form(term.op, term.dtype, key[2], term.params, cost)
+            form = self.forms[key] = Form(term.op, term.dtype, inputs, term.params, cost)
         self._gather_up(term, form, parts)
 
     def _literal(self, term: Term) -> Formula:
@@ -183,36 +206,40 @@ class _Plan:
         form, leaves = self.formulas[term]
         return leaves[0].view if form.op is None and leaves[0].is_all() else self.copy(term)
 
-    def write(self, op: Any, parts: list[Formula], old: View, shape: Shape, key: Any) -> View:
+    def write(self, op: Op | str, parts: list[Formula], old: View, shape: Shape, key: Key) -> View:
+        """The next version after `old`, an array of `shape` whose part at `key` changes."""
         new = View(Version(old.buffer.nbytes), *old[1:])
         extent = hollow(shape, old.dtype)[key].shape
-        self.assign(op, parts, new.indexed(shape, key), extent).changes = old.buffer
+        self.assign(op, parts, new.indexed(shape, key), extent).changes = version_of(old)
         return new
 
     def _put(self, term: Term) -> None:
         x, values = term.inputs
-        parts = [self.formulas[x], self.formulas[values]]
         if term in self.masked:
-            if (fill := as_number(values)) is not None:
-                parts[1] = self._literal(fill)
-            form = self.form(put, term.dtype, parts, term.params, is_rigid=True)
-            if fill is not None:
-                return self._gather_up(term, form, parts)
-            self.overread += parts[1].leaves
-            if parts[0].form.op or not parts[0].leaves[0].is_all():
-                self.formulas[term] = Formula(form, _leaves(parts))
-                return self.settle(term, self.copy(term))
-        new = self.write(COPY, parts[1:], self.changeable(x), term.shape, term.params["key"])
-        if term in self.masked:
-            whole = self.form(COPY, term.dtype, [Formula(form, ())])
-            self.assignments[-1].instead = Assignment(whole, _leaves(parts), new, term.shape)
-        self.settle(term, new)
+            return self._masked_put(term)
+        parts = [self.formulas[values]]
+        self.settle(term, self.write(COPY, parts, self.changeable(x), term.shape, **term.params))
+
+    def _masked_put(self, term: Term) -> None:
+        """A write to most of an array. If it cannot be in place, one pass makes the new version."""
+        x, values = term.inputs
+        fill = as_number(values)
+        old, new = self.formulas[x], self._literal(fill) if fill else self.formulas[values]
+        form = self.form(put, term.dtype, [old, new], term.params, is_rigid=True)
+        if fill:
+            return self._gather_up(term, form, [old, new])
+        self.overread += new.leaves
+        whole = self.formulas[term] = Formula(form, old.leaves + new.leaves)
+        if old.form.op or not old.leaves[0].is_all():
+            return self.settle(term, self.copy(term))
+        view = self.write(COPY, [new], self.changeable(x), term.shape, **term.params)
+        copying = self.form(COPY, term.dtype, [whole])
+        self.assignments[-1].instead = Assignment(copying, whole.leaves, view, term.shape)
+        self.settle(term, view)
 
     def _write_at(self, term: Term) -> None:
-        parts = [self.formulas[x] for x in term.inputs[1:]]
-        self.settle(
-            term, self.write(term.op, parts, self.changeable(term.inputs[0]), term.shape, ())
-        )
+        old, parts = self.changeable(term.inputs[0]), [self.formulas[x] for x in term.inputs[1:]]
+        self.settle(term, self.write(term.op, parts, old, term.shape, ()))
 
     def _assemble(self, term: Term) -> None:
         masked = self.masked.get(term, ())
@@ -225,7 +252,7 @@ class _Plan:
             form, (rest, *_) = parts[0]
             is_alike = rest.shape == term.shape and rest.view[1:] == view[1:]
             if form.op in (None, put) and is_alike and rest.is_all():  # it may be overwritten
-                new.instead, new.changes = dataclasses.replace(new), rest.view.buffer
+                new.instead, new.changes = dataclasses.replace(new), version_of(rest.view)
         for k in range(_has_rest(term), len(term.inputs)):
             if k not in masked and not self._is_early(term, k):
                 self._add_piece(term, k)
@@ -254,15 +281,10 @@ class _Plan:
         awaited = defaultdict(list)
         for term in terms:
             if term.op is assemble:
-                first, has_rest = term.inputs[0], _has_rest(term)
-                for k in range(has_rest, len(term.inputs)):
+                rest = term.inputs[: _has_rest(term)]
+                for k in range(len(rest), len(term.inputs)):
                     if self._is_early(term, k):
-                        last = (
-                            first
-                            if has_rest and first.order > term.inputs[k].order
-                            else term.inputs[k]
-                        )
-                        awaited[last].append((term, k))
+                        awaited[max([*rest, term.inputs[k]], key=by_order)].append((term, k))
         return awaited
 
     RULES: dict[Any, Any] = {
@@ -280,15 +302,6 @@ def _given(view: View) -> View:
 
 def _leaves(parts: list[Formula]) -> tuple[Place, ...]:
     return tuple([place for part in parts for place in part.leaves])
-
-
-def _shapes_the_code(x: Term, is_exponent: bool) -> bool:
-    """Most numbers are read from memory, so that steps which differ only in those share code."""
-    return (
-        x.is_constant
-        and not x.shape
-        and (is_exponent or type(x.value) is int and x.value >> 63 > 0)
-    )
 
 
 def _cost(term: Term) -> int | None:
@@ -326,5 +339,5 @@ def _masked_pieces(terms: list[Term]) -> dict[Term, list[int]]:
     return masked
 
 
-def _keys(term: Term) -> Any:
+def _keys(term: Term) -> tuple[Key, ...]:
     return term.params["keys"] if term.op is assemble else ((), term.params["key"])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing.terms import Term, kind_of
+from ..tracing.terms import Term, is_huge, kind_of
 from .statements import BOOL, Expr, number
 
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
@@ -89,7 +89,7 @@ def formula(term: Term, inputs: list[Expr]) -> Expr | None:
         # NumPy compares integers exactly, even where one does not fit the other's type.
         if common.kind != "f" and common.itemsize < 8:
             common = np.dtype(np.int64)
-        if common == np.uint64:
+        if common == np.uint64 or (common.kind != "f" and any(map(is_huge, term.inputs))):
             return None
         return inputs[0].cast(common).test(name, inputs[1].cast(common))
     if name in _TESTS:

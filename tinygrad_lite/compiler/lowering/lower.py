@@ -27,7 +27,7 @@ from ...ops.writes import add_at, put, put_at
 from ..rewriting.bets import eliminate
 from ..rewriting.writes import Box, box_of
 from ..tracing.loops import Body, loop, result
-from ..tracing.terms import WRITES, Term
+from ..tracing.terms import WRITES, Term, is_huge
 from .boxes import can_mask, extent, is_column, key_of, masked, regions
 from .convolutions import channels_last, convolution, padded, roles
 from .formulas import formula
@@ -142,6 +142,8 @@ class _Lowering:
     def term(self, term: Term) -> Expr:
         op = term.op
         if op is None:
+            if is_huge(term):
+                return number(term.value, np.dtype(np.uint64 if 0 < term.value < 2**64 else float))
             if not term.shape:
                 return number(term.value, term.dtype)
             return load(dense(term.shape, term.dtype, array=np.ascontiguousarray(term.value)))

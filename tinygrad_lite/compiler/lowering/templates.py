@@ -25,7 +25,7 @@ from .fuse import fuse
 from .lower import lower
 from .schedule import schedule
 from .statements import Buffer, Kernel, Run, Shape, Template, Varying, View, widest
-from .versions import COPY, INCREASE, Assignment, Form
+from .versions import COPY, INCREASE, Assignment, Form, version_of
 
 # Up to here, a program is lowered whole, which fuses more.
 MAX_WRITES, MAX_SLICES, MAX_TERMS = 24, 128, 5000
@@ -70,8 +70,9 @@ def lower_by_templates(
         layouts.append((assignment.shape, assignment.target.strides))
         repeats = tuple(map(places.index, leaves))
         template = templates[assignment.form, repeats, tuple(layouts)]
-        views: Any = [*[place.view for place in places], assignment.target]
-        steps.append(Run(template, [v.buffer.memory for v in views], [v.offset for v in views]))
+        views = [*[place.view for place in places], assignment.target]
+        buffers = [version_of(view).memory for view in views]
+        steps.append(Run(template, buffers, [v.offset for v in views]))
     runs = [step for step in steps if type(step) is Run]
     _fill_in({_Variant(*key): t for key, t in templates.items()}, Counter(r.template for r in runs))
     for template, buffers, offsets in runs:
@@ -85,8 +86,8 @@ def lower_by_templates(
 
 
 def _lower_alone(assignment: Assignment) -> list[Any]:
-    def real(view: Any) -> View:
-        return view._replace(buffer=view.buffer.memory)
+    def real(view: View) -> View:
+        return view._replace(buffer=version_of(view).memory)
 
     assert assignment.alone
     term, results = assignment.alone

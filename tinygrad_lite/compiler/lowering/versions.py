@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.op import Op
 from ...ops.writes import add_at, put_at
 from ..tracing.terms import Term
 from .statements import Buffer, Shape, View, dense
@@ -30,8 +31,13 @@ class Version(Buffer):
         self.nbytes, self.memory = nbytes, given or Buffer(nbytes, is_padded=True)
         self.is_given = given is not None  # an input, an output or a constant
         self.late_reads: dict[Place, int] = {}  # a part of it -> the last assignment to read that
-        self.is_written = False
+        self.is_written = False  # the last write into it has been dealt with
         self.overwrites: _Overwrites | None = None  # if the next version takes over its memory
+
+
+def version_of(view: View) -> Version:
+    assert isinstance(view.buffer, Version)
+    return view.buffer
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +54,7 @@ class Place:
 
     def is_all(self) -> bool:
         """Whether this is each entry of a version of our own, once."""
-        version: Any = self.view.buffer
+        version = version_of(self.view)
         fills = math.prod(self.shape) * self.view.dtype.itemsize == version.nbytes
         return fills and not version.is_given and self.distinct() == self.shape
 
@@ -60,14 +66,14 @@ class Form:
     With no op, it is a `literal` number, or else reads the next place, which holds a `kind`.
     """
 
-    op: Any
+    op: Op | str | None
     dtype: np.dtype[Any]
     inputs: tuple[Form, ...] = ()
     params: dict[str, Any] = field(default_factory=dict)
     cost: int = 0
     is_rigid: bool = False  # it holds for one shape only
     literal: Term | None = None
-    kind: Any = None
+    kind: type | None = None
 
     def __post_init__(self) -> None:
         self.cost += sum(x.cost for x in self.inputs)
@@ -107,17 +113,17 @@ def in_place(assignments: list[Assignment], overread: list[Place]) -> Iterator[A
     for time in reversed(range(len(assignments))):
         assignment = assignments[time]
         for place in assignment.leaves:
-            place.view.buffer.late_reads.setdefault(place, time)  # type: ignore[attr-defined]
+            version_of(place.view).late_reads.setdefault(place, time)
         if assignment.changes:
-            _take_over(assignments, time)
-    views: list[Any] = [place.view for assignment in assignments for place in assignment.leaves]
-    uses = Counter([view.buffer.memory for view in views + [a.target for a in assignments]])
+            _take_over(assignments, time, assignment.changes)
+    views = [place.view for assignment in assignments for place in assignment.leaves]
+    uses = Counter([version_of(view).memory for view in views + [a.target for a in assignments]])
 
     # Masks may read astray only in scratch memory. And each use of an input or an output needs its
     # address filled in on each call, which for many uses costs more than a copy.
-    scratch = {place.view.buffer.memory for place in overread if place.view.strides}  # type: ignore[attr-defined]
+    scratch = {version_of(place.view).memory for place in overread if place.view.strides}
     scratch |= {m for m, count in uses.items() if m.array is None and 64 * count > m.nbytes + 4096}
-    for version, dtype in {view.buffer: view.dtype for view in views}.items():
+    for version, dtype in {version_of(view): view.dtype for view in views}.items():
         if version.is_given and version.memory in scratch:
             source, version.memory = Version(version.nbytes, version.memory), Buffer(version.nbytes)
             yield _copy_all(source, version, dtype)
@@ -136,20 +142,19 @@ def in_place(assignments: list[Assignment], overread: list[Place]) -> Iterator[A
             yield assignment
 
 
-def _take_over(assignments: list[Assignment], time: int) -> None:
+def _take_over(assignments: list[Assignment], time: int, old: Version) -> None:
     """Give a write the memory of the old version, if that pays."""
     write = assignments[time]
-    old: Any = write.changes
     if old.is_written:  # a later write needs it, to take over or to copy
         return
     old.is_written = True
-    new: Any = write.target.buffer
+    new = version_of(write.target)
     overwrites = new.overwrites or _Overwrites(new.nbytes // write.target.dtype.itemsize)
     overwrites.pending.append((time, write))
     saves, room = [], max(old.nbytes // write.target.dtype.itemsize // 2, 1)
     for place, last in old.late_reads.items():
-        in_step = _reads_in_step(assignments[last], place)
-        if last >= time + in_step and last >= overwrites.first(place) + in_step:
+        needed_until = last - _reads_in_step(assignments[last], place)
+        if time <= needed_until and overwrites.first(place) <= needed_until:
             saves.append(place)
             room -= math.prod(place.distinct())
             if room < 0:
@@ -191,11 +196,11 @@ class _Overwrites:
 
 def _moves_to_output(copy: Assignment, scratch: set[Buffer]) -> bool:
     """If this copies an array to an output, try to have the array computed there instead."""
-    output: Any = copy.target.buffer
+    output = version_of(copy.target)
     if not (output.is_given and output.memory.variable):
         return False
     (place,) = copy.leaves
-    version: Any = place.view.buffer
+    version = version_of(place.view)
     free = version.memory.is_scratch and version.memory not in scratch and not version.overwrites
     if free and place.is_all() and place.view[1:] == copy.target[1:]:
         version.memory.variable = output.memory.variable

@@ -71,6 +71,11 @@ def constant(value: Any) -> Term:
     return term if term.shape == value.shape else apply(broadcast, [term], {"shape": value.shape})
 
 
+def is_huge(term: Term) -> bool:
+    """Whether a term is a Python integer that does not fit in int64, such as 25 factorial."""
+    return term.is_constant and type(term.value) is int and not -(2**63) <= term.value < 2**63
+
+
 def as_number(term: Term) -> Term | None:
     """The constant that fills all of a term, if there is one."""
     term = term.inputs[0] if term.op is broadcast else term
