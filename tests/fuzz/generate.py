@@ -36,7 +36,7 @@ CHOICES = templates("""
 """)
 REDUCTIONS = templates("""
     np.sum({a}, {axes}); np.sum({a} * {b}, {axes}); np.mean({a}, {axes}); np.max({a}, {axes})
-    np.min({a}, {axes}); np.prod({x}, {axes}); np.var({x}, {axes}); np.std({x}, {axes})
+    np.min({a}, {axes}); np.prod({x}, {axes}); np.var({x}, {axes}); np.std({tame}, {axes})
     np.cumsum({a}, {axis}); np.cumprod({x}, {axis}); np.any({m}, {axes}); np.all({m}, {axes})
     np.argmax({a}, {axis}); np.sort({x}, {axis}); np.diff({a}, axis={axis})
     {a} - np.mean({a}, {axis}, keepdims=True)
@@ -56,7 +56,7 @@ PRODUCTS = templates("""
     {a} @ {b}; {a} @ {b}; {a}.T @ {b}; {a} @ {b}.T; {a} @ np.swapaxes({a}, -1, -2); np.dot({a}, {b})
     np.outer({a}, {b}); np.vdot({a}, {b}); np.tensordot({a}, {b}, 1); np.trace({a})
     np.einsum('ij,kj->ik', {a}, {b}); np.einsum('...i,...i->...', {a}, {b})
-    np.einsum('i...,i->...', {a}, {b}); np.convolve({x}, {y}); np.linalg.norm({x}, axis={axis})
+    np.einsum('i...,i->...', {a}, {b}); np.convolve({x}, {y}); np.linalg.norm({tame}, axis={axis})
     np.linalg.solve(np.tanh({x}) + len({x}) * np.eye(len({x}), dtype={x}.dtype), {y})
 """)
 COMPLEX = templates("""
@@ -76,7 +76,7 @@ WRITES = templates("""
     {w}[{w} > 0] = np.sqrt({w}[{w} > 0]); {w}.real[{slices}] = {c}; {w}.imag[...] *= {c}
 """)
 KINDS = [ARITHMETIC] * 4 + [CHOICES, REDUCTIONS, REDUCTIONS, VIEWS, MOVES, PRODUCTS]
-FEATURES = "writes", "complex", "loops", "branches"
+FEATURES = {"writes": 0.5, "complex": 0.2, "loops": 0.12, "branches": 0.12}  # and how often
 MAX_SIZE = 20_000
 
 
@@ -144,6 +144,14 @@ class Blanks(dict):
         return self.variable("fc")
 
     b, y = a, x
+
+    def tame(self):
+        """NumPy's `norm` and `std` overflow where ours do not."""
+        name = self["x"]
+        sizes = abs(self.block.known[name])
+        if np.any(np.isfinite(sizes) & (sizes > 0) & (abs(np.log10(sizes)) > 12)):
+            raise ValueError
+        return name
 
     def z(self):
         return self.variable("c")
@@ -240,9 +248,7 @@ class Block:
         kinds += [WRITES, WRITES, VIEWS] * 3 * ("writes" in self.features)
         compound = [self.for_loop, self.scan, self.while_loop] * ("loops" in self.features)
         compound += [self.if_else, self.cond] * ("branches" in self.features)
-        chance = [0.4, 0.12, 0][
-            self.prefix.count("_")
-        ]  # nested loops compile slowly
+        chance = [0.4, 0.12, 0][self.prefix.count("_")]  # nested loops compile slowly
         for _ in range(20 * count):
             if len(self.statements) == count:
                 break
@@ -373,7 +379,7 @@ def _argument(random, sizes, dtype, hostile):
 def generate(seed, features=FEATURES):
     """A program that uses some of these features."""
     draw = random.Random(seed)
-    features = [name for name in features if draw.random() < (0.5 if name == "writes" else 0.2)]
+    features = [name for name in features if draw.random() < FEATURES[name]]
     # Lengths lie on both sides of each vector width, and some arrays are long enough for threads.
     sizes = [draw.choice([2, 3, 4, 5]), draw.choice([0, 1, 2, 3, 3, 4, 7, 8, 9, 16, 17, 33, 70])]
     sizes += [draw.choice([130, 1025, 4100])] * (draw.random() < 0.04)
@@ -386,7 +392,7 @@ def generate(seed, features=FEATURES):
     scope = {"np": np, "rng": np.random.default_rng(0)}
     known = {name: eval(text, scope) for name, text in arguments.items()}
     block = Block(draw, features, known, [x for x in known if known[x].dtype.kind in "fc"])
-    block.grow(draw.randint(2, 9))
+    block.grow(draw.randint(2, 8))
     # What nothing reads is returned, so no statement is dead. So are some of the others.
     text = "\n".join(block.statements)
     results = [x for x in known if x[0] == "v" and len(re.findall(rf"\b{x}\b", text)) == 1]

@@ -10,11 +10,12 @@ VECTOR, COMPLEX = "rng.normal(size=3)", "rng.normal(size=(2, 3, 2)) @ [1, 1j]"
 FOUND = [
     (VECTOR, "v = x * 1; first = v[..., 0]; first *= 3; v[1:] += first; v *= v", "v, first"),
     (COMPLEX, "v = np.max(x.imag, 0); x.real[0] = v; x.imag[...] *= 2", "x, v"),
+    (COMPLEX, "v = np.sqrt(x); v[1:, ::2] -= x[:-1, ::2]", "v"),
 ]
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("mode", ["values", "arrays", "vmap", "backward"])
+@pytest.mark.parametrize("mode", ["values", "arrays", "vmap", "backward", "grad of grad"])
 @pytest.mark.parametrize("argument, statements, results", FOUND)
 def test_found(argument, statements, results, mode):
     with np.errstate(all="ignore"):

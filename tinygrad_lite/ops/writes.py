@@ -38,7 +38,7 @@ class Write(OnPart):
         if 0 not in wanted:
             return shares
         if self is not add_at:
-            g = overwrite(self, g, _zeros_like(values), *indices, **params)
+            g = overwrite(self, g, _zeros(values, g), *indices, **params)
         return [Pieces(x, [], g), *shares]
 
 
@@ -115,8 +115,8 @@ def _add_at(x: np.ndarray, values: Array, *indices: Array) -> np.ndarray:
     return add_into(x, np.array(values), *indices)
 
 
-def _zeros_like(values: Array) -> np.ndarray:
-    return hollow(shape_of(values), dtype_of(values))
+def _zeros(values: Array, g: Array) -> np.ndarray:
+    return hollow(shape_of(values), dtype_of(g))
 
 
 def _is_last(x: Array, indices: Sequence[Array]) -> Array:
@@ -155,13 +155,13 @@ def _write(in_place: Callable[..., np.ndarray], *rules: Callable[..., Array]) ->
 # `x[key] = values`, where `key` is a tuple of integers, slices and Nones.
 put: Op = _write(
     _put,
-    lambda g, y, x, values, key: put(g, _zeros_like(values), key=key),
+    lambda g, y, x, values, key: put(g, _zeros(values, g), key=key),
     lambda g, y, x, values, key: Place(key).read(g),
 )
 # `x[indices] = values`, where integer arrays index the leading axes.
 put_at: Op = _write(
     _put_at,
-    lambda g, y, x, values, *indices: put_at(g, _zeros_like(values), *indices),
+    lambda g, y, x, values, *indices: put_at(g, _zeros(values, g), *indices),
     _to_the_last,
 )
 # `np.add.at(x, indices, values)`.

@@ -214,7 +214,7 @@ class Pairs:
         common = (
             term.dtype if is_complex(term) else np.result_type(*[kind_of(x)(1) for x in inputs])
         )
-        if op in _PART_BY_PART:
+        if op in _PART_BY_PART and is_complex(term):
             numbers = range(len(inputs))[_PART_BY_PART[op]]
             columns = [
                 [part.term for part in self._pair(x, common)] if k in numbers else [self.new[x]] * 2
