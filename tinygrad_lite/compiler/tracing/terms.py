@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.data import Shape, dtype_of, hollow, shape_of, snapshot
+from ...arrays.data import Shape, dtype_of, hollow, same_bits, shape_of, snapshot
 from ...core.node import history, next_order
 from ...core.op import Op
 from ...graph.facts import is_builtin
@@ -62,9 +62,7 @@ def constant(value: Any) -> Term:
         return leaf(value)
     value = value if value.dtype.isnative else value.astype(value.dtype.newbyteorder())
     core = value[tuple(slice(None if stride else 1) for stride in value.strides)]
-    if core.size == 1 or (
-        core.size <= 4096 and core.tobytes() == core.flat[0].tobytes() * core.size
-    ):
+    if core.size == 1 or same_bits(core, np.broadcast_to(core.flat[0], core.shape)):
         term = leaf(core.flat[0])
     else:
         term = leaf(snapshot(core))
