@@ -107,21 +107,24 @@ def _while_loop(cond: Callable[[Tree], object], body: Callable[[Tree], Tree], in
         return [_predicate(cond(carried.tree(carry)), "while_loop's condition"), *carry]
 
     def step(state: Leaves, _: Leaves) -> tuple[Leaves, Leaves]:
-        go_on, *carry = state
+        go_on, carry, earlier = state[0], state[1 : 1 + n], state[1 + n :]
         if not isinstance(go_on, Example):
-            return with_test(carried.leaves(body(carried.tree(carry)), carry)), []
-        # Under vmap, the examples that are done keep their carry.
-        later = carried.leaves(body(carried.tree(map(_own, carry))))
-        return with_test(carried.choose(go_on, later, carry)), []
+            return with_test(carried.leaves(body(carried.tree(carry)), carry)) + earlier, []
+        # Under vmap, an example that is done keeps its carry. It repeats its last step meanwhile,
+        # since one more might be invalid.
+        given = carried.choose(go_on, carry, earlier)
+        later = carried.leaves(body(carried.tree(map(_own, given))))
+        return with_test(carried.choose(go_on, later, carry)) + given, []
 
-    state, trace = with_test(carried.leaves(init)), current_mode().trace
+    first, trace = carried.leaves(init), current_mode().trace
+    n, state = len(first), with_test(first) + [_own(x) for x in first if current_mode().examples]
     if trace and (isinstance(state[0], Operand) or state[0]):
         count = np.where(state[0], ENDLESS, 0)
         state, _ = trace.loop(step, count, state, [], Course(ENDLESS, until_false=True))
     else:
         while any_example(state[0]):
             state, _ = step(state, [])
-    return carried.tree(state[1:])
+    return carried.tree(state[1 : 1 + n])
 
 
 def cond(

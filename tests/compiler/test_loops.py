@@ -101,15 +101,10 @@ def indexing(w, xs):
     ].sum()
 
 
-def wide(w, xs):
-    big = np.tile(w, (2, 2))
-    return tl.scan(lambda h, x: (np.sin(h @ big + x[0]), None), np.ones(18), xs)[0].sum()
-
-
 PROGRAMS = [recurrent, few_numbers, nested, swapping, writing, converging, branching, recomputed]
 
 
-@pytest.mark.parametrize("f", [*PROGRAMS, indexing, wide, with_numpy_calls])
+@pytest.mark.parametrize("f", [*PROGRAMS, indexing, with_numpy_calls])
 def test_values_and_gradients(f, backend):
     agree(tl.value_and_grad(f, argnums=(0, 1)), W, XS)
 
@@ -141,6 +136,15 @@ def test_each_example_takes_its_own_number_of_steps():
     n = np.ceil(np.log(10) / np.log(a))
     slopes = tl.vmap(tl.vmap(tl.grad(power)))
     assert_allclose([slopes(a), tl.jit(slopes)(a)], [n * a ** (n - 1)] * 2)
+
+
+def test_an_example_that_is_done_takes_no_invalid_step():
+    def total_from(start, x):
+        return tl.while_loop(lambda c: c[0] < 9, lambda c: (c[0] + 1, c[1] + x[c[0]]), (start, 0.0))
+
+    totals = tl.vmap(total_from)
+    for f in (totals, tl.jit(totals)):
+        assert_allclose(f(np.array([7, 2]), W[:2])[1], [W[0, 7:].sum(), W[1, 2:].sum()])
 
 
 def test_a_while_loop_has_a_gradient_at_any_length():

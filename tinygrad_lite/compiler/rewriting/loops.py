@@ -124,7 +124,10 @@ def _reuse(source: Term, count: Term, given: dict[Term, Term], body: Body) -> Bo
                 joins = sum(x in rows and uses[x] == 1 for x in t.inputs) > 1
                 if t.op and t.size <= room and (joins or _worth_keeping(twin, theirs)):
                     rows[t] = parameter(t)
-                    given[rows[t]] = result_of(source, theirs.add_result(twin))
+                    theirs.results[k := max(theirs.results) + 1] = (
+                        twin  # the others stay as they are
+                    )
+                    given[rows[t]] = result_of(source, k)
     body = replace(body, rows=body.rows | set(rows.values()))
     return body.with_outputs(rebuild(body.outputs, rows))
 

@@ -57,11 +57,6 @@ class Body:
         """The parameter that takes result `k` in the next step."""
         return next(p for p, carried in self.carried.items() if carried == k)
 
-    def add_result(self, term: Term) -> int:
-        """Stack one more term. That changes nothing for those who use the other results."""
-        self.results[k := max(self.results, default=0) + 1] = term
-        return k
-
     def with_outputs(self, outputs: list[Term]) -> Body:
         results = dict(zip(self.results, outputs[:-1], strict=True))
         return replace(self, results=results, go_on=outputs[-1])
