@@ -205,6 +205,11 @@ def test_a_wide_sum_counts_its_terms():
     assert cards(tl.draw(sum(terms))) == {"add × 5,000": ["5000", "5,000 parameters"]}
 
 
+def test_many_values_are_cut_at_the_limit():
+    picture = tl.draw([tl.Value(k) for k in range(100)], limit=5)
+    assert len(cards(picture)) == 5 and "95 more Values" in picture.source
+
+
 def test_a_tangle_is_shown_by_its_ends_unless_the_limit_is_raised():
     random, steps = np.random.default_rng(0), [tl.Value(0.5)]
     for _ in range(80):

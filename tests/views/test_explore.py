@@ -22,7 +22,7 @@ for (let k = 0; k <= document.getElementById("slider").max; k++) {
   steps.push({
     phase: texts(".phase")[0], heading: texts(".heading")[0], lit: texts(".card.lit .title"),
     rows: all("#working tr").map((row) => texts("td", row)).filter((row) => row.length),
-    sums: texts(".sum"), totals: texts(".total"), shown: texts(".card .gradient:not(.later)"),
+    sums: texts(".sum"), shown: texts(".card .gradient:not(.later)"),
   });
   document.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
 }
@@ -92,7 +92,7 @@ def test_each_step_says_what_explain_says_and_the_last_is_the_gradient(show, net
     assert sums and {unnumbered(text) for step in steps for text in step["sums"]} == sums
 
     loss.backward()
-    totals = dict(total.split(" = ") for total in steps[-1]["totals"])
+    totals = dict(total.split(" = ") for (total,) in steps[-1]["rows"])
     for w in weights:
         shown = re.findall(r"-?[\d.]+(?:e-?\d+)?", totals[f"∂loss/∂{w.name}"].split(":")[-1])
         expected = np.ravel(w.grad) if w.size <= 6 else [w.grad.min(), w.grad.max()]
@@ -151,8 +151,8 @@ def test_a_layer_is_one_step_and_opens_at_the_same_moment(show):
     assert [step["heading"] for step in steps[1:3]] == ["layer 0: Linear", "layer 1: Tanh"]
     card(page, "Linear").click()
     assert find(page, ".phase").text == "Done"
-    assert find(page, "#working").text.count("∂total/∂0.") == 2
-    assert set(steps[-1]["totals"]) == {x.text for x in page.find_elements("class name", "total")}
+    inside = [[cell.text] for cell in page.find_elements("css selector", "#working td")]
+    assert len(inside) == 2 and inside == steps[-1]["rows"]
     card(page, "0.bias").click()
     ActionChains(page).send_keys(Keys.ESCAPE, Keys.ESCAPE).perform()
     card(page, "total").click()
@@ -178,7 +178,7 @@ def test_names_stay_text(show):
     names = ["</script><b>x", "<!--<script>", "$data ${x}", '"><img src=a>', "a\\", "\ud800"]
     page = show(sum(tl.Value(1.0, name=name) for name in names))
     steps = page.execute_script(WALK)
-    assert all(f"∂L/∂“{name}” = 1" in steps[-1]["totals"] for name in names[:-1])
+    assert all([f"∂L/∂“{name}” = 1"] in steps[-1]["rows"] for name in names[:-1])
     assert page.find_elements("css selector", "b, img") == []
 
 
@@ -187,7 +187,7 @@ def test_a_huge_graph_makes_a_small_page_whose_run_opens(show):
     for _ in range(3000):
         y = y + x
     page = show(y)
-    assert page.execute_script(WALK)[-1]["totals"] == ["∂L/∂x = 3001"]
+    assert page.execute_script(WALK)[-1]["rows"] == [["∂L/∂x = 3001"]]
     card(page, "add × 3,000").click()
     assert "add × 3,000" in find(page, "#path").text
     assert len(page.find_elements("css selector", "*")) < 1000

@@ -19,7 +19,7 @@ from ..core.op import dense
 from ..graph.bundles import Bundle
 from ..graph.careful import Partial, pull_partial, weights
 from ..graph.facts import SELECTING
-from .reading import Use, input_of, op_of, trouble
+from .reading import Graph, Use, input_of, op_of, trouble
 
 Saved = Callable[[Node], Sequence[Array]]  # gives a step's result and arguments
 
@@ -137,6 +137,25 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
         if z is not None and (overflow := blame_result(z, saved, entries)):  # the rule only met it
             return overflow._replace(harmed=harmed | overflow.harmed)
     return culprit
+
+
+class Harm:
+    """For a picture: the nodes whose NaN or inf does harm, and those where that began."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, saved = graph, graph.saved.__getitem__
+        forward = [blame_result(node, saved) for node in graph.roots if not graph.uses[node]]
+        self.nodes: set[Node] = set()
+        self.alarms: dict[Node, str] = {}
+        for blame in filter(None, [*forward, blame_gradients(graph.grads, saved)]):
+            origin = (blame.fault == "given" and blame.node.inputs[blame.input]) or blame.node
+            self.nodes |= {origin, *blame.harmed}
+            if blame in forward or not any(forward):  # a bad result explains a bad gradient
+                what = " gradient" * (blame.fault in ("rule", "sum"))
+                self.alarms[origin] = f"{blame.kind}{what} begins here"
+
+    def touches(self, nodes: Sequence[Node], numbers: Array) -> bool:
+        return not self.nodes.isdisjoint(nodes) and bool(trouble(numbers))
 
 
 def _bad(x: Array) -> Array:

@@ -81,9 +81,10 @@ def fold(graph: Graph, items: Sequence[Placed], wanted: Collection[Node], style:
                 card.sources.setdefault(home[x], []).append(x)
     if style == FOLDED:
         used_once = {x for x in inputs if x in graph.names and len(graph.uses[x]) == 1}
+        used_once.difference_update(graph.roots)
         spare = {x for x in used_once if _is_parameter(x) and not np.ndim(graph.data[x])}
         for card in cards:
-            for x in _absorb_weights(card, home, spare.difference(graph.roots)):
+            for x in _absorb_weights(card, home, spare):
                 del inputs[x]
     return [*inputs.values(), *cards]
 
@@ -120,8 +121,8 @@ def _is_counted(graph: Graph, x: Node, users: list[Card], style: int) -> bool:
     closed = all(card.layer for card in users)
     if x in graph.owned:
         return closed or style == COMPACT
-    if style == COMPACT and all(len(card.uses) > 12 for card in users):
-        return True
+    if (closed and len(users) > 8) or (style == COMPACT and min(len(c.uses) for c in users) > 12):
+        return True  # its edges would hide the rest
     if not x.requires_grad or any(card.layer and card.layer.module is not None for card in users):
         return False
     for step, i in graph.uses[x][:1]:  # of two leaves in a product, the data is used more often

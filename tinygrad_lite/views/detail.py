@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..core.node import Node
+from .blame import Harm
 from .cards import COMPACT, EVERY_OP, FOLDED, Boxes, Card, Placed, fold
-from .faces import Harm
 from .layers import Item, Layer, run_of
 from .reading import Graph
 from .scene import Scene
@@ -57,12 +57,12 @@ class Detail:
             if (scene := self.within_limit(ends, names)) and self.fits(scene, 1):
                 return scene
         ends = fold(self.graph, _with_gap(cards, 0), wanted, COMPACT)
-        return Scene(self.graph, self.harm, ends, names, self.is_page)
+        return Scene(self.harm, ends, names, self.is_page)
 
     def within_limit(self, cards: list[Card], names: dict[Node, str]) -> Scene | None:
         edges = sum(len(card.sources) for card in cards)
         is_few = len(cards) <= self.limit and edges <= 2 * self.limit
-        return Scene(self.graph, self.harm, cards, names, self.is_page) if is_few else None
+        return Scene(self.harm, cards, names, self.is_page) if is_few else None
 
     def fits(self, scene: Scene, screens: int) -> bool:
         """Whether it can be made to fit, if need be by stacking layers that follow each other."""
@@ -112,7 +112,7 @@ class Detail:
             elif x.kind == "run" and (x.is_sum or (self.is_asked and depth and x.holds_calls)):
                 first, *rest = x.items  # the first shows what is inside them all
                 yield from self.opened(Layer("graph", "", [first]), depth, roll, boxes, states)
-                yield run_of(rest, x.layers[0].title, self.graph), boxes
+                yield run_of(rest, x.title.rpartition(" × ")[0], self.graph), boxes
             elif x.kind == "repeat":
                 yield from self.opened(x, depth, roll, boxes, states)
             elif x.kind == "call" and depth and (self.is_asked or not x.is_basic):

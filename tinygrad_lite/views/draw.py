@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from ..core.value import Value
@@ -13,7 +13,7 @@ from .detail import Detail
 from .faces import Row
 from .layers import find_layers
 from .plots import COLORS, ZERO, Plot
-from .reading import Graph
+from .reading import Graph, Variables
 from .render import Picture
 from .scene import LINE, OUTLINE, RED, Shape
 
@@ -26,7 +26,7 @@ def draw(
     value: Value | Iterable[Value],
     path: str | os.PathLike[str] | None = None,
     *,
-    names: Mapping[str, object] | None = None,
+    names: Variables | None = None,
     depth: int | None = None,
     every_op: bool = False,
     limit: int = 60,
@@ -47,13 +47,18 @@ def draw(
         raise ValueError("tl.draw needs at least one Value, and a limit of at least 1")
     if depth is not None and not (depth >= 0 and depth == int(depth)):
         raise ValueError(f"depth counts the levels of layers to open: 0, 1, 2…, not {depth!r}")
+    leaves = [x for x in roots if isinstance(x, Value) and x.op is None]
+    left_out = {id(x) for x in leaves[limit:]}
+    roots = [x for x in roots if id(x) not in left_out]
     with switch(observer=None):  # following gradients along edges is none of `debug`'s business
         graph = Graph(roots, "draw", names)
         scene = Detail(graph, depth, every_op, limit).scene(find_layers(graph), graph.names)
         picture = scene.dot(_style, lambda title: f"<{_text(title, FAINT, 13)}>")
     # An opaque background keeps the lines and labels legible on a dark page.
     picture.attr(bgcolor="white", pad="0.2", fontsize="11", fontcolor=FAINT, labelloc="b")
-    if legend := _legend([row for shape in scene.shapes.values() for row in shape.rows]):
+    legend = _legend([row for shape in scene.shapes.values() for row in shape.rows])
+    legend += [f"{len(left_out):,} more Values are left out; raise limit=."] if left_out else []
+    if legend:
         # Keep the space: after an empty first line, Graphviz frees memory that it never set.
         picture.attr(label="\\n".join([" ", *legend]))
     if path is not None:
@@ -134,5 +139,5 @@ def _table(rows: str, padding: int = 0, border: int = 0, style: str = "") -> str
 
 def _text(text: str, color: str, size: int) -> str:
     # Graphviz expands \N and its kin even inside its HTML labels.
-    escaped = html.escape(text).replace("\\", "\\\\")
+    escaped = html.escape(text or " ").replace("\\", "\\\\")
     return f'<font color="{color}" point-size="{size}">{escaped}</font>'

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from ..core.node import Node
 from ..core.value import Value
 from ..graph.modes import switch
 from .notation import describe
-from .reading import Graph, input_of, spare_names
+from .reading import Graph, Variables, input_of, spare_names
 from .working import Working
 
 HEADINGS = ("step", "value", "local derivative", "gradient × local derivative")
@@ -21,7 +20,7 @@ PLAIN |= {"·": "*", "×": "x", "²": "^2", "³": "^3", "“": '"', "”": '"'}
 
 
 def explain(
-    value: Value, wrt: Value, *, names: Mapping[str, object] | None = None, limit: int = 30
+    value: Value, wrt: Value, *, names: Variables | None = None, limit: int = 30
 ) -> Array | None:
     """Print how the gradient of the scalar `value` reaches `wrt`, step by step.
 

@@ -9,18 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays.data import Array
 from ..core.node import Node
 from ..graph.bundles import Bundle
 from . import notation, plots
-from .blame import blame_gradients, blame_result
+from .blame import Harm
 from .cards import Card
 from .layers import Layer, nodes_in, title_of
 from .notation import Term, dimensions, number, printable, summary
 from .plots import Plot
-from .reading import Graph, trouble
 
 FONT_SIZES = {"title": 14, "note": 11, "value": 13, "gradient": 13}
+NARROW, WIDE = " .,:·()[]-iljtfr", "…@mwMW"
 
 
 class Row(NamedTuple):
@@ -42,56 +41,28 @@ class Row(NamedTuple):
         """Roughly, in points: choosing what to show must not need Graphviz."""
         if sizes := [plot.size for plot in self.plots if plot]:
             return sum(width + 8 for width, _ in sizes) + 4, max(h for _, h in sizes) + 8
-        widths = [
-            0.36 if c in " .,:·()[]-iljtfr" else 1 if c in "…@mwMW" else 0.66 for c in self.text
-        ]
+        widths = [0.36 if c in NARROW else 1 if c in WIDE else 0.66 for c in self.text]
         bold = 1.14 if self.role in ("title", "alarm") else 1
         return sum(widths) * bold * self.font_size + 12, self.font_size * 1.2 + 5
-
-
-class Harm:
-    """Where a NaN or an inf reaches a result or a gradient, and where that began."""
-
-    def __init__(self, graph: Graph) -> None:
-        saved = graph.saved.__getitem__
-        ends = [node for node in graph.roots if not graph.uses[node]]
-        blames = [blame_result(node, saved) for node in ends]
-        self.nodes: set[Node] = {
-            x for x in ends if x.op is None and trouble(graph.data[x]) == "NaN"
-        }
-        self.alarms: dict[Node, str] = {}
-        for blame in filter(None, [blame_gradients(graph.grads, saved), *blames]):
-            given = blame.node.inputs[blame.input] if blame.fault == "given" else None
-            origin = blame.node if given is None else given
-            self.nodes |= {origin, *blame.harmed}
-            if not (any(blames) and blame not in blames):  # what follows from a bad result
-                what = " gradient" * (blame.fault in ("rule", "sum"))
-                self.alarms[origin] = f"{blame.kind}{what} begins here"
-
-    def touches(self, nodes: Sequence[Node], numbers: Array) -> bool:
-        return not self.nodes.isdisjoint(nodes) and bool(trouble(numbers))
 
 
 class Faces:
     """Writes the rows of cards."""
 
-    def __init__(self, graph: Graph, harm: Harm, names: dict[Node, str]) -> None:
-        self.graph, self.harm, self.names = graph, harm, names
+    def __init__(self, harm: Harm, names: dict[Node, str]) -> None:
+        self.graph, self.harm, self.names = harm.graph, harm, names
 
     def of(self, card: Card) -> list[Row]:
         if card.layer:
             rows = self.layer(card, card.layer)
         else:
             rows = [Row("title", printable(self.short_name(card.node, card)))]
-            rows += _wrapped(text := self.formula(card))
+            rows += _wrapped(text := self.terms(card)[card.node].text if card.steps else "")
             if "…" in text and len(card.steps) > 5:
                 rows.append(Row("note", f"({len(card.steps):,} steps)"))
             if np.ndim(data := self.graph.data[card.node]):
                 rows.append(Row("note", f"shape {dimensions(data)}"))
-            is_several = isinstance(data, Bundle)
-            rows += (
-                [Row("note", f"{len(data)} results")] if is_several else self.numbers([card.node])
-            )
+            rows += self.numbers([card.node])
         if card.bias is not None:
             rows += self.weight(card.bias)
         if card.parameters:
@@ -116,12 +87,7 @@ class Faces:
         """The formula of each step of a card, in terms of what comes into the card."""
         terms = {x: notation.symbol(self.short_name(x, card)) for x in card.uses if x in self.names}
         terms = dict.fromkeys(card.parameters, Term("w")) | terms
-        for step in card.steps:
-            terms[step] = notation.step(step, self.graph.saved[step], terms.get)
-        return terms
-
-    def formula(self, card: Card) -> str:
-        return self.terms(card)[card.node].text if card.steps else ""
+        return notation.steps(card.steps, self.graph, terms)
 
     def layer(self, card: Card, layer: Layer) -> list[Row]:
         data = self.graph.data
@@ -137,8 +103,8 @@ class Faces:
         if layer.kind == "run" and (recurrence := self.recurrence(layer)):
             rows[1:] = _wrapped(recurrence)
         elif layer.title.startswith("step ×") and layer.layers:
-            kinds = list(dict.fromkeys(map(title_of, layer.layers[0].items)))
-            rows += _wrapped(printable(", ".join(kinds)))
+            titles = dict.fromkeys(map(title_of, layer.layers[0].items))
+            rows += _wrapped(printable(", ".join(titles)))
         inputs = [x for source in card.sources.values() for x in source]
         scalars = not any(np.ndim(data[x]) for x in card.outputs)
         shown = card.outputs if scalars else [max(card.outputs[::-1], key=lambda x: data[x].size)]
@@ -154,19 +120,14 @@ class Faces:
 
     def recurrence(self, run: Layer) -> str:
         """What each repeat does, such as `h ← tanh(h @ W + b)`, if it is a short formula."""
-        if run.holds_calls:
+        if run.holds_calls or len(run.items) < 3:
             return ""
-        *_, first, second, third = None, *run.states
-        name, texts = notation.symbol(self.names.get(third, "state")), set()
-        for repeat, before, after in zip(
-            run.items[-2:], (first, second), (second, third), strict=True
-        ):
-            steps = nodes_in(repeat)
+        name, texts = notation.symbol(self.names.get(run.states[-1], "state")), set()
+        for k in (-2, -1):  # two repeats, since a formula is of no use unless both agree
+            steps = nodes_in(run.items[k])
             used = [x for step in steps for x in step.inputs if x in self.names]
-            terms = {x: notation.symbol(self.names[x]) for x in used} | {before: name}
-            for step in steps:
-                terms[step] = notation.step(step, self.graph.saved[step], terms.get)
-            texts.add(terms[after].text)
+            terms = {x: notation.symbol(self.names[x]) for x in used} | {run.states[k - 1]: name}
+            texts.add(notation.steps(steps, self.graph, terms)[run.states[k]].text)
         text = texts.pop()
         return "" if texts or "…" in text else f"{name.text} ← {text}"
 
@@ -174,6 +135,8 @@ class Faces:
         """The value and the gradient of one node, or of several scalars as one vector."""
         pairs = [(self.graph.data[x], self.graph.grad(x)) for x in nodes]
         data, grad = pairs[0]
+        if isinstance(data, Bundle):
+            return [Row("note", f"{len(data)} results")]
         if len(nodes) > 1:
             data = np.array([value for value, _ in pairs])
             missing = all(g is None for _, g in pairs)
@@ -183,11 +146,9 @@ class Faces:
         rows = [Row("plots", "first" * (np.ndim(data) > 2), nodes, plots=both)] if both[0] else []
         if brief and both[0] and not any(reds):
             return rows + self.size_of_gradient(nodes, "‖∂‖")
-        for role, prefix, x, red in zip(
-            ("value", "gradient"), ("", "∂ "), (data, grad), reds, strict=True
-        ):
+        for role, x, red in zip(("value", "gradient"), (data, grad), reds, strict=True):
             if x is not None:
-                text = prefix + summary(x).replace("], [", "],\n[")
+                text = "∂ " * (role == "gradient") + summary(x).replace("], [", "],\n[")
                 lines = [part for line in text.split("\n") for part in textwrap.wrap(line, 30)]
                 rows += [Row(role, line, nodes, red, small=np.size(x) > 3) for line in lines]
         return rows

@@ -60,10 +60,8 @@ def formula(
         terms[x] = Symbolic(entries)
 
     def operands(node: Node) -> list[Array]:
-        return [
-            terms[x] if x in terms else data
-            for x, data in zip((node, *node.inputs), graph.saved[node], strict=True)
-        ]  # type: ignore[arg-type]
+        pairs = zip((node, *node.inputs), graph.saved[node], strict=True)
+        return [terms.get(x, data) if x else data for x, data in pairs]
 
     @functools.cache
     def length(expression: Expression) -> int:

@@ -152,7 +152,7 @@ def _run(items: list[Item], period: int, graph: Graph) -> Layer | None:
 
     def repeat(k: int) -> Item:
         part = items[k * period : (k + 1) * period]
-        return Layer("repeat", title, part, f"{k + 1:,} of {count:,}") if period > 1 else part[0]
+        return Layer("repeat", f"{title} {k + 1:,}", part) if period > 1 else part[0]
 
     if not all(_carried(repeat(k), repeat(k + 1)) for k in range(2)):
         return None

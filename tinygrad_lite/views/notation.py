@@ -12,7 +12,7 @@ from ..arrays.data import Array, is_placeholder
 from ..core.node import Node
 from ..graph.bundles import Bundle
 from ..graph.facts import is_builtin
-from .reading import op_of
+from .reading import Graph, op_of
 
 TINY = 6  # entries; an array up to this size is written out
 LONGEST = 70  # characters in a formula or a name
@@ -105,9 +105,15 @@ def constant(x: Array) -> Term:
 
 
 def op_name(node: Node) -> str:
-    return (CALLED.get(op_of(node).name) if is_builtin(op_of(node)) else None) or symbol(
-        op_of(node).name
-    ).text
+    op = op_of(node)
+    return CALLED[op.name] if op.name in CALLED and is_builtin(op) else symbol(op.name).text
+
+
+def steps(nodes: Sequence[Node], graph: Graph, terms: dict[Node, Term]) -> dict[Node, Term]:
+    """`terms`, with the formulas of these steps added, each in terms of the earlier ones."""
+    for node in nodes:
+        terms[node] = step(node, graph.saved[node], terms.get)
+    return terms
 
 
 def step(node: Node, saved: Sequence[Array], term_of: Callable[[Node], Term | None]) -> Term:
@@ -153,9 +159,7 @@ def _write(node: Node, saved: Sequence[Array], terms: list[Term]) -> Term:
         place = f"[{', '.join(keys)}]"
         if is_write:
             sign = "+=" if name == "add_at" else "="
-            return Term(
-                f"{first.at_least(WRITE)} with {place} {sign} {terms[1].at_least(SUM)}", WRITE
-            )
+            return Term(f"{first.text} with {place} {sign} {terms[1].at_least(SUM)}", WRITE)
         return Term(first.at_least(ATOM) + place)
     arguments = [term.text for term in terms]
     if name is None:

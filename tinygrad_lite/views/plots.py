@@ -40,7 +40,7 @@ def plot(x: Array, harmful: bool) -> Plot | None:
     x = np.abs(x) if np.iscomplexobj(x) else np.asarray(x, float)
     if max(np.atleast_2d(x).shape[-2:]) > SIDE:
         return _histogram(x, harmful)
-    matrix = np.atleast_2d(x[(0,) * (x.ndim - 2)])
+    matrix = first_matrix(x)
     finite = np.isfinite(matrix)
     levels = np.where(finite, matrix, 0) / (np.abs(matrix[finite]).max(initial=0) or 1)
     # The square root keeps small entries apart from zeros.
@@ -52,6 +52,10 @@ def plot(x: Array, harmful: bool) -> Plot | None:
         [],
         (max(side, min(24 // matrix.shape[1], 10)), max(side, min(16 // len(matrix), 10))),
     )
+
+
+def first_matrix(x: Array) -> Array:
+    return np.atleast_2d(x)[(0,) * (np.ndim(x) - 2)]
 
 
 def _histogram(x: Array, harmful: bool) -> Plot:

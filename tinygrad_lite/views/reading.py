@@ -55,7 +55,7 @@ class Graph:
         self.names = {node: name for node in self.nodes if (name := self.name_of(node))}
         for node in list(self.names):  # a name outlives an assignment; the last version keeps it
             for x in node.inputs if node.name else ():
-                if x and x.op and x.name == node.name and x.holder() is node.holder() is not None:
+                if x and x.op and x.name == node.name:
                     self.names.pop(x, None)
         self.uses: dict[Node, list[Use]] = defaultdict(list)
         for node in self.nodes:

@@ -12,10 +12,11 @@ import numpy as np
 from ..core.node import Node
 from ..graph.bundles import Bundle
 from . import notation
+from .blame import Harm
 from .cards import Card
-from .faces import Faces, Harm, Row
+from .faces import Faces, Row
 from .layers import Layer
-from .reading import Graph, spare_names, trouble
+from .reading import spare_names, trouble
 from .render import Picture
 
 ACROSS, DOWN = 26, 20  # points between cards
@@ -31,6 +32,13 @@ class Shape(NamedTuple):
     card: Card
 
     @property
+    def nodes(self) -> list[Node]:
+        """Those whose numbers it shows."""
+        shown = dict.fromkeys(x for row in self.rows for x in row.nodes)
+        outputs = [] if self.kind == "weight" else self.card.outputs
+        return outputs + [x for x in shown if x.op is None and x not in outputs]
+
+    @property
     def size(self) -> tuple[float, float]:
         sizes = [row.size for row in self.rows]
         return max(56, *(w for w, _ in sizes)), sum(h for _, h in sizes) + 6
@@ -40,17 +48,17 @@ class Scene:
     """Users' text goes only into rows and titles, so it cannot change the structure."""
 
     def __init__(
-        self, graph: Graph, harm: Harm, cards: list[Card], given: dict[Node, str], name_all: bool
+        self, harm: Harm, cards: list[Card], names: dict[Node, str], is_page: bool
     ) -> None:
-        self.graph, self.harm, self.cards = graph, harm, cards
-        self.names = _names(cards, given, name_all)
-        self.faces = Faces(graph, harm, self.names)
+        self.graph, self.harm, self.cards = harm.graph, harm, cards
+        self.names = _names(cards, names, name_all=is_page)
+        self.faces = Faces(harm, self.names)
         self.ids = {card: f"n{k}" for k, card in enumerate(cards)}
         self.shapes: dict[str, Shape] = {}
         self.boxes: dict[str, Layer] = {}
         self.above: dict[Card, Card] = {}  # the card that another is stacked under
         for card in cards:
-            kind = "result" if card.node in graph.roots else "step" if card.steps else "leaf"
+            kind = "result" if card.node in self.graph.roots else "step" if card.steps else "leaf"
             if card.layer:
                 kind = card.layer.kind if card.layer.kind in ("run", "gap") else "layer"
             self.shapes[self.ids[card]] = Shape(kind, self.faces.of(card), card)
@@ -122,8 +130,7 @@ class Scene:
             for layer, members in inner.items():
                 box = Picture(f"cluster_{next(iter(members))}_{level}")
                 self.boxes[box.name] = layer
-                label = title(layer.heading)
-                box.attr(label=label, labelloc="t", style="rounded", color=OUTLINE)
+                box.attr(label=title(layer.heading), labelloc="t", style="rounded", color=OUTLINE)
                 place(box, members, level + 1)
                 graph.subgraph(box)
 
@@ -142,9 +149,8 @@ class Scene:
         largest = max((size for _, _, size, _ in edges if not trouble(size)), default=0) or 1
         below, is_net = set(self.above.values()), self.is_net()
         for x, card, size, red in edges:
-            style = {
-                "penwidth": f"{2 if trouble(size) else 0.7 + 2.3 * (size / largest) ** 0.5:.2f}"
-            }
+            width = 2 if trouble(size) else 0.7 + 2.3 * (size / largest) ** 0.5
+            style = {"penwidth": f"{width:.2f}"}
             if red:
                 style.update(color=RED, style="dashed")  # the dashes survive in greyscale
             tail, head = self.ids[x], self.ids[card]

@@ -52,7 +52,7 @@ class Working:
     def edge(self, node: Node, i: int) -> tuple[str, str]:
         """The local derivative for argument `i` of a step, and its product with the gradient."""
         g, saved, x = self.graph.grad(node), self.graph.saved[node], input_of(node, i)
-        sign = "+=" if self.is_shared(x) else "="
+        sign = "+=" if sum(y in self.graph.grads for y, _ in self.graph.uses[x][:50]) > 1 else "="
         local, product = f"the rule of {notation.op_name(node)}", f"{describe(g)} through it"
         if not any(isinstance(z, Bundle) or np.iscomplexobj(z) for z in saved):
             is_plain = op_of(node).elementwise and not any(map(np.ndim, saved))
@@ -69,9 +69,6 @@ class Working:
         unused = "  (what is not used adds nothing)" if is_cleared else ""
         return local, f"{product} = {describe(self.graph.share([(node, i)]))}{unused}"
 
-    def is_shared(self, x: Node) -> bool:
-        return sum(node in self.graph.grads for node, _ in self.graph.uses[x][:50]) > 1
-
     def rule(self, node: Node, i: int) -> tuple[str, str] | None:
         """An op's rule, once in names and once in shapes: `xᵀ @ ∂L/∂z`, and `⟨4×8⟩ᵀ @ ⟨4×2⟩`.
 
@@ -86,19 +83,17 @@ class Working:
         if not isinstance(share, Value) or len(history([share.node])) > 24:
             return None
         written = Graph([share], "explain", None)
-        names = (
-            {} if self.name(node) == self.top else {g.node: Term(self.slope(node), notation.SIGN)}
-        )
+        names = {g.node: Term(self.slope(node), notation.SIGN)}
         for x, operand in zip((node, *node.inputs), operands, strict=True):
             if isinstance(operand, Value) and (term := self.term(x)):
                 names[operand.node] = term
-        shapes = {x: Term(f"⟨{dimensions(written.data[x])}⟩") for x in written.nodes if not x.op}
-        shapes = {x: term for x, term in shapes.items() if np.ndim(written.data[x])}
-        for step in written.nodes:
-            for terms in (names, shapes) if step.op else ():
-                terms[step] = notation.step(step, written.saved[step], terms.get)
-        rule, sizes = (terms.get(share.node, Term("")).text for terms in (names, shapes))
-        return (rule, sizes) if rule and "…" not in rule else None
+        if self.name(node) == self.top:
+            del names[g.node]  # it is 1
+        arrays = [x for x in written.nodes if x.op is None and np.ndim(written.data[x])]
+        shapes = {x: Term(f"⟨{dimensions(written.data[x])}⟩") for x in arrays}
+        steps = [x for x in written.nodes if x.op]
+        rule, sizes = (notation.steps(steps, written, t).get(share.node) for t in (names, shapes))
+        return (rule.text, sizes.text) if rule and sizes and "…" not in rule.text else None
 
     def meeting(self, node: Node, paths: Sequence[Sequence[Use]]) -> str:
         """The sum of the shares of a gradient. Each path is one or more uses of the node."""

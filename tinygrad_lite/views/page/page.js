@@ -2,7 +2,7 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const { colors, scenes } = JSON.parse(byId("data").textContent);
+const [colors, scenes] = JSON.parse(byId("data").textContent);
 const [view, world, slider, details] = ["view", "world", "slider", "details"].map(byId);
 
 let trail = [{ scene: scenes[0], stop: 0 }]; // the scenes that are open, outermost first
@@ -37,8 +37,8 @@ function drawPlot([rows, heights, [width, height]]) {
   const canvas = make("canvas");
   [canvas.width, canvas.height] = [rows[0].length * width, rows.length * height];
   const pen = canvas.getContext("2d");
-  rows.forEach((row, i) => [...row].forEach((letter, j) => {
-    pen.fillStyle = colors[letter.charCodeAt(0) - 97];
+  rows.forEach((row, i) => row.forEach((color, j) => {
+    pen.fillStyle = colors[color];
     if (heights.length) pen.fillRect(j * width, height - heights[j], width - 1, heights[j]);
     else pen.fillRect(j * width, i * height, width, height);
   }));
@@ -47,7 +47,7 @@ function drawPlot([rows, heights, [width, height]]) {
 
 function drawRow(row) {
   const element = make("div", row.role + (row.red ? " red" : ""));
-  if (row.plots) {
+  if (row.role === "plots") {
     row.plots.forEach((plot, isGradient) => plot && timed.push({
       element: element.appendChild(drawPlot(plot)),
       from: isGradient ? row.settled : row.known,
@@ -62,26 +62,44 @@ function drawRow(row) {
 }
 
 // Graphviz gives the points of a Bézier curve, after "e,x,y" or "s,x,y" for an arrow's tip.
-function drawEdge({ spline, width, red, ends }, height) {
-  const group = makeSvg("g", { class: red ? "edge red" : "edge" });
-  const parts = spline.split(" ").map((part) => part.split(","));
+function drawEdge({ pos, penwidth, style, dir, tail, head }, layout, height) {
+  const ends = [tail, head].map((id) => layout.objects.find((item) => item._gvid === id).name);
+  const group = makeSvg("g", { class: style === "dashed" ? "edge red" : "edge" });
+  const parts = pos.split(" ").map((part) => part.split(","));
   const point = (part) => [+part.at(-2), height - part.at(-1)];
   const [first, ...rest] = parts.filter((part) => part.length === 2).map(point);
-  group.append(makeSvg("path", { d: `M${first}C${rest.join(" ")}`, "stroke-width": width }));
+  group.append(makeSvg("path", { d: `M${first}C${rest.join(" ")}`, "stroke-width": penwidth }));
   for (const tip of parts.filter((part) => part.length === 3)) {
     const [x, y] = tip[0] === "s" ? first : rest.at(-1);
     const [dx, dy] = [(point(tip)[0] - x) / 2, (point(tip)[1] - y) / 2];
     group.append(makeSvg("polygon", { points: [point(tip), x - dy, y + dx, x + dy, y - dx] }));
   }
-  return { group, ends };
+  return { group, ends: dir === "back" ? ends.reverse() : ends };
+}
+
+const numbers = (text) => text.split(",").map(Number);
+
+// Graphviz gives a box's corners in points, and a card's centre in points and its size in inches.
+// Its y axis points up.
+function placeOf({ bb, pos, width, height }) {
+  const [x, y, right, top] = numbers(bb ?? pos);
+  const [w, h] = bb ? [right - x, top - y] : [72 * width, 72 * height];
+  const sceneHeight = here().scene.size[1];
+  return bb ? [x, sceneHeight - top, w, h] : [x - w / 2, sceneHeight - y - h / 2, w, h];
 }
 
 function drawScene() {
   const { scene, stop, source } = here();
   world.replaceChildren();
   [cards, timed, details.hidden] = [{}, [], true];
-  for (const box of scene.boxes) put(make("div", "box", box.title), box.at);
-  edges = scene.edges.map((edge) => drawEdge(edge, scene.size[1]));
+  const { layout } = scene;
+  scene.size = numbers(layout.bb).slice(2);
+  for (const item of layout.objects) {
+    if (item.name in scene.boxes) put(make("div", "box", scene.boxes[item.name]), placeOf(item));
+    if (item.name in scene.shapes) scene.shapes[item.name].at = placeOf(item);
+  }
+  const visible = (layout.edges ?? []).filter((edge) => edge.pos && edge.style !== "invis");
+  edges = visible.map((edge) => drawEdge(edge, layout, scene.size[1]));
   put(makeSvg("svg", {}), [0, 0, ...scene.size]).append(...edges.map((edge) => edge.group));
   for (const [key, shape] of Object.entries(scene.shapes)) {
     const card = make("div", `card ${shape.kind}`, ...shape.rows.map(drawRow));
@@ -107,7 +125,7 @@ function drawScene() {
 function openLayer(key) {
   const { scene, stop } = here();
   const inner = scenes[scene.shapes[key].opens];
-  const passed = scene.stops.slice(0, stop).filter((s) => s.card === key && s.from);
+  const passed = scene.stops.slice(0, stop).filter((s) => s.card === key && s.sources);
   const turn = inner.stops.findIndex((s) => s.phase === "backward");
   const last = inner.stops.length - 1;
   const between = turn < 0 ? last : turn - (scene.stops[stop].phase === "forward");
@@ -133,7 +151,7 @@ function showDetails(shape) {
   }
   for (const { name, note, tables } of shape.arrays) {
     details.append(make("h2", "", name, make("small", "", note)));
-    tables.forEach((lines, isGradient) => lines && details.append(
+    tables.forEach((lines, isGradient) => lines.length && details.append(
       make("small", "", isGradient ? "gradient" : "value"),
       table(lines.map((line) => line.split(" ")), isGradient ? "gradient" : ""),
     ));
@@ -152,7 +170,7 @@ function go(to) {
   const { scene } = here();
   const k = (here().stop = Math.max(0, Math.min(to, scene.stops.length - 1)));
   const stop = scene.stops[k];
-  const sources = stop.from ?? [];
+  const sources = stop.sources ?? [];
   const soFar = Object.assign({}, ...scene.stops.slice(0, k + 1).map((s) => s.so_far));
   for (const { element, from, text, row } of timed) {
     const partial = k < from && soFar[row?.node];
@@ -176,14 +194,14 @@ function go(to) {
   if (stop.card) follow(scene.shapes[stop.card].at);
 }
 
-function showWorking({ phase, heading, within, lines, sums = [], totals = [] }) {
+function showWorking({ phase, heading, within, lines, sums = [] }) {
   const label = { start: "Start", forward: "Forward", backward: "Backward", done: "Done" }[phase];
   const title = make("h2", "", make("span", "phase", label), make("span", "heading", heading));
   if (within) {
     const [name, whole, part] = within;
     const at = whole.indexOf(part);
     const marked = [whole.slice(0, at), make("mark", "", part), whole.slice(at + part.length)];
-    title.append(make("small", "", "in ", name, ...(at < 0 ? [whole] : marked)));
+    title.append(make("small", "", `in ${name} = `, ...(at < 0 ? [whole] : marked)));
   }
   const rows = table(lines);
   if (lines[0]?.length === 3) {
@@ -193,7 +211,6 @@ function showWorking({ phase, heading, within, lines, sums = [], totals = [] }) 
   byId("working").replaceChildren(
     title, rows,
     ...sums.map((sum) => make("div", "sum", sum)),
-    ...totals.map((total) => make("span", "total gradient", total)),
   );
 }
 
