@@ -124,6 +124,14 @@ class Operand:
         """The plain number or array, for a use that is not meant to carry a gradient."""
         return self._plain(purpose)
 
+    def _sample(self) -> Any:
+        """For a stand-in, the numbers that it has in this call. They serve checks, not results."""
+        raise NotImplementedError
+
+    def _become(self, new: Any) -> None:
+        """For a stand-in, take on the numbers of `new`."""
+        raise NotImplementedError
+
     def _follow(self, link: Any) -> None:
         """Note that this is a view, which matters only to what can be assigned into."""
 

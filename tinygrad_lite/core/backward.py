@@ -20,6 +20,7 @@ def steps_behind(root: Node) -> list[Node]:
 
 def pull(node: Node, g: Array) -> Iterable[tuple[int, Array]]:
     """Pull a Node's gradient back through its op: a share for each input that wants one."""
+    assert node.op is not None
     shares = node.op.backward(g, node.saved, node.params, node.wanted)
     return zip(node.wanted, shares)  # noqa: B905
 
@@ -43,5 +44,6 @@ def backward(
             g = grads.pop(node)
         for i, share in pull(node, g):
             x = node.inputs[i]
+            assert x is not None  # a plain number wants no gradient
             grads[x] = grads[x] + share if x in grads else share
     return grads

@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..arrays.data import Array, Shape, cast, own
 from ..arrays.idioms import add_up
@@ -16,7 +17,7 @@ from ..arrays.naming import Named
 # one argument. Rules use only operators and NumPy's functions. So they also run on Values, and
 # then give a gradient with a graph of its own: that is all there is to higher derivatives.
 Rule = Callable[..., Array]
-Params = dict[str, object]  # an op's keywords, such as `axis`; they have no gradient
+Params = dict[str, Any]  # an op's keywords, such as `axis`; they have no gradient
 SMALL = 4096  # entries; a Node keeps an array of this size, even one that no rule reads
 
 

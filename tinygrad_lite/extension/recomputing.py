@@ -36,9 +36,9 @@ def recompute(f: F) -> F:
     """
     if not isinstance(f, Module):
         return Wrapper(_recompute, f)  # type: ignore[return-value]
-    twin = object.__new__(_recomputing(type(f)))  # the same module, called in another way
+    twin = object.__new__(_recomputing(type(f)))  # type: ignore[arg-type]  # the same module, called in another way
     object.__setattr__(twin, "__dict__", vars(f))
-    return twin
+    return twin  # type: ignore[return-value]
 
 
 @functools.cache

@@ -34,7 +34,7 @@ _ONE = np.float32(1)
 class Partial(Deferred):
     """A gradient or tangent, and an array that is nonzero where it is live (None: everywhere)."""
 
-    def __init__(self, value: Array, live: Array | None = None) -> None:
+    def __init__(self, value: Array, live: Array = None) -> None:
         self.value, self.live = value, live
 
     @staticmethod
@@ -43,8 +43,8 @@ class Partial(Deferred):
         return Partial(g, None if getattr(g, "requires_grad", False) else weights(g != 0, g))
 
     def __add__(self, other: Partial) -> Partial:
-        everywhere = self.live is None or other.live is None
-        return Partial(self.value + other.value, None if everywhere else self.live + other.live)
+        live = None if self.live is None or other.live is None else self.live + other.live
+        return Partial(self.value + other.value, live)
 
     def dense(self) -> Partial:
         """The same with a dense value, and `live` as booleans or None."""
@@ -79,9 +79,10 @@ def pull_partial(
 ) -> list[Partial]:
     """`op.backward`, keeping track of the live entries."""
     op, params = node.op, node.params
+    assert op is not None
     if op in SELECTING or (op in LINEAR and not op.elementwise):  # these only move entries
         shares = op.backward(g.value, operands, params, wanted)
-        if g.live is None and not (op in SELECTING and any(node.inputs[i].op for i in wanted)):
+        if g.live is None and not (op in SELECTING and any(x and x.op for x in node.inputs)):
             return list(map(Partial, shares))
         live = g.live if isinstance(g.live, Deferred) else weights(g.live, operands[0])
         return list(map(Partial, shares, op.backward(live, operands, params, wanted)))
@@ -126,6 +127,7 @@ def puller(wanted: Wanted, operands_of: Operands = saved_in, careful: bool = Fal
         return pull
 
     def pull_wanted(node: Node, g: Array) -> Iterable[tuple[int, Array]]:
+        assert node.op is not None
         chosen = [i for i in node.wanted if wanted is None or node.inputs[i] in wanted]
         if careful:
             return zip(chosen, pull_partial(node, g, operands_of(node), chosen), strict=True)

@@ -40,9 +40,9 @@ def result_of(node: Node, known: dict[Node, Array | None]) -> Array | None:
     for step in history([node], lambda x: x not in known and _kept(x) is None):
         if step not in known:
             args = arguments_of(step, known)
-            lost = not step.inputs or any(x is None for x in args)
+            op = step.op if step.inputs and all(x is not None for x in args) else None
             with np.errstate(all="ignore"):
-                known[step] = None if lost else step.op.forward(*args, **step.params)
+                known[step] = op and op.forward(*args, **step.params)
     return known[node]
 
 
@@ -61,7 +61,7 @@ def open_up(roots: Iterable[Node]) -> None:
         start, pairs = next_order(), zip(node.inputs, node.saved[1:], strict=True)
         args = [data if x is None else value_of(x, data) for x, data in pairs]
         with switch(**EAGER._asdict()):
-            results = [y.node for y in OPENED[type(node.op)](node.op, *args)]
+            results = [y.node for y in OPENED[type(node.op)](node.op, *args)]  # type: ignore[index]
         inner = history(results, lambda x: x.order > start)  # noqa: B023
         for k, step in enumerate(inner):  # they go where the one step stood
             step.order = node.order - 1 + (k + 1) / (len(inner) + 1)  # type: ignore[assignment]
@@ -76,7 +76,7 @@ def _inputs(value: Value) -> tuple[Value | None, ...]:
     node, found = value.node, list[Value | None]()
     check_not_gone([node])
     for x, data in zip(node.inputs, node.saved[1:], strict=True):
-        held = x and held_value(x)
+        held = held_value(x) if x else None
         if x is not None and held is None:
             data = result_of(x, {}) if is_placeholder(data) else data
             if data is None:

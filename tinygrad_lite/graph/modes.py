@@ -86,9 +86,10 @@ def _record_repeatable(
 ) -> Value:
     """To repeat a step takes each argument that is not computed again itself, read or not."""
     mode, kept = current_mode(), {}
+    start = mode.repeat_from or 0
     for k, x in enumerate(args):
         node = current().resolve(x).node if isinstance(x, Value) else None
-        if not (node and node.inputs and node.requires_grad and node.order > mode.repeat_from):
+        if not (node and node.inputs and node.requires_grad and node.order > start):
             kept[k + 1] = snapshot(data_of(x) if node else x, ours=node is not None)
     result = (_record_traced if mode.trace else record)(op, args, params, forward)
     if isinstance(result, Value) and result.node.inputs:

@@ -7,6 +7,7 @@ import copyreg
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ for _kind in (Node, Argument, ExampleNode):
     copyreg.pickle(_kind, _reduce_node)  # type: ignore[arg-type]
 
 
-def reduce_value(value: Value) -> tuple[object, ...]:
+def reduce_value(value: Value) -> tuple[Any, ...]:
     if not isinstance(value, Value):
         return np.asarray(value._plain("pickling")).__reduce__()  # type: ignore[return-value]
     value = (
@@ -112,7 +113,7 @@ def deepcopy_value(value: Value, memo: dict[int, object]) -> Value:
     if (inside and value.op) or any(map(_is_followed, history([value.node]))):
         return value.copy("K")
     rebuild, args, state = reduce_value(value)
-    twin = memo[id(value)] = rebuild(*copy.deepcopy(args, memo))  # type: ignore[operator]
+    twin = memo[id(value)] = rebuild(*copy.deepcopy(args, memo))
     if state:
         vars(twin).update(copy.deepcopy(state, memo))
     return twin

@@ -119,7 +119,7 @@ def write(x: Array, place: Place, values: Array, add: bool = False) -> None:
     if link.op is select:
         return write(link.base, Place(link.params["key"]), values)
     # The rule of a reshape or a transpose is its inverse.
-    return write(link.base, Place(), link.op.rules[0](values, None, link.base, **link.params))
+    return write(link.base, Place(), link.op.backward(values, (x, link.base), link.params, [0])[0])
 
 
 def _checked(index: Array, size: int) -> Array:
@@ -138,7 +138,7 @@ def _whole_mask(x: Array, key: object, values: Array) -> Array | None:
 
 
 @implements(operator.setitem)
-def setitem(x: Array, key: object, values: Array, add: bool = False) -> None:
+def setitem(x: Array, key: Array, values: Array, add: bool = False) -> None:
     x = _resolved(x)
     _check_writable(x)
     whole = key._selected_from(values) if isinstance(key, Operand) and not add else None

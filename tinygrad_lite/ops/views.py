@@ -168,7 +168,7 @@ class View(Value):
 
     def _refresh(self, link: Link) -> None:
         if not link.shares_memory():
-            self._link = self._base_data = self._base_node = None
+            self._link = self._base_data = None
             return
         base, old = link.base, self._latest.node
         if base._traced and type(self) is View:

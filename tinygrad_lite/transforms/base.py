@@ -146,14 +146,14 @@ def findable(f: Any) -> Any:
 def reaches_outside(results: Sequence[Any], start: int) -> bool:
     """Whether these depend on a Value older than `start` that someone is still following."""
     todo = [current().resolve(x).node for x in results if isinstance(x, Value)]
-    seen = {None, *todo}
+    seen = set(todo)
     while todo:
         node = todo.pop()
         if is_followed(node):
             if node.order < start:
                 return True
             for x in node.inputs:
-                if x not in seen:
+                if x is not None and x not in seen:
                     seen.add(x)
                     todo.append(x)
     return False

@@ -94,9 +94,9 @@ class Pusher:
             value, live = self.push(values), tangents[0].live
             return Partial(value) if live is None else _only(live, value, value)
         if isinstance(self.y, Bundle):  # its parts are all live or none is
-            lives = [t.live for t in tangents.values()]
-            everywhere = any(live is None for live in lives)
-            return Partial(self.push(values), None if everywhere else _total([*map(np.any, lives)]))
+            each = [t.live for t in tangents.values()]
+            everywhere = any(live is None for live in each)
+            return Partial(self.push(values), None if everywhere else _total([*map(np.any, each)]))
         if op in LINEAR and not op.elementwise:
             if len(self.args) == 1 and not isinstance(op, Variadic) and tangents[0].live is None:
                 return Partial(self.push(values))

@@ -201,7 +201,7 @@ def pulled_back(
     args: Sequence[Array],
     chosen: Sequence[int],
     g: Sequence[Array | None],
-) -> list[Array | None]:
+) -> list[Array]:
     """For a rule: the gradient of each chosen argument of `f`, given those of its results."""
 
     def of_chosen(values: list[Value]) -> list[Array]:

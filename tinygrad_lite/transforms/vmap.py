@@ -123,7 +123,7 @@ def _replay(
     last_use.update(dict.fromkeys(outputs))
     for node in nodes:
         batched = [x in batches for x in node.inputs]
-        if not any(batched):
+        if node.op is None or not any(batched):
             continue
         args = [
             batches[x] if x in batches else value_of(x, data) if x and nested else data
@@ -133,4 +133,4 @@ def _replay(
         batches[node] = y.detach() if isinstance(y, Value) and not node.requires_grad else y
         for x in node.inputs:
             if last_use[x] is node and not keep:
-                batches.pop(x, None)
+                batches.pop(x, None)  # type: ignore[arg-type]
