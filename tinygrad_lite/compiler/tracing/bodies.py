@@ -8,7 +8,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +25,6 @@ from .errors import RunPlain, describe
 from .loops import first_step, loop, parameter, result
 from .terms import Term, apply, constant
 from .tracer import Tracer
-
-if TYPE_CHECKING:
-    from .trace import Trace
 
 
 class Kind(NamedTuple):
@@ -100,7 +97,7 @@ class TracedBody:
     """
 
     def __init__(
-        self, trace: Trace, step: Step, kinds: list[Kind], carry: Leaves, rows: Leaves, last: bool
+        self, step: Step, kinds: list[Kind], carry: Leaves, rows: Leaves, last: bool
     ) -> None:
         """`kinds` are those of the carry. With `last`, the first step takes the last row."""
         firsts = [term_of(x, kind.dtype) for x, kind in zip(carry, kinds, strict=True)]
@@ -111,18 +108,19 @@ class TracedBody:
         pairs = zip([*kinds, *map(Kind.of, rows)], self.terms, strict=True)
         given = [kind.holding(term) for kind, term in pairs]
         self.nodes = [x.node if isinstance(x, Value) else None for x in given]  # as for `terms`
-        with self._scope(trace):
+        with self._scope():
             later, ys = step(given[: len(carry)], given[len(carry) :])
             self.result_kinds = list(map(Kind.of, [*later, *ys]))
             self.later_kinds = [a.join(b) for a, b in zip(kinds, self.result_kinds, strict=False)]
             dtypes = [kind.dtype for kind in self.later_kinds] + [None] * len(ys)
             self.results = list(map(term_of, [*later, *ys], dtypes))
         self.result_nodes = [x.node if isinstance(x, Value) else None for x in (*later, *ys)]
-        self._find_shared(trace)
+        self._find_shared()
 
     @contextlib.contextmanager
-    def _scope(self, trace: Trace) -> Iterator[None]:
+    def _scope(self) -> Iterator[None]:
         """The body's checks are its own, and its terms are of no use after it."""
+        trace = current_mode().trace
         outer = trace.failures, trace.nans, trace.risky, trace.in_body
         printed = len(trace.effects.script.calls)
         self.failures: list[Term] = []
@@ -150,7 +148,7 @@ class TracedBody:
     def is_inside(self, term: Term) -> bool:
         return term.order > self.start and not term.is_input
 
-    def _find_shared(self, trace: Trace) -> None:
+    def _find_shared(self) -> None:
         """Add to the parameters the Values and the terms from outside."""
 
         def is_step(node: Node) -> bool:
@@ -161,6 +159,7 @@ class TracedBody:
             is_own = type(data) is Tracer and self.is_inside(data._term) and node.order > self.start
             return _is_followed(node) and not (is_own or is_step(node) or node in self.nodes)
 
+        trace = current_mode().trace
         self.steps = history((n for n in self.result_nodes if n and is_step(n)), is_step)
         used = [pair for n in self.steps for pair in zip(n.inputs, n.saved[1:], strict=True)]
         used += zip(self.result_nodes, (Tracer(trace, t) for t in self.results), strict=True)
@@ -220,9 +219,9 @@ class TracedBody:
         return [values[node] if node in values else computed(term) for node, term in pairs]
 
 
-def check_nothing_escaped(trace: Trace) -> None:
+def check_nothing_escaped() -> None:
     """Read all that outlives the trace. A Tracer objects if a body has left its term there."""
-    if not trace.closed:
+    if not (trace := current_mode().trace).closed:
         return
     changed = [x for shadow in trace.shadows.values() for x in shadow.now.values()]
     for x in (*trace.results, *trace.arguments, *changed, *(x for _, x, _ in trace.captured)):

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,52 +22,13 @@ from ...transforms import batching
 from .bodies import Kind, TracedBody, as_traced, term_of
 from .errors import RunPlain, describe
 from .loop_rules import in_stages, on_a_batch, pull_back, push_forward
-from .loops import STEPS, Body, loop, loop_of, opened, parameter, rebuild, result_of, with_check
+from .loops import STEPS, loop, loop_of, opened, parameter, rebuild, result_of
+from .plans import Plan
 from .shadows import Field
-from .terms import Term, constant
+from .terms import Term
 from .tracer import Tracer
 
-if TYPE_CHECKING:
-    from .trace import Trace
-
 Run = Callable[[Step, Leaves], tuple[Leaves, Leaves]]  # the same loop, with this step and carry
-
-
-class Plan:
-    """What the op knows of its loop. Calling it takes one step."""
-
-    def __init__(self, traced: TracedBody, course: Course, rows: int) -> None:
-        self.traced, self.course = traced, course
-        self.carries, self.rows = len(traced.kinds), rows
-        self.kinds = [*traced.kinds, *traced.result_kinds[self.carries :]]
-        self.keeps_carries = any(kind.requires_grad for kind in self.kinds)
-        self.kinds += traced.kinds * self.keeps_carries
-        # The results that have derivatives, and those of them that are carried.
-        self.followed = [k for k, kind in enumerate(self.kinds) if kind.requires_grad]
-        self.moving = [k for k in self.followed if k < self.carries]
-
-        n, parameters = self.carries, list(map(parameter, traced.terms))
-        new = dict(zip(traced.terms, parameters, strict=True))
-        results = rebuild(traced.results, new) + parameters[:n] * self.keeps_carries
-        body = Body(
-            tuple(parameters),
-            frozenset(parameters[n : n + rows]),
-            {p: k for k, p in enumerate(parameters[:n])},
-            dict(enumerate(results)),
-            results[0] if course.until_false else constant(np.True_),
-            course.length,
-            course.reverse,
-            self,
-        )
-        self.flags: dict[Term, Term] = {}  # more carries, which start as False
-        self.checks: dict[str, int] = {}  # for each of the trace's lists, the result that joins it
-        for name, checks in (("failures", traced.failures), ("nans", traced.nans)):
-            if checks:
-                body, self.checks[name] = with_check(self.flags, body, rebuild(checks, new))
-        self.body = body
-
-    def __call__(self, args: Leaves) -> Leaves:
-        return self.traced(args, run_loop) + args[: self.carries] * self.keeps_carries
 
 
 def _renamed(term: Term) -> Term:
@@ -126,18 +86,19 @@ batching.RULES[run_loop] = on_a_batch
 
 
 def trace_loop(
-    trace: Trace, step: Step, count: Array, carry: Leaves, rows: Leaves, course: Course
+    step: Step, count: Array, carry: Leaves, rows: Leaves, course: Course
 ) -> tuple[Leaves, Leaves]:
     """Take `count` steps at most. Returns the last carry and the stacks."""
 
     def instead(step: Step, carry: Leaves) -> tuple[Leaves, Leaves]:
-        return trace_loop(trace, step, count, carry, rows, course)
+        return trace_loop(step, count, carry, rows, course)
 
     rows = list(map(as_traced, rows))  # so that the passes see that both loops take the same
+    trace = current_mode().trace
     kinds, earlier, is_second_try = list(map(Kind.of, carry)), None, False
     while True:
         before = {(s, name): copy(x) for s in trace.shadows.values() for name, x in s.now.items()}
-        traced = TracedBody(trace, step, kinds, carry, rows, course.reverse)
+        traced = TracedBody(step, kinds, carry, rows, course.reverse)
         # Under vmap, the first example may take fewer steps than the batch does.
         uneven = (traced.later_kinds[0] if course.until_false else Kind.of(count)).is_example
         if state := [field for shadow in trace.shadows.values() for field in shadow.undo(before)]:
@@ -160,7 +121,7 @@ def trace_loop(
 
     if course.length == ENDLESS and any(kind.requires_grad for kind in kinds):
         return in_stages(lambda c, _: (traced([*c, *traced.shared], run_loop), []), carry), []
-    plan = Plan(traced, course, len(rows))
+    plan = Plan(traced, course, len(rows), run_loop)
     pairs = zip(carry, kinds, strict=True)
     carry = [x if dtype_of(x) == kind.dtype else array(x).astype(kind.dtype) for x, kind in pairs]
     parts = unpack(run_loop(count, *carry, *rows, *traced.shared, plan=plan))

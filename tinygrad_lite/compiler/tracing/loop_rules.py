@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +18,7 @@ from ...transforms.base import export
 from ...transforms.batching import Batch
 from ...transforms.recording import Recording
 from ...transforms.vmap import vmap
-
-if TYPE_CHECKING:
-    from .loop_op import Plan
+from .plans import Plan
 
 # For a `while` with a gradient: up to so many bytes of carry, the steps of a loop and its nesting.
 STAGES = {2**10: (1024, 3), 2**16: (64, 4), math.inf: (16, 4)}

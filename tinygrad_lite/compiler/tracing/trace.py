@@ -118,7 +118,7 @@ class Trace:
                 with watch:
                     results, self.result_structure = flatten(f(*given[0], **given[1]))
                     self.results = list(map(self._result, results))
-                    check_nothing_escaped(self)
+                    check_nothing_escaped()
                     self.pullbacks = pullbacks(
                         self, self.results, getattr(f, "__name__", type(f).__name__)
                     )
@@ -225,7 +225,7 @@ class Trace:
     def text(self, x: Tracer, show: Callable[[Any], str]) -> str:
         return self.effects.text(x, show)
 
-    loop = trace_loop
+    loop = staticmethod(trace_loop)
 
     def owns(self, value: Any) -> bool:
         if value._link:  # a view's Node is made anew when its base has changed
