@@ -321,7 +321,7 @@ rows(
     M,
 )
 rows(
-    """np.einsum("ii,i->", x, x[0]); np.einsum("ii->i", x); np.einsum("ji", x)
+    """np.einsum("ii,i->", x, x[0]); np.einsum("ii->i", x[:, : len(x)]); np.einsum("ji", x)
     np.einsum("ii", x)
     np.einsum("i...->...", x); np.cov(x); np.cov(x, rowvar=False, bias=True); np.cov(x[0], ddof=0)
     np.corrcoef(x)""",

@@ -1,13 +1,14 @@
 """Every row of the table gives NumPy's answer on hostile inputs: eagerly, under vmap and under jit.
 
-Compiling is slow, so the suite compiles each row for one kind of input, chosen by the seed. For a
-long run, which tries every kind with many seeds:
+To stay quick, the suite tries a few kinds of input on each row, and compiles it for one. A long run
+tries every kind in every mode, with as many seeds as you give:
 
-    SEEDS=10 pytest tests/ops/test_against_numpy.py
+    SEEDS=3 pytest tests/ops/test_against_numpy.py
 """
 
 import ast
 import inspect
+import itertools
 import os
 import re
 import tracemalloc
@@ -129,6 +130,8 @@ def compare(row, kind, seed, modes):
         return
     cases = list(calls(row, kind, seed))
     for mode in modes if cases else ():
+        if not row.static and mode is not eagerly:
+            continue
         results = mode(row.f, [args for args, _ in cases])
         for got, (args, expected) in zip(results, cases, strict=True):
             try:
@@ -140,48 +143,43 @@ def compare(row, kind, seed, modes):
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_hostile_inputs(row):
-    turn = list(KINDS)[zlib.crc32(str(row).encode()) % len(KINDS)]
-    for seed in range(SEEDS or 1):
-        for kind in KINDS:
-            compiled = [under_jit] if SEEDS or kind == turn else []
-            compare(row, kind, seed, [eagerly, under_vmap, *compiled] if row.static else [eagerly])
+    order = np.random.default_rng(zlib.crc32(str(row).encode())).permutation(list(KINDS)).tolist()
+    for seed, kind in itertools.product(range(SEEDS), KINDS):
+        compare(row, kind, seed, [eagerly, under_vmap, under_jit])
+    compare(row, "float64", 0, [eagerly, under_vmap])
+    compare(row, order[0], 0, [under_jit])
+    for kind in order[1:4]:
+        compare(row, kind, 0, [eagerly, under_vmap])
 
 
-def after_writes(f, writable):
-    """What `f`'s results show once its arguments have changed, and then the other way round."""
-
-    def observe(*given):
-        args = [
-            np.stack([x, x])[0] if x.ndim < 2 else np.concatenate([x, x], -1)[..., : x.shape[-1]]
-            for x in given
-        ]
-        results = [y for y in checks.parts(f(*args)) if np.ndim(y)]
-        for x in args:
-            x += 1
-        seen = [y.copy() for y in results]
-        for y, allowed in zip(results, writable(results), strict=True):
-            if allowed and y.dtype.kind == "f":
-                y[...] = 7
-        return seen + args
-
-    return observe
+def inside_larger(x):
+    """A copy of `x` that is a slice of another array, so that most reshapes of it must copy."""
+    return np.concatenate([x, x], -1)[..., : x.shape[-1]]
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS if all(row.shapes)], ids=str)
 def test_a_result_is_a_view_or_a_copy_as_in_numpy(row):
-    flags = []
+    f, args = row.f, row.args()
+    writable = [
+        y.flags.writeable and y.dtype.kind == "f" and 0 not in y.strides and y is not GRID
+        for y in checks.parts(f(*map(inside_larger, args)))
+        if np.ndim(y)
+    ]
 
-    def writable(results):
-        if not flags:
-            flags.extend(
-                y.flags.writeable and 0 not in y.strides and y is not GRID for y in results
-            )
-        return flags
+    def after_writes(*given):
+        """What the results show once the arguments have changed, and the other way round."""
+        xs = [inside_larger(x) for x in given]
+        results = [y for y in checks.parts(f(*xs)) if np.ndim(y)]
+        for x in xs:
+            x += 1
+        seen = [y.copy() for y in results]
+        for y, allowed in zip(results, writable, strict=True):
+            if allowed:
+                y[...] = 7
+        return seen + xs
 
-    observe, args = after_writes(row.f, writable), row.args()
-    expected = observe(*args)
     for mode in [eagerly, under_jit] if SEEDS and row.static else [eagerly]:
-        assert_agrees(row, mode(observe, [args])[0], expected, args)
+        assert_agrees(row, mode(after_writes, [args])[0], after_writes(*args), args)
 
 
 NO_EFFECT = {"overwrite_input", "newshape"}  # a permission, and the name that `shape` once had

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tinygrad_lite.ops import idioms
+from tinygrad_lite.arrays import idioms
 
 SPECIAL = np.resize([np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-30, -1e30, -2.5, 3.0], 600)
 

@@ -16,7 +16,7 @@ from .define import primitive
 from .dispatch import implements
 from .pieces import ALL, assemble, broadcast
 from .shape import along, as_shape
-from .views import linked
+from .views import Sharing, linked
 
 
 @implements(np.flip)
@@ -100,7 +100,7 @@ def _windows_rule(g: Any, y: Any, x: Any, size: int, writeable: bool) -> Any:
     return assemble(*rows, shape=x.shape, keys=keys, tiles=False)
 
 
-windows = primitive(_windows, _windows_rule, linear=True, composite=True)
+windows = primitive(_windows, _windows_rule, kind=Sharing, linear=True, composite=True)
 
 
 @implements(sliding_window_view)
@@ -133,6 +133,7 @@ on_diagonal = primitive(
     _on_diagonal,
     lambda g, y, x, offset, writeable: _as_diagonal(g, x.shape, offset),
     name="diagonal",
+    kind=Sharing,
     linear=True,
     selects=True,
     composite=True,

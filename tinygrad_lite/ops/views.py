@@ -28,9 +28,8 @@ from .pieces import OnPart, Pieces, Place, broadcast, sliced_from
 FEW = 64  # one entry in this many is few enough to be followed through a view on its own
 
 
-class ViewOp(OnPart):
-    def __call__(self, x: Array, **params: object) -> Array:  # type: ignore[override]
-        return linked(self, x, params)
+class Sharing(OnPart):
+    """An op whose result shares memory with its argument."""
 
     @staticmethod
     def own(y: Array, args: Sequence[Array]) -> Array:
@@ -40,6 +39,11 @@ class ViewOp(OnPart):
         if y.flags.writeable and not args[0].flags.writeable:
             y.setflags(write=False)  # it is a reshaped copy
         return y
+
+
+class ViewOp(Sharing):
+    def __call__(self, x: Array, **params: object) -> Array:  # type: ignore[override]
+        return linked(self, x, params)
 
     def backward(
         self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
@@ -156,7 +160,7 @@ class View(Value):
         self._link, self._mode, self._latest = Link(base, op, params), mode, result
         self._base_node, result.node.holder = base.node, weakref.ref(self)
         # A copy or a scalar must be made again each time, to show a change in the base's buffer.
-        self._base_data = base._data if type(op) is ViewOp and result._data.shape else None
+        self._base_data = base._data if isinstance(op, Sharing) and result._data.shape else None
 
     def _refreshed(self) -> Value:
         link = self._link
@@ -207,7 +211,7 @@ class View(Value):
         link = self._link
         if not isinstance(self, View):
             return self.data
-        is_part = link and self.shape and (type(link.op) is ViewOp or link.op.elementwise)
+        is_part = link and self.shape and (isinstance(link.op, Sharing) or link.op.elementwise)
         if not (is_part and link.shares_memory()) or self._traced:
             return self._refreshed().data
         return link.op(link.base.data, **link.params)  # the base's buffer becomes the user's
