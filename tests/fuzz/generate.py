@@ -272,7 +272,7 @@ class Block:
                 "_" in self.prefix or not re.match(r"\w+ \S+= ", text)
             ):
                 raise TypeError  # a Value with no axes is a scalar, which `+=` replaces
-            return self.add(text)
+            return self.add(text, blanks["w"])
         name = self.fresh()
         self.add(f"{name} = {text}", name)
         operands = {blanks.get(blank) for blank in "abxyz"}

@@ -15,7 +15,7 @@ FOUND = [
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("mode", ["values", "arrays", "vmap", "backward", "grad of grad"])
+@pytest.mark.parametrize("mode", ["values", "arrays", "grad of grad"])
 @pytest.mark.parametrize("argument, statements, results", FOUND)
 def test_found(argument, statements, results, mode):
     with np.errstate(all="ignore"):

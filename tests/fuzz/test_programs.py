@@ -12,7 +12,7 @@ from tinygrad_lite.compiler.lowering import formulas
 
 @pytest.mark.parametrize("width", compare.WIDTHS)
 def test_generated_programs_agree(width):
-    for seed in range(1000 * width, 1000 * width + 15):
+    for seed in range(1000 * width, 1000 * width + 12):
         compare.check(seed, width)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from ...arrays.data import Array, hollow
 from ...core.node import history
 from ...core.op import Op
-from ...graph.facts import is_builtin
+from ...graph.facts import ForeignOp, is_builtin
 from ...graph.modes import switch
 from ...ops import complex_parts as parts
 from ...ops import elementwise as ew
@@ -72,10 +72,8 @@ def _divide(a: Pair, b: Pair) -> Pair:
 def _exp(z: Pair) -> Pair:
     root = np.exp(z.re / 2)  # the length itself may overflow where the parts do not
     re, im = root * np.cos(z.im) * root, root * np.sin(z.im) * root
-    lost = np.isinf(z.re) & ~np.isfinite(z.im)  # the length is known, though the angle is not
-    return Pair(
-        np.where(lost, root, re), np.where((z.im == 0) | (root == 0), np.sign(root) * 0, im)
-    )
+    im = np.where(z.im == 0, z.im, im)  # not inf * 0
+    return Pair(*(np.where(root == 0, root, part) for part in (re, im)))  # whatever the angle
 
 
 _FORMULAS: dict[Op, Callable[..., Pair | Array]] = {
@@ -105,13 +103,15 @@ _PART_BY_PART = {
 }
 
 
-def _on_packed(*args: Array, function: Callable[..., Array], packed: tuple[bool, ...]) -> Array:
-    y = function(*(unpack(x) if p else x for x, p in zip(args, packed, strict=True)))
-    return pack(y) if np.iscomplexobj(y) else y
+def _on_packed(term: Term) -> Op:
+    """What has no formula here, such as an FFT, is left to NumPy."""
+    function, packed = as_function(term), list(map(is_complex, term.inputs))
 
+    def forward(*args: Array) -> Array:
+        y = function(*(unpack(x) if p else x for x, p in zip(args, packed, strict=True)))
+        return pack(y) if np.iscomplexobj(y) else y
 
-# What has no formula here, such as an FFT, is left to NumPy.
-on_packed = Op(_on_packed, (), "complex")
+    return (Op if is_builtin(term.op) else ForeignOp)(forward, (), term.op.name)
 
 
 class Pairs:
@@ -182,8 +182,7 @@ class Pairs:
         shape, dtype = term.shape, term.dtype
         if is_complex(term):
             shape, dtype = (*shape, 2), np.finfo(dtype).dtype
-        params = {"function": as_function(term), "packed": tuple(map(is_complex, inputs))}
-        return [Term(on_packed, tuple(map(self._whole, inputs)), params, shape, dtype)]
+        return [Term(_on_packed(term), tuple(map(self._whole, inputs)), {}, shape, dtype)]
 
     def _loop(self, term: Term) -> Term:
         """Each complex parameter becomes two, and result k becomes 2k and, if complex, 2k + 1."""
