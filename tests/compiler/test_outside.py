@@ -11,6 +11,7 @@ import datetime
 import enum
 import fractions
 import functools
+import heapq
 import importlib
 import io
 import itertools
@@ -260,6 +261,7 @@ def test_only_the_columns_that_are_read_count(monkeypatch):
     assert_allclose(f(X), X * X)
     assert len(traces) == 1
     follows(lambda x: x * frame[["a", "b"]].sum(axis=1), lambda: frame.__setitem__("b", X + 1))
+    follows(lambda x: x * len(frame.columns), lambda: frame.__setitem__("c", X))
     follows(lambda x: x * frame.loc[1, "a"], lambda: frame.iloc.__setitem__((1, 0), 9.0))
 
 
@@ -315,6 +317,18 @@ def test_a_branch_on_the_exact_type_is_the_plain_functions():
     assert f(1.0) == 1 and "isinstance" in f.report()
 
 
+def test_one_array_by_two_names_is_the_same_object():
+    f = tl.jit(lambda x, y: x * (x is y))
+    assert_allclose([f(X, X + 0), f(X, X), f(X, X + 0)], [0 * X, X, 0 * X])
+
+
+def test_changes_that_native_code_makes_are_undone():
+    heap, seen = [1, 2, 3], {1}
+    refuses(lambda x: x * heapq.heappop(heap), X, match="changes `heap", line="heappop")
+    refuses(lambda x: seen.update({2}), X, match="changes `seen", line="update")
+    assert (heap, seen) == ([1, 2, 3], {1})
+
+
 # What cannot be checked is refused
 
 QUEUE, SIMPLE, NOW = queue.Queue(), queue.SimpleQueue(), functools.partial(clock)
@@ -341,6 +355,7 @@ TEXT, COUNTER = io.StringIO("1\n2\n"), itertools.count().__next__
         (lambda x: x + len(pathlib.Path(__file__).read_text()), "read_text", "read_text"),
         (lambda x: x + os.path.exists("k"), "exists", "exists"),
         (lambda x: x + np.loadtxt(__file__), "loadtxt", "loadtxt"),
+        (lambda x: np.info(np.add), "info", "np.info"),
         (lambda x: x + np.fromfile(__file__)[0], "fromfile", "fromfile"),
         (lambda x: x + float(TEXT.readline()), "readline", "readline"),
         (lambda x: x + float(next(TEXT)), "next", "next(TEXT)"),

@@ -80,6 +80,12 @@ class Checks:
         self._values()
         self._kinds()
         self._pinned()
+        arrays = [name for term, name in self.inputs.items() if term.shape]
+        if "is" in trace.outside.stored and len(arrays) > 1:  # and each name has its own stand-in
+            twice = Miss("it uses `is`, and one array goes by two names", True)
+            code.add(
+                f"if len(set(map(id, [{', '.join(arrays)}]))) < {len(arrays)}: return {code(twice)}"
+            )
         errors = code((LookupError, AttributeError, ValueError))
         code.nest(
             0,

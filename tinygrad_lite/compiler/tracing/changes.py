@@ -39,7 +39,8 @@ def undo(outside: Outside) -> JitError | RunPlain | None:
         if generator.read(generator.holder) != generator.held:
             return JitError(
                 "the function draws random numbers, and jit would repeat what the first call got. "
-                "Draw them outside, and pass them in as an argument",
+                "Draw them outside and pass them in; or for the same ones each time, make "
+                "np.random.default_rng(0) inside",
                 outside.where(generator.path),
             )
     if changed:

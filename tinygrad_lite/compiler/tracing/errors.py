@@ -49,7 +49,8 @@ def unknown_call(function: object, where: Line | None = None) -> JitError:
     """Refuse a native function, by the name of the call in the user's code that led to it."""
     (module, name), frame, user = origin(function), sys._getframe(), users_frame()
     while frame is not user and frame.f_back:
-        if role(frame.f_globals.get("__name__")) is not Role.OURS:
+        is_wrapper = "<locals>" in frame.f_code.co_qualname
+        if role(frame.f_globals.get("__name__")) is not Role.OURS and not is_wrapper:
             module, name = frame.f_globals["__name__"], frame.f_code.co_qualname
         frame = frame.f_back
     name = f"{top(module)}.{name}".removeprefix("builtins.")

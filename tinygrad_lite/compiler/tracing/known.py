@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import io
 import sys
 import types
 
@@ -13,7 +14,7 @@ NUMERICAL = {"numpy", "scipy", "pandas"}
 _PURE = NUMERICAL | set(
     """abc array ast binascii bisect blake2 builtins cmath codecs collections collections_abc
     contextlib copy copyreg dataclasses datetime decimal enum fractions functools hashlib heapq
-    inspect itertools json keyword math numbers operator pickle pprint random re reprlib sre
+    inspect itertools json keyword math numbers operator pickle random re reprlib sre
     statistics string struct textwrap types typing unicodedata warnings weakref weakrefset
     zlib""".split()  # noqa: SIM905
 )
@@ -22,7 +23,7 @@ _IMPURE_NAMES = {"print", "input", "globals", "fromfile", "tofile", "now", "utcn
 _HARMLESS_NAMES = {"fspath", "cpu_count", "intern", "_getframe", "exc_info", "getrecursionlimit"}
 _HARMLESS_NAMES |= {"_path_normpath", "_path_splitroot", "_path_splitroot_ex"}
 _LOCKS = {"lock", "RLock", "allocate_lock"}
-WORLD = {"io", "_io", "posix", "nt", "time", "_socket"}  # not even trusted code may call these
+_WORLD = {"io", "_io", "posix", "nt", "time", "_socket"}
 
 
 class Role(enum.Enum):
@@ -68,6 +69,14 @@ def origin(function: object) -> tuple[str, str]:
     if home is None:  # some extensions keep their own data in `__self__`
         return getattr(function, "__module__", None) or "?", name
     return home.__module__, f"{home.__name__}.{name}"
+
+
+def reaches_the_world(function: types.BuiltinFunctionType) -> bool:
+    """Whether not even trusted code may call this native function."""
+    is_file = isinstance(
+        function.__self__, io.TextIOWrapper | io.BufferedReader | io.BufferedWriter
+    )
+    return is_file or function is print or (function.__module__ in _WORLD and not is_pure(function))
 
 
 def is_pure(function: object) -> bool:

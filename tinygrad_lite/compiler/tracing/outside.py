@@ -12,6 +12,7 @@ import dis
 import functools
 import gc
 import inspect
+import itertools
 import operator
 import pickle
 import random
@@ -48,14 +49,16 @@ class Names(NamedTuple):
 
     globals: dict[str, int]
     others: dict[str, int]  # attributes, closure variables and strings
-    stored: set[str]  # those that it assigns, and "[]" if it assigns to an entry
+    stored: set[str]  # those that it assigns; "[]" if it assigns to an entry, "is" if it uses that
     imported: set[str]
 
 
 @functools.lru_cache(maxsize=1024)
 def _names(code: types.CodeType) -> Names:
     names = Names({}, {}, set(), set())
-    for step in dis.get_instructions(code):
+    for before, step in itertools.pairwise(dis.get_instructions(code)):
+        if step.opname == "IS_OP" and before.opname != "LOAD_CONST":
+            names.stored.add("is")
         line = (step.positions and step.positions.lineno) or code.co_firstlineno
         if "FAST" in step.opname:
             continue
@@ -146,7 +149,7 @@ class Outside:
         if id(x) in self.seen and not inspect.ismodule(x) and self._is_new(x, ("whole", column)):
             path = self.seen[id(x)][1]
             if _is_table(x):
-                self._summary(x, Contents(x, column), path)
+                self._summary(x, Contents(x, None if column is None else (column,)), path)
             elif (id(x), "object") in self._taken and not isinstance(x, type):
                 self._attributes(x, path, dir(x), swap=False)
                 self._walk()
@@ -225,7 +228,7 @@ class Outside:
             self.generators.append(Summary(x, _random_state, _random_state(x), path))
             return
         elif _is_table(x):  # only what is handed to pandas counts, which may be one column
-            return
+            return self._summary(x, Contents(x, ()), path)
         elif isinstance(x, np.ndarray):
             copy = Contents(x)
             self._summary(x, copy, path, lambda: np.copyto(x, copy.arrays[0]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -35,7 +36,9 @@ class Place(NamedTuple):
             put, remove, holder = operator.setitem, operator.delitem, self.holder
         else:
             put, remove, holder = setattr, delattr, self.owner or self.holder  # type: ignore
-        if value is ABSENT:
+        if isinstance(holder, list | deque) and self.key == len(holder):
+            holder.append(value)
+        elif value is ABSENT:
             remove(holder, self.key)
         else:
             put(holder, self.key, value)
@@ -62,17 +65,17 @@ def same(a: Any, b: Any) -> bool:
 
 
 class Contents:
-    """A copy of an array, or of one column of a table. Calling it compares, bit for bit."""
+    """A copy of an array, or of a table's labels and `columns`. Calling it compares the bits."""
 
-    def __init__(self, x: Any, column: str | None = None) -> None:
-        self.column = column
+    def __init__(self, x: Any, columns: tuple[str, ...] | None = None) -> None:
+        self.columns = columns
         self.labels, arrays = self._parts(x)
         self.arrays = [array.copy() for array in arrays]
 
     def _parts(self, x: Any) -> tuple[list[Any], list[np.ndarray]]:
         labels = list(getattr(x, "axes", ()))  # those of pandas, which never change in place
-        if self.column is not None:
-            parts = [x[self.column]]
+        if self.columns is not None:
+            parts = [x[name] for name in self.columns]
         elif len(labels) == 2:
             parts = [column for _, column in x.items()]
         else:

@@ -12,12 +12,12 @@ from typing import Any
 from ...graph.modes import current_mode
 from .effects import Effects
 from .errors import RunPlain, describe, side_effect, unknown_call, users_frame
-from .known import NUMERICAL, WORLD, Role, is_pure, role, top
+from .known import NUMERICAL, Role, is_pure, reaches_the_world, role, top
 from .outside import CONTAINERS, Outside
 from .tracer import Tracer
 
 _RESIZING = {"append", "appendleft", "extend", "extendleft", "insert", "clear", "add", "discard"}
-_RESIZING |= {"pop", "popleft", "popitem", "remove"}
+_RESIZING |= {"pop", "popleft", "popitem", "remove", "update"}
 _NORMAL_EXITS = {op for name, op in dis.opmap.items() if "RETURN" in name or "YIELD" in name}
 _NORMAL_EXITS.add(dis.opmap["RESUME"])
 _CONCURRENT = {"threading", "queue", "concurrent", "multiprocessing", "asyncio"}
@@ -104,7 +104,7 @@ class Watch:
 
     def _native_call(self, frame: FrameType, function: Any) -> None:
         if (judged := _judged_as(frame)) is not Role.USERS:
-            if judged is Role.TRUSTED and function.__module__ in WORLD and not is_pure(function):
+            if judged is Role.TRUSTED and reaches_the_world(function):
                 raise unknown_call(function)
             return
         owner, name = function.__self__, function.__name__
