@@ -1,6 +1,7 @@
 """A compiled function inside a graph, and a user's op inside a compiled function."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -122,6 +123,24 @@ def test_pictures_and_debug_see_the_steps_inside():
     assert texts[0] == texts[1]
     with pytest.raises(FloatingPointError, match="sqrt"), tl.debug(), np.errstate(all="ignore"):
         tl.jit(lambda x: np.sqrt(x) + 1)(tl.Value(-1.0))
+
+
+def test_a_graph_with_a_compiled_step_pickles():
+    x = tl.Value(X)
+    x, loss = pickle.loads(pickle.dumps((x, tl.jit(lambda x: np.sin(x) * 2)(x).sum())))
+    loss.backward()
+    assert_allclose(x.grad, 2 * np.cos(X))
+
+
+def test_a_step_that_compiles_on_every_call_gives_up(monkeypatch):
+    box, traces = [], counting_compiles(monkeypatch)
+    f = tl.jit(lambda: box[0] * box[0])
+    with pytest.warns(RuntimeWarning, match="box.0.` changed"):
+        for k in range(60):
+            box[:] = [tl.Value(float(k))]
+            f().backward()
+            assert box[0].grad == 2 * k
+    assert len(traces) == 12
 
 
 # Users' ops

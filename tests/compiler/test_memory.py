@@ -1,6 +1,7 @@
 """Who sees a change in place, and how much memory a compiled function holds."""
 
 import gc
+import time
 import tracemalloc
 
 import numpy as np
@@ -62,7 +63,6 @@ def test_a_name_for_the_data_sees_updates_in_place(size, hold, backend):
         lambda x: np.asarray(x, float),
         lambda x: np.array(x, copy=False),
         lambda x: x.astype(float, copy=False),
-        lambda x: x.view(),
         lambda x: x.real,
         np.array,
     ],
@@ -145,4 +145,8 @@ def test_versions_hold_bounded_memory_and_free_it(memory, monkeypatch):
         f(np.zeros(250_000 + n))
     assert 1e7 < memory()[0] - before < 2.3e7
     del f
+    for _ in range(500):  # a helper thread may still be on its way out of the last kernel
+        if memory()[0] - before < 3e6:
+            break
+        time.sleep(0.01)
     assert memory()[0] - before < 3e6

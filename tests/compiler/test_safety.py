@@ -155,13 +155,17 @@ def test_a_captured_array_changed_in_place(use, holder, backend):
 
 
 def test_captured_arrays_are_read_live_without_recompiling(monkeypatch):
-    traces, data = counting_compiles(monkeypatch), {"x": X.copy()}
+    traces, data = counting_compiles(monkeypatch), {"x": X.copy(), "pair": (X.copy(), [1.0])}
     follows(
-        lambda w: w * data["x"] / data["x"].sum(),
+        lambda w: w * data["x"] / data["x"].sum() + data["pair"][0],
+        lambda: data["pair"][0].fill(2.0),
         lambda: data["x"].fill(1.0),
         lambda: data.update(x=X[::-1]),
     )
     assert len(traces) == 1
+    follows(lambda x: x * data["pair"][1][0], lambda: data["pair"][1].insert(0, 2.0))
+    default = X.copy()
+    follows(lambda x, c=default: x * c, lambda: default.fill(2.0))
 
 
 def test_a_captured_table():
@@ -222,7 +226,7 @@ def test_random_numbers_and_clocks_are_refused():
 
 def test_side_effects_are_refused_and_undone():
     log, state, batches, count = [], types.SimpleNamespace(calls=0), iter([X, X]), 0
-    data = (X.copy(),)
+    data = X.copy()
 
     def counts(x):
         state.calls += 1
@@ -241,11 +245,11 @@ def test_side_effects_are_refused_and_undone():
     refuses(counts, X, match="changes `state.calls`", line="state.calls += 1")
     refuses(rebinds, X, match="changes `count`", line="count += 1")
     refuses(leaks, X, match="changes `LAST`", line="LAST = x")
-    refuses(lambda x: data[0].fill(0), X, match="changes `data", line="data[0].fill")
+    refuses(lambda x, c=data: c.fill(0), X, match="changes", line="c.fill")
     refuses(lambda x: x + next(batches), X, match="iterator", line="next(batches)")
     refuses(lambda xs: xs.append(1.0), [X], match="list or dict", line="xs.append")
     assert (log, state.calls, count, "LAST" in globals()) == ([], 0, 0, False)
-    assert_array_equal(data[0], X)
+    assert_array_equal(data, X)
 
 
 def test_an_object_that_would_hold_stand_ins_is_refused():

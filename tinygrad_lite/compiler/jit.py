@@ -45,7 +45,7 @@ class Jitted(Transformed, Generic[P, R]):
         self._lock = threading.RLock()
         self._calls, self._careful, self._has_warned = 0, False, False
         self._compiles, self._plain_calls = _Streak(), _Streak()
-        self._pause = 0
+        self._pause, self._in_vain = 0, False  # whether the last trace seemed a waste of time
         self._why_plain = "it has not been called yet"
         _functions.add(self)
 
@@ -89,8 +89,8 @@ class Jitted(Transformed, Generic[P, R]):
 
     def _compile(self, miss: Miss, args: Any, kwargs: Any) -> Any:
         versions, waited = self._versions, self._calls - self._compiles.last
-        if waited < self._pause and (miss.path or not versions):
-            return miss if miss.path else Miss(self._why_plain)
+        if waited < self._pause and (miss.path or self._in_vain):
+            return miss if miss.path or versions else Miss(self._why_plain)
         streak = self._compiles.add(self._calls)
         if miss.path:
             patience = 3 if miss.path[-1].is_exact else NEW_PATHS
@@ -109,9 +109,13 @@ class Jitted(Transformed, Generic[P, R]):
             if running:  # so some captured arrays are stand-ins just now
                 return Miss("it was first called by an op, while another function was traced")
             trace = Trace(self.f, args, kwargs, self._careful)
-            if trace.plain and trace.plain.once:
-                if streak >= PLAIN_CALLS or self._pause:
-                    self._pause = 2 * self._pause or FIRST_PAUSE
+            once = trace.plain and trace.plain.once
+            self._in_vain = bool(
+                once or (streak >= NEW_PATHS and not trace.plain and trace.pullbacks)
+            )
+            if self._in_vain and (streak >= PLAIN_CALLS or self._pause):
+                self._pause = 2 * self._pause or FIRST_PAUSE
+            if trace.plain and once:
                 return Miss(trace.plain.reason)
             entry = Entry(trace)
         entry.function.report, entry.function.path = entry.report, tuple(trace.path.looks)

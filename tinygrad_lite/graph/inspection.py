@@ -65,8 +65,9 @@ def open_up(roots: Iterable[Node]) -> None:
         inner = history(results, lambda x: x.order > start)  # noqa: B023
         for k, step in enumerate(inner):  # they go where the one step stood
             step.order = node.order - 1 + (k + 1) / (len(inner) + 1)  # type: ignore[assignment]
-        picks = [(x, results[x.params["k"]]) for x in nodes if x.op is pick and x.inputs[0] is node]
-        for old, new in picks or [(node, results[0])]:
+        picks = [x for x in nodes if x.op is pick and x.inputs[0] is node]
+        for old in picks or [node]:
+            new = results[old.params.get("k", 0)]  # type: ignore[call-overload]
             old.op, old.inputs, old.saved, old.params = new.op, new.inputs, new.saved, new.params
             old.wanted = new.wanted
 

@@ -16,6 +16,8 @@ from ..arrays.operand import TABLE, Operand
 from ..core.node import Node, history
 from ..core.op import Op, Params
 from ..core.value import Value, data_of
+from .facts import OPENED
+from .inspection import open_up
 from .modes import current_mode
 from .whole import Argument, ExampleNode, nobody, value_of
 
@@ -41,6 +43,9 @@ def _ancestors(node: Node) -> tuple[object, ...]:
     if node in listed:
         return ()
     nodes = history([node], lambda x: x not in listed)
+    if any(type(x.op) in OPENED for x in nodes):  # machine code cannot be pickled
+        open_up([node])
+        return _ancestors(node)
     listed.update(nodes)
     return listed, nodes[:-1]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ class Containers:
 
     def compare(self) -> Miss | None:
         """Some object is another one now, but may be an equal number or string."""
-        changed = itertools.chain(
+        changed: Iterator[Summary | Place] = itertools.chain(
             (s for s in self.summaries.values() if s.read(s.holder) != s.held),
             (place for place in self.places if not same(place.get(), place.held)),
         )

@@ -48,7 +48,7 @@ class CompiledCall(Joint):
 
         outputs, needs = _what_to_keep(pullback.gradients + pullback.doubts, set(history(results)))
         self.kept = list(needs.values())
-        sources = [shadow.first[DATA] for shadow in pullback.sources]
+        sources = [term for shadow in pullback.sources if (term := shadow.first[DATA])]
         read = [t for t in self.terms + history(outputs) if t.is_input and t not in needs]
         self.inputs = [t for t in dict.fromkeys(sources + read) if t not in pullback.seeds]
         self.wanted = range(len(sources))

@@ -18,7 +18,7 @@ from .tracer import Tracer
 
 def undo(outside: Outside) -> JitError | RunPlain | None:
     """Take the stand-ins away, undo side effects, and say what stops the compilation."""
-    changed, filled = [], []
+    changed, filled = list[str](), list[str]()
     for place, stand_in in outside.swapped:
         mine = place.get() is stand_in
         if not mine:
@@ -65,7 +65,8 @@ def _new_entries(outside: Outside) -> Iterator[Place]:
 
 def _is_mine(outside: Outside, place: Place) -> bool:
     """Whether the trace made this change. What another thread may have done has to stay."""
-    if threading.active_count() == 1 or _holds_stand_in(place.get()):
+    threads = [thread for thread in threading.enumerate() if thread.name != "tinygrad-lite"]
+    if len(threads) == 1 or _holds_stand_in(place.get()):
         return True
     if place.held is ABSENT:
         return place.key in outside.stored or "[]" in outside.stored and place.key in outside.lines

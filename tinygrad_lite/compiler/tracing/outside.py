@@ -123,8 +123,8 @@ class Outside:
             self.lines.setdefault(name, (code.co_filename, line))
         self.stored |= names.stored
         self._any_attribute |= not _ANY_ATTRIBUTE.isdisjoint(new)
-        for x, path in self._objects if new else ():
-            self._attributes(x, path, new)
+        if new:
+            self._look_for(new)
         for name in names.globals:
             self.place(globals_, name, True, name)
         for name in _imported(names.imported, globals_.get("__package__") or ""):
@@ -139,8 +139,7 @@ class Outside:
     def imported(self, module: Any) -> None:
         """A module has been loaded during the trace, and is now an attribute of its package."""
         if isinstance(module, types.ModuleType):
-            for x, path in self._objects:
-                self._attributes(x, path, [module.__name__.rpartition(".")[2]])
+            self._look_for([module.__name__.rpartition(".")[2]])
             self.reach(module, module.__name__)
             self.reach(sys.modules.get("numpy.random") and _self(np.random.random), "random")
 
@@ -162,6 +161,10 @@ class Outside:
             if not (type(x) in PLAIN or x is ABSENT or id(x) in self.seen):
                 self.seen[id(x)] = x, path
                 self._visit(x, path)
+
+    def _look_for(self, names: Iterable[str]) -> None:
+        for x, path in list(self._objects):
+            self._attributes(x, path, names)
 
     def _is_new(self, holder: Any, key: Any) -> bool:
         count = len(self._taken)
@@ -245,7 +248,9 @@ class Outside:
     def _native_object(self, x: Any, path: str) -> None:
         """Refuse an object that works by means which neither the walk nor the watch can see."""
         kind = type(x)
-        self._any_attribute |= kind in (operator.attrgetter, operator.methodcaller)
+        if kind in (operator.attrgetter, operator.methodcaller):
+            self._any_attribute = True
+            self._look_for([])
         if isinstance(x, Iterator) and _is_native(kind, "__next__") and not hasattr(x, "write"):
             raise JitError(
                 f"`{path}` is an iterator, and jit would reuse the items of the first call; take "
@@ -278,7 +283,7 @@ class Outside:
             self.place(cell, "cell_contents", False, name)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):  # a notebook's reload sets them
             if getattr(f, name):
-                self.place(f, name, False, path)
+                self.place(f, name, False, path, swap=False)
 
     def _object(self, x: Any, path: str) -> None:
         if inspect.ismodule(x) and not is_watched(x.__name__):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,13 +11,11 @@ from ...core.node import Node, history
 from ...core.value import Value
 from ...extension.recomputing import Block
 from ...graph.careful import gradients
+from ...graph.modes import current_mode
 from .errors import RunPlain
 from .shadows import DATA, Shadow, ShadowNode
-from .terms import Term, either
+from .terms import constant, either
 from .tracer import Tracer
-
-if TYPE_CHECKING:
-    from .trace import Trace
 
 MAX_GROUPS = 16
 
@@ -26,20 +23,22 @@ MAX_GROUPS = 16
 class Pullback:
     """For some results: the steps that led to them, and the gradients of the Values they used."""
 
-    def __init__(self, trace: Trace, results: list[Value], name: str) -> None:
-        self.results = results
+    def __init__(self, results: list[Value], name: str) -> None:
+        trace, self.results = current_mode().trace, results
         nodes = history([y.node for y in results], _requires_grad)
         self.block, inputs = Block.of([n for n in nodes if n.op], [y.node for y in results], name)
         self.block.name = name
         # Each input of the block, and whether it is the data of a Value from outside.
-        self.inputs = [(getattr(x, "_data", x), _is_source(x)) for x in inputs]
+        self.inputs: list[tuple[Array, bool]] = [
+            (getattr(x, "_data", x), _is_source(x)) for x in inputs
+        ]
         self.sources: list[Shadow] = [n.shadow for n in nodes if type(n) is ShadowNode]
         for x in inputs:
             if _is_source(x) and x._data.term is not x.node.shadow.first.get(DATA):
                 raise RunPlain("its result carries a graph through a Value that it has changed")
 
         # The backward pass is a program of its own, and so has checks of its own.
-        outer, before = (trace.failures, trace.nans, trace.risky), _doings(trace)
+        outer, before = (trace.failures, trace.nans, trace.risky), _doings()
         trace.failures, trace.nans, trace.risky = [], [], []
         try:
             seeds = [trace.input(np.ones(y.shape, y.dtype)[()]) for y in results]
@@ -47,16 +46,18 @@ class Pullback:
             given = {y.node: g for y, g in zip(results, seeds, strict=True)}
             grads = gradients(nodes[::-1], ends, given)
             self.seeds = [g.term for g in seeds]
-            self.gradients = [_term(trace, grads[node]) for node in ends]
+            found = [grads[node] for node in ends]
+            self.gradients = [g.term if type(g) is Tracer else constant(g) for g in found]
             self.doubts = either(trace.failures + trace.nans)
         finally:
             trace.failures, trace.nans, trace.risky = outer
-        if _doings(trace) != before:
+        if _doings() != before:
             raise RunPlain("its backward pass prints, or looks at data")
 
 
-def pullbacks(trace: Trace, results: list[Array], name: str) -> list[Pullback]:
+def pullbacks(results: list[Array], name: str) -> list[Pullback]:
     """One for each group of results that use the same Values: one that is not used has no .grad."""
+    trace = current_mode().trace
     groups: dict[frozenset[Node], dict[Node, Value]] = defaultdict(dict)
     made_inside = [y for y in results if isinstance(y, Value) and trace.owns(y) and y.requires_grad]
     if trace.ran_backward or not any(y.op for y in made_inside):
@@ -68,7 +69,7 @@ def pullbacks(trace: Trace, results: list[Array], name: str) -> list[Pullback]:
         groups[used][y.node] = y
     if len(groups) > MAX_GROUPS:
         raise RunPlain(f"over {MAX_GROUPS} of its results have graphs from different Values")
-    return [Pullback(trace, list(group.values()), name) for group in groups.values()]
+    return [Pullback(list(group.values()), name) for group in groups.values()]
 
 
 def _is_source(x: Array) -> bool:
@@ -79,9 +80,6 @@ def _requires_grad(node: Node) -> bool:
     return node.requires_grad
 
 
-def _doings(trace: Trace) -> tuple[int, int]:
+def _doings() -> tuple[int, int]:
+    trace = current_mode().trace
     return len(trace.path.looks), len(trace.effects.script.calls)
-
-
-def _term(trace: Trace, x: Array) -> Term:
-    return (x if type(x) is Tracer else Tracer.of_constant(trace, x)).term

@@ -47,6 +47,7 @@ class Trace:
 
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, careful: bool) -> None:
         self.careful, self.mode = careful, current_mode()
+        self.plain: RunPlain | None = None
         self.leaves, self.structure = flatten((args, kwargs))
         # A user's op that misbehaves on stand-ins may spoil the trace. Then all such stay calls.
         for self.inlines in (True, False):  # noqa: B020
@@ -73,7 +74,6 @@ class Trace:
         self.last_order = self.start + MAX_STEPS
         self.has_inlined = False
         self.inlining: list[Op] = []
-        self.inputs: list[Term] = []
         self.shadows: dict[Value, Shadow] = {}
         self.pinned: set[Term] = set()  # captured arrays whose numbers Python looked at
         self.failures: list[Term] = []  # booleans: a check has failed
@@ -84,7 +84,6 @@ class Trace:
         self.ran_backward = False
         self.saw_layout = False  # whether a reshape is a view has mattered
         self.lent = False  # NumPy was given a read-only array for a stand-in
-        self.plain: RunPlain | None = None
         self.path, self.outside = Path(), Outside(self._stand_in)
         self.effects = Effects(self.outside)
         self.watch = Watch(self.outside, self.effects)
@@ -98,6 +97,17 @@ class Trace:
         self._run(f)
 
     def _stand_in(self, place: Place, held: Any) -> Any:
+        is_tuple = type(held) is tuple or (isinstance(held, tuple) and hasattr(held, "_make"))
+        if is_tuple and any(map(is_input_array, held)):
+            items = list(held)
+            for k, x in enumerate(held):
+                entry = Place(held, k, True, x, f"{place.path}[{k}]")
+                if is_input_array(x) and x.ndim:
+                    items[k] = self._stand_in(entry, x)
+                else:
+                    self.outside.reach(x, entry.path)
+            self.outside.reach(type(held), place.path)
+            return tuple.__new__(type(held), items)
         if not (is_input_array(held) and held.ndim):
             return Intercepted.of(held, self.effects)
         tracer = self.input(held)
@@ -107,11 +117,11 @@ class Trace:
 
     def _run(self, f: Callable[..., Any]) -> None:
         given, outside = unflatten(self.structure, self.arguments), self.outside
-        watch, failure = self.watch, None
+        watch, failure, name = self.watch, None, getattr(f, "__name__", type(f).__name__)
         running.append(outside)
         try:
             with switch(trace=self, in_rule=False):
-                outside.reach(f, getattr(f, "__name__", "the function"))
+                outside.reach(f, name)
                 for k, x in enumerate(self.arguments):
                     if type(x) is not Tracer and not isinstance(x, Value):
                         outside.reach(x, f"argument {k}")
@@ -119,9 +129,7 @@ class Trace:
                     results, self.result_structure = flatten(f(*given[0], **given[1]))
                     self.results = list(map(self._result, results))
                     check_nothing_escaped()
-                    self.pullbacks = pullbacks(
-                        self, self.results, getattr(f, "__name__", type(f).__name__)
-                    )
+                    self.pullbacks = pullbacks(self.results, name)
         except (Exception, RunPlain) as error:
             failure = error
         finally:
@@ -169,7 +177,6 @@ class Trace:
         term = leaf(
             np.asarray(value)[()] if type(value) in (float, complex) else value, is_input=True
         )
-        self.inputs.append(term)
         tracer = Tracer(self, term, weak)
         tracer.zero_d = type(value) is np.ndarray and not value.ndim
         return tracer
@@ -179,7 +186,7 @@ class Trace:
         if np.isfortran(array):  # whether a reshape is a view depends on this
             return self.constant(array.T).T
         tracer = Tracer(self, constant(array), captured=frozenset())
-        tracer.zero_d = not array.ndim
+        tracer.zero_d = type(array) is np.ndarray and not array.ndim
         return tracer
 
     def look(self, x: Tracer, purpose: str) -> Any:
@@ -201,7 +208,7 @@ class Trace:
         """The result of a user's op, traced like any other code; or None if it must stay a call."""
         if not self.inlines or op in self.inlining:
             return None
-        lists = self.failures, self.nans, self.risky, self.effects.script.calls
+        lists: list[list[Any]] = [self.failures, self.nans, self.risky, self.effects.script.calls]
         lengths, self.has_inlined = list(map(len, lists)), True
         self.inlining.append(op)
         try:  # on copies, in case it writes into them
@@ -209,9 +216,7 @@ class Trace:
             parts = result if isinstance(result, Bundle) else [result]
             prints = len(self.effects.script.calls) > lengths[-1]
             if not prints and all(type(y) is Tracer or is_input(y) for y in parts):
-                own = [
-                    y.copy("K") if type(y) is Tracer else Tracer.of_constant(self, y) for y in parts
-                ]
+                own = [y.copy("K") if type(y) is Tracer else self.constant(y) for y in parts]
                 return Bundle(own) if parts is result else own[0]
         except Exception:
             if self.watch.objection:  # any other error is the stand-ins' fault, or will come again
@@ -221,9 +226,6 @@ class Trace:
         for items, length in zip(lists, lengths, strict=True):
             del items[length:]
         return None
-
-    def text(self, x: Tracer, show: Callable[[Any], str]) -> str:
-        return self.effects.text(x, show)
 
     loop = staticmethod(trace_loop)
 

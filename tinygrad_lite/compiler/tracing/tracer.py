@@ -32,7 +32,7 @@ MAX_OBJECT_ARRAY = 10_000  # entries; `np.asarray(tracer)` makes a term for each
 # On Python floats these give a Python float.
 _ARITHMETIC = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.power, ew.negative, ew.absolute}
 _ARITHMETIC |= {real, imag}
-_OF_MEMORY = {"view", "flags", "setflags", "strides", "base", "data", "ctypes", "resize"}
+_OF_MEMORY = {"flags", "setflags", "strides", "base", "data", "ctypes", "resize"}
 _NOTHING: frozenset[Term] = frozenset()
 
 
@@ -76,7 +76,7 @@ class Tracer(Operand):
     @unwatched
     def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
         trace = current_mode().trace
-        may_inline = trace and not is_builtin(op) and op.may_be_traced
+        may_inline = trace and isinstance(op, ForeignOp) and op.may_be_traced
         if may_inline and (inlined := trace.inline(op, args, params)) is not None:
             return inlined
         if not is_builtin(op) and any(type(p) is Tracer for p in params.values()):
@@ -119,7 +119,7 @@ class Tracer(Operand):
             captured = _NOTHING.union(*(x.captured or () for x in tracers))
         result = Tracer(trace, apply(op, terms, params), all(weak) and op in _ARITHMETIC, captured)
         if result.weak and op in (ew.divide, ew.power):  # where Python raises an error
-            np.isfinite(result)._require()
+            np.isfinite(result)._require()  # type: ignore[attr-defined]
         if not is_builtin(op) or _can_fail(op):
             trace.risky.append(result.term)
         if result._term.order > getattr(trace, "last_order", math.inf):  # passes have no limit
@@ -210,7 +210,7 @@ class Tracer(Operand):
         if self.owner is not current_mode().trace:
             known = self.captured is not None
             return show(self._stray()) if known else f"<{self.dtype}{list(self.shape)}, traced>"
-        return self.owner.text(self, show)
+        return self.owner.effects.text(self, show)
 
     def __format__(self, spec: str) -> str:
         return self._text(lambda x: format(x, spec))
@@ -224,6 +224,8 @@ class Tracer(Operand):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if name == "view":
+            raise AttributeError("under jit, an array has no .view; use .reshape(...)")
         if name in _OF_MEMORY and self.owner is current_mode().trace:
             raise RunPlain(f"it uses an array's .{name}, {describe()}")
         return getattr(self._plain(f".{name}"), name)
@@ -237,18 +239,14 @@ class Tracer(Operand):
     def copy(self, order: str = "C") -> Tracer:
         term = self.term
         if order != "K" and len(term.shape) > 1:
-            return np.copy(self, order)  # type: ignore[arg-type,return-value]
+            return np.copy(self, order)  # type: ignore[call-overload]
         return Tracer(self.owner, term, self.weak, self.captured)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Tracer:
         return self.copy("K")
 
-    @staticmethod
-    def of_constant(trace: Any, array: Any) -> Tracer:
-        return Tracer(trace, constant(array), captured=_NOTHING)
-
     def _like(self, array: Any) -> Tracer:
-        return Tracer.of_constant(self.owner, array)
+        return Tracer(self.owner, constant(array), captured=_NOTHING)
 
     def _thaw(self) -> Tracer:
         if self.exposed:
