@@ -209,3 +209,13 @@ def test_python_numbers_keep_their_meaning(lowering):
     for got, expected in zip(tl.jit(f)(*args), f(*args), strict=True):
         assert got.dtype == expected.dtype
         assert_allclose(got, expected, 1e-6)
+
+
+def test_an_array_that_is_cut_into_columns(lowering):
+    def f(x):
+        y = np.zeros_like(x)
+        for k in range(1, x.shape[-1]):
+            y[..., k] = np.sin(y[..., k - 1]) * x[..., k] + x[..., k - 1]
+        return np.sum(y.ravel() * np.arange(y.size)) + np.sum(y[0] @ x[1].T)
+
+    assert_compiles_right(f, np.random.default_rng(0).normal(size=(2, 5, 12)))

@@ -7,6 +7,7 @@ memory, and elementwise terms gather into formulas over such places.
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -77,6 +78,7 @@ class _Plan:
         for term in terms:
             if term.op is result:
                 self.results.setdefault(term.inputs[0], []).append(term)
+        self.orders = _orders(terms)
         self.masked = _masked_pieces(terms)
         self.awaited = self._awaited_pieces(terms)
         for term in terms:
@@ -84,6 +86,8 @@ class _Plan:
                 value = None if term.is_input else np.ascontiguousarray(term.value)
                 view = inputs.get(term) or dense(term.shape, term.dtype, array=value)
                 self.settle(term, _given(view))
+                if term.shape in self.orders and self.uses[term] > MANY:
+                    self.settle(term, self.copy(term))
             elif term.op is result:
                 pass  # it came with the others
             elif not (is_builtin(term.op) and term.size and all(x.size for x in term.inputs)):
@@ -122,8 +126,11 @@ class _Plan:
             self.settle(term, self.copy(term))
         return self.formulas[term].leaves[0]
 
-    def copy(self, term: Term) -> View:
-        view = new_array(term.shape, term.dtype)
+    def new(self, term: Term) -> View:
+        return new_array(term.shape, term.dtype, self.orders.get(term.shape))
+
+    def copy(self, term: Term, view: View | None = None) -> View:
+        view = view or self.new(term)
         self.assign(COPY, [self.formulas[term]], view, term.shape)
         return view
 
@@ -196,7 +203,7 @@ class _Plan:
             try:
                 view = view.reshaped(x.shape, term.shape)
             except NeedsCopy:
-                view = self.copy(x).reshaped(x.shape, term.shape)
+                view = self.copy(x, new_array(x.shape, x.dtype)).reshaped(x.shape, term.shape)
         self.settle(term, view)
 
     # Writes
@@ -247,7 +254,7 @@ class _Plan:
             parts = [self.formulas[term.inputs[k]] for k in masked]
             keys = tuple(term.params["keys"][k] for k in masked)
             self.overread += _leaves([p for p, key in zip(parts, keys, strict=True) if key])
-            view = self.unfinished[term] = new_array(term.shape, term.dtype)
+            view = self.unfinished[term] = self.new(term)
             new = self.assign(assemble, parts, view, term.shape, term.params | {"keys": keys}, True)
             form, (rest, *_) = parts[0]
             is_alike = rest.shape == term.shape and rest.view[1:] == view[1:]
@@ -263,7 +270,7 @@ class _Plan:
         if view is None and _has_rest(whole):
             view = self.changeable(whole.inputs[0])
         elif view is None:
-            view = new_array(whole.shape, whole.dtype)
+            view = self.new(whole)
             if not tiles:
                 self.assign(COPY, [self._literal(leaf(whole.dtype.type(0)))], view, whole.shape)
         piece, key = self.formulas[whole.inputs[k]], whole.params["keys"][k]
@@ -316,6 +323,24 @@ def _has_rest(term: Term) -> bool:
     first, params = term.inputs[0], term.params
     alike = first.shape == term.shape and first.dtype == term.dtype
     return alike and params["keys"][0] == () and not params["tiles"]
+
+
+def _orders(terms: list[Term]) -> dict[Shape, Shape]:
+    """Arrays of a shape that is mostly cut into columns get their last axis first in memory."""
+    cuts: Counter[tuple[Shape, bool]] = Counter()
+    for term in terms:
+        if term.op is reshape:  # which would have to copy
+            cuts[term.inputs[0].shape, False] += term.size
+        elif term.op is select and term.size > 1:
+            shape, key = term.inputs[0].shape, term.params["key"]
+            entries = [k for k in key if k is not None]
+            if any(picks := [type(k) is int for k in entries]):
+                cuts[shape, len(entries) == len(shape) and picks[-1]] += term.size
+    return {
+        shape: (len(shape) - 1, *range(len(shape) - 1))
+        for (shape, are_columns), entries in cuts.items()
+        if are_columns and entries > 2 * cuts[shape, False] + math.prod(shape)
+    }
 
 
 def _masked_pieces(terms: list[Term]) -> dict[Term, list[int]]:

@@ -28,14 +28,23 @@ def schedule(steps: list[Step], times: int = 1) -> list[Step]:
             for kernel in group:
                 _lay_out(kernel)
             cycles = [_cycles(kernel) for kernel in group]
-            # With one chunk each, cores find the data of a repeated step in their own caches.
-            most = cores() * (CHUNKS_PER_CORE if times == 1 else 1)
-            shareable = times * sum(c for c in cycles if c >= 2 * CHUNK_FROM)
-            threads = cores() > 1 and shareable >= THREADS_FROM
-            chunks = [min(c // CHUNK_FROM, most) * threads for c in cycles]
+            chunks = list(map(_chunks if times == 1 else _repeated_chunks, group, cycles))
+            shareable = times * sum(c for c, n in zip(cycles, chunks, strict=True) if n > 1)
+            if cores() == 1 or shareable < THREADS_FROM:
+                chunks = [1] * len(group)
             group = [k for x, n in zip(group, chunks, strict=True) for k in _complete(x, n)]
         planned += group
     return planned
+
+
+def _chunks(kernel: Kernel, cycles: int) -> int:
+    return min(cycles // CHUNK_FROM, cores() * CHUNKS_PER_CORE)
+
+
+def _repeated_chunks(kernel: Kernel, cycles: int) -> int:
+    """Cores find their data in their own caches if all steps on an array are cut alike: by its
+    size rather than by their work, and into one chunk for each core."""
+    return min(max(2 * kernel.size, cycles // 5) // CHUNK_FROM, cores())
 
 
 def identity_of(combine: str | None, dtype: np.dtype[Any]) -> Expr:

@@ -99,12 +99,12 @@ class Assignment:
 
 
 @functools.lru_cache(maxsize=1024)
-def _dense(shape: Shape, dtype: np.dtype[Any]) -> View:
-    return dense(shape, dtype)
+def _dense(shape: Shape, dtype: np.dtype[Any], order: Shape | None = None) -> View:
+    return dense(shape, dtype, order)
 
 
-def new_array(shape: Shape, dtype: np.dtype[Any]) -> View:
-    view = _dense(shape, dtype)
+def new_array(shape: Shape, dtype: np.dtype[Any], order: Shape | None = None) -> View:
+    view = _dense(shape, dtype, order)
     return View(Version(view.buffer.nbytes), dtype, 0, view.strides)
 
 

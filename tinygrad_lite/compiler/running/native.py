@@ -52,6 +52,7 @@ class Library:
         definitions.append("define void @stop(ptr %table, i64 %chunk) nounwind {\n  ret void\n}")
         self.ir = "\n\n".join([*definitions, *sorted(declarations)])
         self.code = NativeCode(self.ir)
+        self.addresses = {f: self.code.address(f) for f in [*self.functions.values(), "stop"]}
 
     def _hold(self, array: np.ndarray) -> int:
         """The address of an array, which from now on lives as long as the code."""
@@ -82,7 +83,6 @@ class Library:
         If there are loops among them, it is a generator that yields at each pause: the position of
         a `Call`, for Python to make, or else None.
         """
-        addresses = {name: self.code.address(name) for name in [*self.functions.values(), "stop"]}
         rows: list[tuple[int, ...]] = []
         tables: list[int] = []
         links: list[tuple[int, int, int]] = []
@@ -90,13 +90,13 @@ class Library:
         for position, step in enumerate(steps):
             for kernel in kernels_of(step):
                 chunks = math.ceil(kernel.shape[0] / kernel.chunk) if kernel.chunk else 1
-                address = addresses[self.names[kernel]]
+                address = self.addresses[self.names[kernel]]
                 if rows and chunks == rows[-1][2] == 1:  # a jump costs less than a step
                     tables[-1] = address
                 else:
                     rows.append((address, len(tables), chunks, chunks, chunks, 0))
                 self._write_table(kernel, step if type(step) is Run else None, tables, links)
-                tables.append(addresses["stop"])
+                tables.append(self.addresses["stop"])
                 kernels.append(kernel)
             if isinstance(step, Turn | Call):
                 others.append((len(rows), position, step))
