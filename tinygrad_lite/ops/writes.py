@@ -96,6 +96,9 @@ def become(x: Array, new: Array) -> None:
     elif isinstance(old, Operand) and old._thaw() is old:
         old._become(data)
         data = old
+    elif isinstance(old, Operand) and isinstance(data, Operand):
+        data = old.copy("K")  # which keeps the layout
+        data._become(new._data)
     x._data = float(data) if type(data) is np.float64 else data
 
 

@@ -43,7 +43,17 @@ class Tracer(Operand):
     its numbers after all, at the price of comparing those arrays on each call.
     """
 
-    __slots__ = ("owner", "_term", "weak", "captured", "exposed", "zero_d", "_link", "_seen")
+    __slots__ = (
+        "owner",
+        "_term",
+        "weak",
+        "captured",
+        "exposed",
+        "zero_d",
+        "_link",
+        "_seen",
+        "layout",
+    )
 
     def __init__(
         self, trace: Any, term: Term, weak: bool = False, captured: frozenset[Term] | None = None
@@ -52,6 +62,7 @@ class Tracer(Operand):
         self.exposed = False  # the user got it from `.data` or `.grad`, and may change it
         self.zero_d = False  # an array with no axes, which unlike a scalar can change in place
         self._link: Link | None = None  # for a view
+        self.layout = term  # it lies in memory as this does, whatever is later written into it
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -156,7 +167,11 @@ class Tracer(Operand):
     def _sample(self) -> Any:
         """The numbers of this call, for a check that must not decide the result."""
         self.owner.saw_layout = True
-        return evaluate(self.term)
+        if self.layout is self.term:
+            return evaluate(self.term)
+        sample = np.empty_like(evaluate(self.layout))
+        sample[...] = evaluate(self.term)
+        return sample
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         array = super().__array__(dtype, copy)
@@ -240,7 +255,9 @@ class Tracer(Operand):
         term = self.term
         if order != "K" and len(term.shape) > 1:
             return np.copy(self, order)  # type: ignore[call-overload]
-        return Tracer(self.owner, term, self.weak, self.captured)
+        copy = Tracer(self.owner, term, self.weak, self.captured)
+        copy.layout = self.layout
+        return copy
 
     def __deepcopy__(self, memo: dict[int, object]) -> Tracer:
         return self.copy("K")
