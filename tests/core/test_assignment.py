@@ -123,6 +123,21 @@ def test_a_transforms_arguments_can_be_assigned_into(wrap):
     assert_array_equal([*rows, *b], [68, 68, 5, 0, 0])
 
 
+def test_arrays_in_containers_stay_as_they_were_and_lists_can_grow():
+    def f(x, fields, log):
+        log.append(len(log))
+        fields["u"][0][1] += 1
+        fields["u"][0][0] = x
+        fields["seen"] = True
+        return fields["u"][0].prod()
+
+    u = np.ones(2)
+    fields, log = {"u": [u]}, [u]
+    assert tl.grad(f)(3.0, fields, log) == 2
+    assert u.tolist() == [1, 1] and fields["u"][0] is u and fields["seen"]
+    assert log[0] is u and log[1:] == [1]
+
+
 def test_a_parameter_changes_only_under_no_grad():
     p = tl.Value([1.0, 2.0])
     row, y = p[:1], np.sum(p * p)
@@ -221,7 +236,7 @@ def test_a_write_costs_what_it_touches(fill):
 
         def count(frame, event, _):
             nonlocal total
-            if event == "return" and frame.f_code.co_name in ("record", "pull"):
+            if event == "return" and frame.f_code.co_name in ("record", "chain_rule"):
                 now, peak = tracemalloc.get_traced_memory()
                 total += peak - count.last
                 count.last = now

@@ -95,6 +95,13 @@ def test_a_copied_graph_stands_alone(clone):
     assert (x2.name, x2.grad, x.grad) == ("x", 6, None)
 
 
+def test_threads_add_up_their_gradients():
+    x = tl.Value(np.ones(20_000))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: x.sum().backward(), range(400)))
+    assert set(x.grad) == {400}
+
+
 def test_no_grad_belongs_to_its_thread():
     inside, done = threading.Event(), threading.Event()
 

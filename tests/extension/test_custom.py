@@ -1,5 +1,6 @@
 """`tl.custom_gradient` and `tl.recompute`."""
 
+import gc
 import pickle
 import sys
 import tracemalloc
@@ -74,7 +75,7 @@ CASES = [
     (lambda x, y: polar({"x": x, "y": y})["r"], [(), ()], True),
     (root, [()], False),
     (tl.recompute(lambda x, y: (np.sin(x @ y) * x[0, 0], np.exp(y))), [(2, 2), (2,)], True),
-    (tl.recompute(lambda x, y: tl.recompute(both)(np.cos(x) + 2, y) * x), [(2,), (2,)], True),
+    (tl.recompute(lambda x, y: tl.recompute(np.hypot)(np.cos(x), y) * x), [(2,), (2,)], True),
 ]
 
 
@@ -157,6 +158,7 @@ W = tl.Value(2.0)
     [
         (lambda x: x, "return result, backward"),
         (lambda x: (x * W, lambda g: g), "not among its arguments"),
+        (lambda x: (x, lambda g: g * W), "not among its arguments"),
         (lambda x: (x, lambda g: None), "for each of its 1"),
         (lambda x: (x, lambda g: g[:2]), r"returned shape \(2,\)"),
     ],
@@ -166,6 +168,81 @@ def test_mistakes_are_named(body, message):
         tl.custom_gradient(body)(tl.Value(np.ones(3))).sum().backward()
     with pytest.raises(TypeError, match="by position"):
         polar({"x": 1.0, "y": 2.0}, scale=W)
+
+
+def test_a_backward_pass_that_uses_a_batch_from_outside_is_refused():
+    def reversed_gradient(x, scale):
+        return tl.custom_gradient(lambda x: (x, lambda g: -scale * g))(x)
+
+    with pytest.raises(TypeError, match="not among its arguments"):
+        tl.vmap(tl.grad(reversed_gradient))(np.ones(3), np.arange(3.0))
+
+
+@JIT
+def test_keywords_are_taken_as_they_were(wrap):
+    @tl.custom_gradient
+    def scaled(x, *, by):
+        return x * by, lambda g: g * by
+
+    def f(x, s):
+        s = s * 1
+        y = scaled(x, by=s)
+        s[:] = 5
+        return y.sum()
+
+    assert wrap(tl.grad(f))(np.ones(2), np.ones(2)).tolist() == [1, 1]
+    assert wrap(tl.vmap(tl.grad(f)))(np.ones((2, 2)), np.eye(2)).tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_random_body_gets_the_gradient_of_its_own_draw():
+    rng = np.random.default_rng(0)
+
+    @tl.custom_gradient
+    def noisy(x):
+        mask = rng.random(np.shape(x))
+        return x * mask, lambda g: g * mask
+
+    assert_allclose(*tl.value_and_grad(tl.recompute(noisy))(1.0))
+    with pytest.raises(RuntimeError, match="gave another result"):
+        tl.vmap(tl.value_and_grad(noisy))(np.ones(3))
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_closures_are_freed_and_counted(keep):
+    @tl.custom_gradient
+    def wasteful(x):
+        work = np.ones(500_000)
+        return x, lambda g: g * work[0]
+
+    x, losses = tl.Value(1.0), []
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(40):
+            losses = [*losses[: 40 * keep], wasteful(x)]
+            losses[-1].backward()
+        assert tracemalloc.get_traced_memory()[1] < (100e6 if keep else 10e6)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_recompute_keeps_views_and_names():
+    def block(h):
+        h *= 2
+        both = np.stack([h, h * h])
+        return h[1:], both, both[0]
+
+    def total(block):
+        x = tl.Value([1.0, 2.0, 3.0])
+        h = x * 1
+        tail, both, row = block(h)
+        tail *= 10
+        row *= 3
+        (h.sum() + both.sum()).backward()
+        return x.grad.tolist()
+
+    assert total(tl.recompute(block)) == total(block) == [16, 42, 50]
 
 
 def test_gradcheck_explains_a_fault():
@@ -240,11 +317,11 @@ def test_recompute_needs_a_third_of_the_memory(wrap):
             return np.sum(h * h)
 
         gradient = wrap(tl.grad(loss))
+        gradient(weights, x)
+        held = gradient._versions[0].report.nbytes if wrap is tl.jit else 0  # its scratch memory
         tracemalloc.start()
         try:
-            gradient(weights, x)  # what a compiled version holds from then on is counted
-            tracemalloc.reset_peak()
-            return gradient(weights, x), tracemalloc.get_traced_memory()[1]
+            return gradient(weights, x), tracemalloc.get_traced_memory()[1] + held
         finally:
             tracemalloc.stop()
 

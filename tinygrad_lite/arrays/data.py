@@ -147,11 +147,6 @@ def thaw(data: Array, order: Order = "C") -> Array:
     return data._thaw() if isinstance(data, Operand) else freeze(data)
 
 
-def bytes_held(x: ndarray) -> int:
-    """How much memory `x` keeps alive: a view keeps all of its base."""
-    return x.base.nbytes if type(x.base) is ndarray else x.nbytes
-
-
 def is_sliver(x: ndarray) -> bool:
     """Whether `x` is a view of a much larger array."""
     return getattr(x.base, "size", 0) > 8 * x.size

@@ -66,16 +66,18 @@ def method(function: Any) -> Method:
     return call
 
 
-def binary(function: Callable[..., Any], reflected: bool = False) -> Any:
-    def call(self: Any, other: Any) -> Any:
-        if getattr(other, "__array_ufunc__", True) is None:  # NumPy's way to say "ask me"
-            return NotImplemented
-        if hasattr(type(other), "tocsr"):
-            return self._with_sparse(function, other, reflected)
-        compute = TABLE.get(function, function)
-        return compute(other, self) if reflected else compute(self, other)
+def operate(function: Callable[..., Any], self: Any, other: Any, reflected: bool) -> Any:
+    """A binary operator."""
+    if getattr(other, "__array_ufunc__", True) is None:  # NumPy's way to say "ask me"
+        return NotImplemented
+    if hasattr(type(other), "tocsr"):
+        return self._with_sparse(function, other, reflected)
+    compute = TABLE.get(function, function)
+    return compute(other, self) if reflected else compute(self, other)
 
-    return call
+
+def binary(function: Callable[..., Any], reflected: bool = False) -> Any:
+    return lambda self, other: operate(function, self, other, reflected)
 
 
 def _in_place(compute: Callable[[Any, Any], Any]) -> Any:

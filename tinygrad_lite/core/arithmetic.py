@@ -1,6 +1,7 @@
 """The ops behind Python's operators. All the others, in `ops/`, are made in the same way.
 
 Each rule is the derivative of `y` with respect to one argument, times the incoming gradient `g`.
+`reads` names the arrays that each rule needs, so that the graph can let go of the others.
 """
 
 import operator

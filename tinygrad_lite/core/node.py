@@ -50,18 +50,18 @@ class Node:
         self.line: Line | None = None
 
 
-class Step(Protocol):
+class HasInputs(Protocol):
     """All that `history` needs of a Node."""
 
     @property
     def inputs(self) -> Sequence[Self | None]: ...
 
 
-S = TypeVar("S", bound=Step)
+N = TypeVar("N", bound=HasInputs)
 
 
-def history(roots: Iterable[S], include: Callable[[S], object] | None = None) -> list[S]:
-    """The roots and all that they were computed from, oldest first.
+def history(roots: Iterable[N], include: Callable[[N], object] | None = None) -> list[N]:
+    """The roots and all that they were computed from, oldest first: a topological sort.
 
     The walk does not enter a Node that fails `include`. It is a loop and not a recursion, since a
     graph may be a million steps deep.

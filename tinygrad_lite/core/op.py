@@ -18,7 +18,6 @@ from ..arrays.naming import Named
 # then give a gradient with a graph of its own: that is all there is to higher derivatives.
 Rule = Callable[..., Array]
 Params = dict[str, Any]  # an op's keywords, such as `axis`; they have no gradient
-SMALL = 4096  # entries; a Node keeps an array of this size, even one that no rule reads
 
 
 @dataclass(eq=False, repr=False)
@@ -34,7 +33,7 @@ class Op(Named):
 
     __call__ = call_op  # `forward` on plain numbers, and `record` on Values
     own = staticmethod(own)  # makes sure that nobody can change a result behind the graph's back
-    small = SMALL  # up to this size, it is worth a copy to keep an array that no rule reads
+    small = 4096  # entries; up to this size, `saving` keeps even an array that no rule reads
 
     def backward(
         self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
@@ -43,7 +42,7 @@ class Op(Named):
 
         `saved` is the result, followed by the arguments.
         """
-        if isinstance(g, Deferred):
+        if isinstance(g, Deferred):  # see below; only indexing and the like make these
             g = g.dense()
         shares = []
         for i in wanted:

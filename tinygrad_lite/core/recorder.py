@@ -1,27 +1,25 @@
 """The engine's one hook. Values do their work through the current Recorder, and the rest of the
-library extends the engine by swapping in one whose functions wrap the plain ones."""
+library extends the engine by putting in functions that wrap the plain ones."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ..arrays.data import Array
-from .backward import Gradients, backward, steps_behind
+from .backward import Gradients, backward
 from .node import Node
 
 V = TypeVar("V")
 
 
-def plain_pass(root: Node, gradient: Array, retain_graph: bool) -> Gradients:
-    return backward(steps_behind(root), {root: gradient}, keep=True)
-
-
 @dataclass(slots=True)
 class Recorder(Generic[V]):
     record: Callable[..., V]
-    backward: Callable[[Node, Array, bool], Gradients] = plain_pass
+    # `graph/` wraps this one for good: after a NaN, it calls `backward` again with more care.
+    backward: Callable[[Sequence[Node], Gradients, bool], Gradients] = backward
+    # It is told of each graph that has been used, and whether that must be retained.
+    finished: Callable[[Sequence[Node], bool], None] = lambda steps, retain: None
     resolve: Callable[[V], V] = lambda value: value  # the Value that holds this one's numbers
     recording: bool = True  # False under `tl.no_grad()`
     locating: bool = True  # each Node notes where it was made

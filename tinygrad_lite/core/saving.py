@@ -15,7 +15,14 @@ from numpy import ndarray
 
 from ..arrays.data import SCALARS, Array, is_sliver, placeholder, snapshot
 from .node import Node
-from .op import SMALL, Op
+from .op import Op
+
+SMALL = Op.small
+
+
+def gradient_is_worth_keeping(node: Node) -> bool:
+    """It is if it is small, or if the user still holds a Value that could show it."""
+    return node.saved[0].size <= node.op.small or node.holder() is not None  # type: ignore[union-attr]
 
 
 def to_save(

@@ -1,7 +1,11 @@
-"""`Value`, a number or an array that remembers how it was computed; and `record`, which is how."""
+"""`Value`, a number or an array that remembers how it was computed; and `record`, which is how.
+
+Read `record`, then `Value` as far as `backward`. The rest gives access to what those two store.
+"""
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -27,24 +31,29 @@ from ..arrays.data import (
     snapshot,
     thaw,
 )
-from ..arrays.operand import Operand, binary, provided, refuse_to_lose_gradient
+from ..arrays.operand import Operand, operate, provided, refuse_to_lose_gradient
 from .arithmetic import add, divide, multiply, subtract
+from .backward import steps_behind
 from .node import Node
 from .op import Op, Params, dense
 from .recorder import Recorder
 from .saving import to_save
 
 NO_PARAMS: Params = {}
+adding_up = threading.RLock()  # threads may send gradients to the same leaf
 
 
 def record(
     op: Op, args: Sequence[Array], params: Params, forward: Callable[..., Array] | None = None
 ) -> Value:
-    """Compute `op(*args, **params)`, of which some are Values, and remember how."""
+    """Compute `op(*args, **params)`, of which some are Values, and remember how.
+
+    `forward` is another way to compute the same result, such as in place.
+    """
     data: list[Array] = []
     inputs: list[Node | None] = []
     wanted: list[int] = []
-    named = False
+    has_history = False
     for x in args:
         source = None
         if isinstance(x, Value):
@@ -54,7 +63,7 @@ def record(
             if source.requires_grad:
                 wanted.append(len(inputs))
             elif source.name is not None or source.inputs:
-                named = True  # steps on a named constant are remembered too
+                has_history = True  # it needs no gradient, but who named it wants to see its uses
         inputs.append(source)
         data.append(x)
 
@@ -65,7 +74,7 @@ def record(
         y = op.own(y, data)
 
     recorder = current()
-    if not (recorder.recording and (wanted or named)):
+    if not (recorder.recording and (wanted or has_history)):
         return value_at(leaf(requires_grad=False), y)
     saved: Sequence[Array] = y, *data
     if not SCALARS.issuperset(map(type, saved)):
@@ -95,16 +104,14 @@ def value_at(node: Node, data: Array) -> Value:
     return value
 
 
-def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ArrayLike | Value], Value]:
-    """The method for `value * other` and its kin, or if `reflected`, for `other * value`."""
-    ask_other = binary(op, reflected)
+def _arithmetic(op: Op, value: Value, other: ArrayLike | Value, reflected: bool = False) -> Value:
+    if type(value) in FAMILIAR and type(other) in FAMILIAR:
+        return current().record(op, (other, value) if reflected else (value, other), NO_PARAMS)
+    return operate(op, value, other, reflected)  # it converts lists, and lets other classes decide
 
-    def method(self: Value, other: ArrayLike | Value) -> Value:
-        if type(self) in FAMILIAR and type(other) in FAMILIAR:
-            return current().record(op, (other, self) if reflected else (self, other), NO_PARAMS)
-        return ask_other(self, other)  # a list needs converting, and another class may want a say
 
-    return method
+def _reflected(op: Op) -> Callable[[Value, ArrayLike | Value], Value]:
+    return lambda self, other: _arithmetic(op, self, other, reflected=True)
 
 
 @hints.with_hints(hints.VALUE)
@@ -122,7 +129,7 @@ class Value(Operand):
     __slots__ = ("_data", "node", "__weakref__")
     _data: Array
     node: Node  # the step that computed `_data`
-    _rank = 1
+    _rank = 1  # when an op is called on Operands, the one of highest rank applies it
 
     def __init__(
         self,
@@ -141,10 +148,21 @@ class Value(Operand):
         self._data, self.node = as_data(data, dtype), leaf(requires_grad)
         self.node.name, self.node.holder = name, weakref.ref(self)
 
-    __add__, __radd__ = _operator(add), _operator(add, reflected=True)
-    __sub__, __rsub__ = _operator(subtract), _operator(subtract, reflected=True)
-    __mul__, __rmul__ = _operator(multiply), _operator(multiply, reflected=True)
-    __truediv__, __rtruediv__ = _operator(divide), _operator(divide, reflected=True)
+    def __add__(self, other: ArrayLike | Value) -> Value:
+        return _arithmetic(add, self, other)
+
+    def __sub__(self, other: ArrayLike | Value) -> Value:
+        return _arithmetic(subtract, self, other)
+
+    def __mul__(self, other: ArrayLike | Value) -> Value:
+        return _arithmetic(multiply, self, other)
+
+    def __truediv__(self, other: ArrayLike | Value) -> Value:
+        return _arithmetic(divide, self, other)
+
+    # `2 * value` and its kin
+    __radd__, __rsub__ = _reflected(add), _reflected(subtract)
+    __rmul__, __rtruediv__ = _reflected(multiply), _reflected(divide)
 
     @staticmethod
     def _apply(op: Op, args: Sequence[Array], params: Params) -> Value:
@@ -170,13 +188,17 @@ class Value(Operand):
         # The derivative of a number with respect to itself is 1, and all else follows from that.
         seed = self._like_self(1.0 if gradient is None else gradient, "gradient")
         seed = float64(seed) if type(seed) is float else conjugate(seed)
-        for node, g in current().backward(root, seed, retain_graph).items():
-            if type(g) is not float64:
-                g = freeze(conjugate(dense(g)))
-            if node.op is not None:
-                node.grad = g
-            elif node.requires_grad:  # a leaf's gradient adds up, from pass to pass
-                node.grad = freeze(g if node.grad is None else node.grad + g)
+        steps = steps_behind(root)
+        grads = current().backward(steps, {root: seed}, True)
+        with adding_up:
+            for node, g in grads.items():
+                if type(g) is not float64:
+                    g = freeze(conjugate(dense(g)))  # only complex numbers have another conjugate
+                if node.op is not None:
+                    node.grad = g
+                elif node.requires_grad:  # a leaf's gradient adds up, from pass to pass
+                    node.grad = freeze(g if node.grad is None else node.grad + g)
+        current().finished(steps, retain_graph)
 
     # The graph may share `_data` and `node.grad`, so users get a copy that is theirs to change.
 
@@ -244,7 +266,7 @@ class Value(Operand):
         return self.node.op
 
     @property
-    @provided
+    @provided  # by a higher layer, which has its body
     def inputs(self) -> tuple[Value | None, ...]:
         """The op's arguments, with None for a plain number or array."""
 
@@ -309,6 +331,4 @@ def assign(value: Value, data: Array) -> None:
 def numbers_of(x: ArrayLike | Value) -> Array:
     """The numbers in anything array-like, Values included."""
     x = lift(x)
-    if isinstance(x, Value):
-        return x._look("assignment") if x._traced else data_of(x)
-    return x
+    return x._look("assignment") if isinstance(x, Value) else x

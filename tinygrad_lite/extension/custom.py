@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -45,9 +46,10 @@ def custom_gradient(f: Callable[..., tuple[Tree, Backward]]) -> Callable[..., Tr
 
 def _custom_gradient(f: Callable[..., Tree], args: Tree, kwargs: dict[str, Tree]) -> Tree:
     op = CustomOp(f, args, kwargs)
-    if any(isinstance(x, Value) and is_followed(x.node) for x in flatten(kwargs)[0]):
+    keywords = [x for x in flatten(kwargs)[0] if isinstance(x, Value)]
+    if any(x._carries_gradient() for x in keywords):
         raise TypeError(f"keywords of {op.name} get no gradient; pass that Value by position")
-    leaves = flatten(args)[0]
+    leaves = flatten((args, kwargs))[0]
     if not any(isinstance(x, Operand) for x in leaves):
         return op.call_body(leaves)[0]
     # The body's closure will hold the arrays, so it must get ones that cannot change.
@@ -60,6 +62,7 @@ class Run(NamedTuple):
     """One run of a body."""
 
     args: Sequence[Array]
+    first: Array  # of its results
     backward: Backward
 
 
@@ -68,10 +71,14 @@ class CustomOp(ForeignOp, JointSeveral):
 
     may_be_traced = True
 
+    # As attributes, these two would make a cycle, and the closure would wait for the collector.
+    forward = property(lambda self: self._forward)  # type: ignore[assignment]
+    rules = property(lambda self: (self._rule,))  # type: ignore[assignment]
+
     def __init__(self, function: Callable[..., Tree], args: Tree, kwargs: dict[str, Tree]) -> None:
-        super().__init__(self._forward, (self._rule,), getattr(function, "__name__", "op"))
-        self.function, self.kwargs = function, kwargs
-        leaves, self.structure = flatten(args)
+        self.function, self.name = function, getattr(function, "__name__", "op")
+        leaves, self.structure = flatten((args, kwargs))
+        self.count = len(args)
         self.positions = [k for k, x in enumerate(leaves) if _is_data(x)]
         self.static = [None if _is_data(x) else x for x in leaves]
         self.result_structure: Structure = None
@@ -79,7 +86,8 @@ class CustomOp(ForeignOp, JointSeveral):
 
     def call_body(self, leaves: Sequence[Array]) -> tuple[Tree, Backward]:
         with in_rule():
-            answer = self.function(*unflatten(self.structure, leaves), **self.kwargs)
+            args, kwargs = unflatten(self.structure, leaves)
+            answer = self.function(*args, **kwargs)
         if not (isinstance(answer, tuple) and len(answer) == 2 and callable(answer[1])):
             raise TypeError(
                 f"{self.name} must return a pair, as in `return result, backward`, where backward "
@@ -95,20 +103,27 @@ class CustomOp(ForeignOp, JointSeveral):
 
     def _forward(self, *args: Array) -> Bundle:
         results, backward = self.run(args)
-        if any(isinstance(y, Value) and is_followed(y.node) for y in results):
-            raise TypeError(
-                f"the result of {self.name} depends on a Value that is not among its arguments, "
-                "which would get no gradient; pass that Value as an argument, or .detach() it"
-            )
-        bundle = Bundle(map(_private, results))
-        vars(bundle)["run"] = self.latest = Run(args, backward)
+        bundle = Bundle(map(self.numbers, results))
+        self.latest = Run(args, bundle[0], backward)
+        cells = gc.get_referents(*getattr(backward, "__closure__", None) or ())
+        vars(bundle).update(run=self.latest, held=flatten(cells)[0])
         return bundle
+
+    def numbers(self, x: Array) -> Array:
+        """A result or a gradient that the user's code gave, as numbers that are ours."""
+        if isinstance(x, Value) and is_followed(x.node):
+            raise TypeError(
+                f"{self.name} uses a Value that is not among its arguments, which would get no "
+                "gradient or batch; pass that Value as an argument, or use its .data"
+            )
+        x = data_of(x) if isinstance(x, Value) else x
+        return x.copy("K") if isinstance(x, Operand) else np.array(x)[()]
 
     def shares(self, backward: Backward, g: Sequence[Array], args: Sequence[Array]) -> list[Array]:
         """Call the user's backward pass, and check that it gives a gradient for each array."""
         with in_rule():  # it gets copies, in case it does `g *= 2`
             answer = backward(unflatten(self.result_structure, [part.copy() for part in g]))
-        count = len(self.structure[2])
+        count = self.count
         if count == 1 and answer is not None and not (type(answer) is tuple and len(answer) == 1):
             answer = (answer,)  # with one argument, it is clear what is meant
         if not (isinstance(answer, tuple | list) and len(answer) == count):
@@ -116,7 +131,9 @@ class CustomOp(ForeignOp, JointSeveral):
                 f"the backward function of {self.name} must return a tuple with a gradient, or "
                 f"None, for each of its {count} argument(s): got {answer!r:.60}"
             )
-        leaves = leaves_like(self.structure, answer, f"the gradients of {self.name}", blanks=True)
+        leaves = leaves_like(
+            self.structure, (answer, None), f"the gradients of {self.name}", blanks=True
+        )
         shares = [lift(or_zeros(leaves[k], x)) for k, x in zip(self.positions, args, strict=True)]
         ndim = max(len(shape_of(x)) for x in (*g, *args))
         for k, share, x in zip(self.positions, shares, args, strict=True):
@@ -132,11 +149,11 @@ class CustomOp(ForeignOp, JointSeveral):
         parts = list(map(or_zeros, g, y))
         run = vars(y).get("run")
         if run and not any(isinstance(x, Operand) for x in (*parts, *args)):
-            return list(map(_private, self.shares(run.backward, parts, args)))
-        # One result goes along, so that a compiled program runs the body first.
+            return list(map(self.numbers, self.shares(run.backward, parts, args)))
+        # One result goes along. It tells the run, and makes a compiled program run the body first.
         first = y[0].detach() if isinstance(y[0], Value) else y[0]
         return unpack(
-            Pullback(self, len(parts), run and Run(args, run.backward))(first, *parts, *args)
+            Pullback(self, len(parts), run and Run(args, first, run.backward))(first, *parts, *args)
         )
 
 
@@ -148,19 +165,33 @@ class Pullback(ForeignOp, JointSeveral):
 
     may_be_traced = True
 
-    def __init__(self, op: CustomOp, count: int, run: Run | None) -> None:
-        super().__init__(self._forward, (self._rule,), f"the backward pass of {op.name}")
-        self.op, self.count, self.known = op, count, run
+    forward, rules = CustomOp.forward, CustomOp.rules
 
-    def _backward_for(self, args: Sequence[Array]) -> Backward:
+    def __init__(self, op: CustomOp, count: int, run: Run | None) -> None:
+        self.op, self.count, self.known = op, count, run
+        self.name = f"the backward pass of {op.name}"
+
+    def _backward_for(self, first: Array, args: Sequence[Array]) -> Backward:
+        """The closure of the run that gave `first`, or else that of a new run that does."""
         for run in filter(None, (self.op.latest, self.known)):
-            if all(map(_same, run.args, args)):
+            if all(map(_same, (run.first, *run.args), (first, *args))):
                 return run.backward
-        return self.op.run(args)[1]
+        results, backward = self.op.run(args)
+        now, then = (x._data if isinstance(x, Value) else x for x in (results[0], first))
+        if not (isinstance(now, Operand) or isinstance(then, Operand)):
+            size = np.max(abs(then), initial=0, where=np.isfinite(then)) if np.ndim(then) else 0
+            if not np.allclose(now, then, 1e-4, 1e-4 * size, equal_nan=True):
+                raise RuntimeError(
+                    f"this transform runs {self.op.name} again, and it gave another result; draw "
+                    "its random numbers outside, and pass them in"
+                )
+        return backward
 
     def _forward(self, first: Array, *arrays: Array) -> Bundle:
         g, args = arrays[: self.count], arrays[self.count :]
-        return Bundle(map(_private, self.op.shares(self._backward_for(args), g, args)))
+        return Bundle(
+            map(self.op.numbers, self.op.shares(self._backward_for(first, args), g, args))
+        )
 
     def _rule(self, h: Bundle, y: Bundle, *arrays: Array, wanted: Sequence[int]) -> Sequence[Array]:
         op, count = self.op, self.count
@@ -174,8 +205,7 @@ class Pullback(ForeignOp, JointSeveral):
 
         def backward_pass(first: Array, *arrays: Array) -> list[Array]:
             g, args = arrays[:count], arrays[count:]
-            plain = not any(isinstance(x, Value) for x in args)
-            return op.shares(self._backward_for(args) if plain else op.run(args)[1], g, args)
+            return op.shares(self._backward_for(first, args), g, args)
 
         try:
             return pulled_back(backward_pass, arrays, wanted, h)
@@ -234,12 +264,6 @@ def _is_data(x: object) -> bool:
     if isinstance(x, np.ndarray | np.generic):
         return x.dtype.kind in NUMERIC
     return isinstance(x, Operand | float | complex)
-
-
-def _private(x: Array) -> Array:
-    """Numbers that are ours, whoever else holds them."""
-    x = data_of(x) if isinstance(x, Value) else x
-    return x.copy("K") if isinstance(x, Operand) else np.array(x)[()]
 
 
 def _same(a: Array, b: Array) -> bool:

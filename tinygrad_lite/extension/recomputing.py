@@ -12,19 +12,21 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from ..arrays.data import Array
+from ..arrays.data import Array, snapshot
 from ..arrays.operand import Operand
 from ..core.node import Node, history, next_order
 from ..core.op import Op, Params
 from ..core.value import Value, current
 from ..graph.bundles import Bundle, JointSeveral, unpack
 from ..graph.modes import current_mode, switch
-from ..graph.whole import is_example, value_of
+from ..graph.whole import hand_over, is_example, value_of
 from ..nn.module import Module
+from ..ops.assignment import root_of
 from ..ops.define import again
-from ..transforms.base import Wrapper, as_it_is
+from ..transforms.base import Wrapper
 from ..transforms.recording import pulled_back
-from ..transforms.tree import Tree, flatten, unflatten
+from ..transforms.tree import Tree, flatten
+from .custom import CustomOp
 
 F = TypeVar("F", bound=Callable[..., Tree])
 
@@ -36,7 +38,8 @@ def recompute(f: F) -> F:
     """
     if not isinstance(f, Module):
         return Wrapper(_recompute, f)  # type: ignore[return-value]
-    twin = object.__new__(_recomputing(type(f)))  # type: ignore[arg-type]  # the same module, called in another way
+    # The same module, called in another way.
+    twin = object.__new__(_recomputing(type(f)))  # type: ignore[arg-type]
     object.__setattr__(twin, "__dict__", vars(f))
     return twin  # type: ignore[return-value]
 
@@ -65,17 +68,23 @@ def _recompute(f: Callable[..., Tree], args: Tree, kwargs: dict[str, Tree]) -> T
     def is_step(node: Node) -> bool:
         return node.order > start and node.requires_grad and bool(node.inputs)
 
-    leaves, structure = flatten(result)
-    chosen = [k for k, y in enumerate(leaves) if isinstance(y, Value) and is_step(y.node)]
-    results = [as_it_is(leaves[k]) for k in chosen]
-    steps = history([y.node for y in results], is_step)
-    if not steps or any(map(is_example, steps)):  # `vmap` keeps whole graphs in any case
+    values = [current().resolve(y) for y in flatten(result)[0] if isinstance(y, Value)]
+    # The Values themselves move to the new Node, so that views and other names stay what they are.
+    roots = [y for y in dict.fromkeys(map(root_of, values)) if is_step(y.node)]
+    steps = history([y.node for y in roots], is_step)
+    # `vmap` keeps whole graphs in any case, and a user's body is to run only once.
+    if not steps or any(is_example(x) or isinstance(x.op, CustomOp) for x in steps):
         return result
-    op, inputs = Block.of(steps, [y.node for y in results], getattr(f, "__name__", "block"))
-    bundle = current().record(op, inputs, {}, lambda *_: Bundle(y._data for y in results))
-    for k, y, old in zip(chosen, unpack(bundle), results, strict=True):
-        leaves[k], y.name = y, old.name
-    return unflatten(structure, leaves)
+    op, inputs = Block.of(steps, [y.node for y in roots], getattr(f, "__name__", "block"))
+    results = Bundle(snapshot(y._data, ours=True) for y in roots)
+    vars(results)["held"] = [x for step in op.steps for x in step.args]
+    bundle = current().record(op, inputs, {}, lambda *_: results)
+    for y, part in zip(roots, unpack(bundle), strict=True):
+        hand_over(y, y.node, part.node)
+        y.node = part.node
+    for y in values:
+        _ = y.node  # a view now lets go of its old Node
+    return result
 
 
 class Earlier(NamedTuple):
@@ -93,9 +102,12 @@ class Step(NamedTuple):
 class Block(JointSeveral):
     """A list of steps, as one op."""
 
+    # As attributes, these two would make a cycle, and the constants would wait for the collector.
+    forward = property(lambda self: self._repeat)  # type: ignore[assignment]
+    rules = property(lambda self: (self._rule,))  # type: ignore[assignment]
+
     def __init__(self, steps: list[Step], results: list[Earlier], name: str) -> None:
-        super().__init__(self._repeat, (self._rule,), f"recompute({name})", reads=("args",))
-        self.steps, self.results = steps, results
+        self.steps, self.results, self.name = steps, results, f"recompute({name})"
 
     def __call__(self, *inputs: Array) -> Array:  # type: ignore[override]
         """Stand-ins and batches go through the steps one by one, as only those know of them."""

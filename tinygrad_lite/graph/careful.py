@@ -16,10 +16,10 @@ import numpy as np
 
 from ..arrays.data import LARGE, Array, shape_of
 from ..arrays.operand import Operand
-from ..core.backward import Gradients, Pull, backward, pull, steps_behind
+from ..core.backward import Gradients, Pull, backward, chain_rule
 from ..core.node import Node
 from ..core.op import Deferred, Op, Params, dense, fit, unbroadcast
-from ..core.value import DEFAULT
+from ..core.value import DEFAULT, Value, numbers_of
 from .bundles import Bundle
 from .facts import BILINEAR, LINEAR, PATTERNS, RESTRICTIONS, SELECTING, TAKING_CARE
 from .lifetime import expire_later, retain
@@ -122,9 +122,9 @@ def _where(reached: Array, share: Array) -> Partial:
 
 
 def puller(wanted: Wanted, operands_of: Operands = saved_in, careful: bool = False) -> Pull:
-    """The engine's `pull`, for just the `wanted` inputs, on other operands, or with care."""
+    """The engine's `chain_rule`, for just the `wanted` inputs, on other operands, or with care."""
     if wanted is None and operands_of is saved_in and not careful:
-        return pull
+        return chain_rule
 
     def pull_wanted(node: Node, g: Array) -> Iterable[tuple[int, Array]]:
         assert node.op is not None
@@ -137,6 +137,7 @@ def puller(wanted: Wanted, operands_of: Operands = saved_in, careful: bool = Fal
 
 
 def has_nan(g: Array) -> bool:
+    g = g._data if isinstance(g, Value) else g
     if type(g) is np.ndarray:  # one quick pass, whose result is NaN only if an entry is
         flat = g if g.ndim == 1 else g.ravel("K")
         g = np.vdot(flat, flat) if g.size < LARGE else flat.min()  # BLAS would wake its threads
@@ -186,18 +187,23 @@ def carefully(
     return {node: dense(g.value) for node, g in partials.items()}
 
 
-def whole_pass(root: Node, gradient: Array, retain_graph: bool) -> Gradients:
-    """What `Value.backward` runs: the engine's pass, with care for NaN and for memory."""
-    steps, mode = steps_behind(root), current_mode()
+def _checked_backward(steps: Sequence[Node], seeds: Gradients, keep: bool) -> Gradients:
+    """What `Value.backward` runs."""
     leaves = [node for node in steps if node.op is None]
-    grads = gradients(steps, leaves, {root: gradient}, keep=True)
+    grads = gradients(steps, leaves, seeds, keep=keep)
+    if Value in map(type, grads.values()):  # a user's rule has used a Value from outside
+        grads = {node: numbers_of(g) if isinstance(g, Value) else g for node, g in grads.items()}
+    return grads
+
+
+def _finished(steps: Sequence[Node], retain_graph: bool) -> None:
+    mode = current_mode()
     if mode.trace:
         mode.trace.ran_backward = True
     elif retain_graph:
         retain(steps)
     elif not mode.in_transform:
         expire_later(steps)
-    return grads
 
 
-DEFAULT.backward = whole_pass
+DEFAULT.backward, DEFAULT.finished = _checked_backward, _finished

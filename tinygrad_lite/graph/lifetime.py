@@ -7,16 +7,17 @@ would then keep every graph. So graphs stay up to a limit, and beyond it the old
 from __future__ import annotations
 
 import operator
-import threading
+import os
 import weakref
 from collections.abc import Sequence
 from typing import Never
 
 import numpy as np
 
-from ..arrays.data import Array, bytes_held, placeholder
+from ..arrays.data import Array, placeholder
 from ..core.node import Node
 from ..core.op import Op, Params
+from ..core.value import adding_up
 
 LIMIT = 72_000_000  # bytes, for all the graphs that have been through `backward()`
 NODE_BYTES = 650  # a Node with its lists and scalars
@@ -58,7 +59,8 @@ def check_not_gone(nodes: Sequence[Node]) -> None:
             node.op.refuse()
 
 
-_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # another thread may hold the lock at that moment
+    os.register_at_fork(after_in_child=adding_up._at_fork_reinit)  # type: ignore[attr-defined]
 _graphs: list[list[weakref.ref[Node]]] = []  # oldest first; weak, so that dropping a loss frees it
 _allowance = 0  # bytes that may be added before the next count
 
@@ -67,7 +69,7 @@ def expire_later(steps: Sequence[Node]) -> None:
     """Note a graph that has been through `backward()`, and let go of what exceeds the limit."""
     global _allowance
     with_arrays = [node.saved for node in steps if type(node.saved) is list]
-    with _lock:
+    with adding_up:
         _graphs.append(list(map(weakref.ref, steps)))
         _allowance -= len(steps) * NODE_BYTES + sum(map(_most_bytes, with_arrays))
         if _allowance < 0:
@@ -78,13 +80,13 @@ def expire_later(steps: Sequence[Node]) -> None:
 
 def _most_bytes(saved: Sequence[Array]) -> int:
     """A quick bound on what a Node keeps, with room for its gradient."""
-    return 2 * sum([bytes_held(x) + ARRAY_BYTES for x in saved if type(x) is np.ndarray])
+    return 2 * sum([x.nbytes + ARRAY_BYTES for x in _arrays(saved)])
 
 
 def retain(steps: Sequence[Node]) -> None:
     """Keep this graph, even if an earlier pass has noted it."""
     spared = set(steps)
-    with _lock:
+    with adding_up:
         _graphs[:] = [[ref for ref in graph if ref() not in spared] for graph in _graphs]
 
 
@@ -95,8 +97,8 @@ def _release_the_excess() -> int:
     for age, graph in enumerate(reversed(_graphs)):
         alive = filter(None, map(operator.call, graph))
         steps = [node for node in alive if node.inputs and node not in newer]
-        arrays = {id(x): x for node in steps for x in _arrays(node) if id(x) not in counted}
-        size = len(steps) * NODE_BYTES + sum(bytes_held(x) + ARRAY_BYTES for x in arrays.values())
+        arrays = {id(x): x for node in steps for x in _arrays(node.saved) if id(x) not in counted}
+        size = len(steps) * NODE_BYTES + sum(x.nbytes + ARRAY_BYTES for x in arrays.values())
         size += sum(_gradient_bytes(node) for node in steps)
         if kept + size > (LIMIT // 2 if age else LIMIT):
             for node in steps:
@@ -116,6 +118,8 @@ def _gradient_bytes(node: Node) -> int:
     return y.nbytes if type(y) is np.ndarray and y.size <= Op.small else 0
 
 
-def _arrays(node: Node) -> list[np.ndarray]:
-    parts = [x for held in node.saved for x in (held if isinstance(held, tuple) else [held])]
-    return [x.base if type(x.base) is np.ndarray else x for x in parts if type(x) is np.ndarray]
+def _arrays(saved: Sequence[Array]) -> list[np.ndarray]:
+    """The arrays whose memory a Node holds. An op with several results may name some more."""
+    if isinstance(saved[0], tuple):
+        saved = [*saved[0], *getattr(saved[0], "held", ()), *saved[1:]]
+    return [x.base if type(x.base) is np.ndarray else x for x in saved if type(x) is np.ndarray]

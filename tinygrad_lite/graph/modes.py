@@ -100,7 +100,8 @@ def _record_repeatable(
 
 def set_mode(mode: Mode) -> Tokens:
     hidden = mode.in_transform or mode.trace  # nobody will look at this graph
-    new = Recorder(record, DEFAULT.backward, DEFAULT.resolve, mode.recording, not hidden)
+    new = Recorder(record, DEFAULT.backward, DEFAULT.finished, DEFAULT.resolve)
+    new.recording, new.locating = mode.recording, not hidden
     if mode.trace:
         new.record, new.resolve = _record_traced, _stand_in
     elif mode.observer:

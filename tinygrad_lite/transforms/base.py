@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import pkgutil
 import types
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from ..arrays.data import Array, differentiable, snapshot, thaw
+from ..arrays.data import SCALARS, Array, differentiable, snapshot, thaw
 from ..arrays.operand import NotPlain, Operand
 from ..core.node import Node
 from ..core.value import Value, current, data_of
@@ -47,13 +48,20 @@ class Transformed:
         Most functions only read them, and work best on plain arrays. So those are first given
         read-only. If the function then turns out to write, it starts again on constant Values.
         """
+        loan = Loan(_read_only)
         try:
-            return self.how(self.f, *self.options, *_each_array(_read_only, args, kwargs))
+            result = self.how(self.f, *self.options, loan.of(args), loan.of(kwargs))
         except (ValueError, NotPlain) as error:
             writes = isinstance(error.__cause__ or error, NotPlain) or "read-only" in str(error)
-            if not (writes and _has_plain_array((*args, *kwargs.values()))):
+            if not (writes and any(isinstance(x, ndarray) for _, x in loan.lent.values())):
                 raise
-        return self.how(self.f, *self.options, *_each_array(_assignable, args, kwargs))
+        else:
+            loan.settle()
+            return result
+        loan = Loan(_assignable)
+        result = self.how(self.f, *self.options, loan.of(args), loan.of(kwargs))
+        loan.settle()
+        return result
 
     def __set_name__(self, owner: Any, name: str) -> None:
         self.__name__ = name  # a bound method is pickled by this
@@ -79,19 +87,50 @@ def _is_array(x: object) -> bool:
     return isinstance(x, ndarray | Value) and bool(x.shape)
 
 
-def _has_plain_array(x: Tree) -> bool:
-    return any(map(_has_plain_array, x)) if type(x) is tuple else isinstance(x, ndarray)
+class Loan:
+    """Stand-ins for the arrays among a function's arguments, in copies of their containers."""
+
+    def __init__(self, convert: Callable[[Array], Array]) -> None:
+        self.convert = convert
+        self.lent: dict[int, tuple[Tree, Tree]] = {}  # by a stand-in's id: it, and the original
+        self.containers: list[tuple[Tree, Tree, list[Tree]]] = []
+
+    def of(self, x: Tree) -> Tree:
+        kind = type(x)
+        if kind is tuple:
+            stand_in: Tree = tuple(map(self.of, x))
+        elif kind in (list, dict):
+            items = list(x.values() if kind is dict else x)
+            if SCALARS.issuperset(map(type, items)):
+                return x
+            given, items = items, list(map(self.of, items))
+            if all(map(operator.is_, given, items)):
+                return x
+            stand_in = dict(zip(x, items, strict=True)) if kind is dict else items.copy()
+            self.containers.append((x, stand_in, _contents(stand_in)))
+        elif _is_array(x):
+            stand_in = self.convert(x)
+        else:
+            return x
+        self.lent[id(stand_in)] = stand_in, x
+        return stand_in
+
+    def settle(self) -> None:
+        """What the function has added to a list or a dict, or taken out, its caller should see."""
+        for original, copy, before in self.containers:
+            now = _contents(copy)
+            if len(now) != len(before) or any(map(operator.is_not, now, before)):
+                items = copy.values() if type(copy) is dict else copy
+                items = [self.lent.get(id(x), (x, x))[1] for x in items]
+                original.clear()
+                if type(copy) is dict:
+                    original.update(zip(copy, items, strict=True))
+                else:
+                    original.extend(items)
 
 
-def _each_array(
-    convert: Callable[[Array], Array], args: tuple[Tree, ...], kwargs: dict[str, Tree]
-) -> tuple[tuple[Tree, ...], dict[str, Tree]]:
-    """Lists and dicts are passed on as they are, since the function may well add to them."""
-
-    def each(x: Tree) -> Tree:
-        return tuple(map(each, x)) if type(x) is tuple else convert(x) if _is_array(x) else x
-
-    return each(args), kwargs and {name: each(x) for name, x in kwargs.items()}
+def _contents(container: list[Tree] | dict[object, Tree]) -> list[Tree]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 def _read_only(x: Array) -> Array:
