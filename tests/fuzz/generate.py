@@ -276,7 +276,9 @@ class Block:
         name = self.fresh()
         self.add(f"{name} = {text}", name)
         operands = {blanks.get(blank) for blank in "abxyz"}
-        if operands & set(self.writable) and "np.where" not in text:
+        new = self.known[name]  # with no axes and no base, it is a scalar to us but not to NumPy
+        ambiguous = type(new) is np.ndarray and not new.ndim and not np.ndim(new.base)
+        if operands & set(self.writable) and "np.where" not in text and not ambiguous:
             self.writable.append(name)
 
     def add(self, statement, *names):
