@@ -147,12 +147,12 @@ rows(each("np.#(x); np.#(x, -2); np.#(x, axis=None)", "cumsum cumprod sort argso
 rows(each("np.#(x, 1); np.#(x, keepdims=True); np.#(x, 0, keepdims=True)", "argmax argmin"), T)
 rows(
     each(
-        "[np.#.reduce(x), np.#.accumulate(x, 1), np.#.reduceat(x, [1, 0, 2], axis=1)]",
+        "[np.#.reduce(x), np.#.accumulate(x, 1)]",
         """add subtract multiply divide maximum minimum fmax fmin hypot logaddexp logaddexp2
         logical_and logical_or logical_xor""",
     )
     + """; np.hypot.reduce(x, axis=None, dtype=float, keepdims=True); np.vecdot(x, x, axis=0)
-    np.maximum.accumulate(x.ravel(), dtype=float); np.add.reduceat(x, [0], dtype=float)
+    np.maximum.accumulate(x.ravel(), dtype=float)
     np.maximum.reduce(x, 1, initial=0, where=MASK); np.add.reduce(x, (0, 1), initial=2)""",
     M,
 )
@@ -216,7 +216,7 @@ rows(
     each("np.rot90(x, #)", "0 1 2 -1")
     + """; np.rot90(x, axes=(2, 1)); np.rollaxis(x, 2); np.rollaxis(x, 0, start=-1)
     np.diagflat(x[0], 1)
-    np.resize(x, (5, 3)); np.roll(x, np.uint8(1)); np.linalg.matrix_transpose(x); np.triu(x, k=1)
+    np.roll(x, np.uint8(1)); np.linalg.matrix_transpose(x); np.triu(x, k=1)
     np.lib.stride_tricks.sliding_window_view(x, 2, axis=1, writeable=True)
     np.linalg.diagonal(x, offset=-1)
     np.lib.stride_tricks.sliding_window_view(x, (1, 2, 2))
@@ -231,7 +231,6 @@ rows(
 rows(
     each("np.pad(x, (1, 2), '#')", "maximum minimum mean median linear_ramp")
     + """; np.pad(x, 1, "mean", stat_length=2); np.pad(x, 2, "linear_ramp", end_values=(1, -1))
-    np.pad(x, 1, "reflect", reflect_type="odd"); np.pad(x, 2, "symmetric", reflect_type="odd")
     np.pad(x, 1, "empty")[1:-1, 1:-1]""",
     M,
 )
@@ -344,9 +343,8 @@ rows(
     np.piecewise(x, [x < -1, x > 0], [np.sin, 3, lambda v: v * v])
     np.piecewise(x, [MASK], [lambda v: v - v.mean()])
     np.piecewise(x, [x > 0], [np.ones_like, lambda v: np.polyval([1, 2], v)])
-    np.piecewise(x, [x > 0], [lambda v, a, b: a * v**b], 2, b=3); np.choose(MASK * 1, [x, x[0] * 2])
-    np.choose((x * 3).astype(int) // 2, [x, C, 1], mode="clip"); np.choose(I[:3], x, mode="wrap")
-    np.compress([0, 1, 1], x, axis=1); np.extract(MASK, x); np.apply_along_axis(np.prod, 0, x)
+    np.piecewise(x, [x > 0], [lambda v, a, b: a * v**b], 2, b=3)
+    np.apply_along_axis(np.prod, 0, x)
     np.apply_along_axis(lambda v, k: np.outer(v, v[:k]), 0, x, k=1); np.fix(x); np.modf(x)
     np.ldexp(x, I[:3]); np.copysign(1, x); np.array_equal(spoil(x), spoil(x), equal_nan=True)
     np.isclose(x, 1, rtol=0.5, atol=0.1); np.nan_to_num(spoil(x, -np.inf), nan=1, neginf=-5)
@@ -358,9 +356,7 @@ rows(
     """np.bincount(I % 3, x); np.bincount((y > 0) * 2, weights=x, minlength=4)
     np.histogram(x, 3); np.histogram(x, GRID, weights=y); np.histogram(GRID[1:], 2, weights=y)
     np.histogram(x, 3, range=(-2, 1), weights=abs(y)); np.histogram(x, 2, None, True, abs(y))
-    np.histogram2d(x, y, 2, weights=x); np.histogram2d(x, y, (2, 1), [(-2, 2), (-3, 3)], True)
-    np.polyadd(x, y[:2]); np.polysub(x[:2], y); np.polyder(x); np.polyder(x, m=2); np.polyint(x)
-    np.polyint(x, 2, k=y[:2]); np.vander(x); np.vander(x, N=2, increasing=True); np.vander(x, 0)""",
+    np.vander(x); np.vander(x, N=2, increasing=True); np.vander(x, 0)""",
     (4,),
     (4,),
 )
@@ -368,12 +364,11 @@ rows(
     """np.gradient(x, 0.5, y[0]); np.gradient(x, edge_order=2); np.gradient(x, GRID[:3], GRID[1:])
     np.gradient(x, np.cumsum(y), axis=1, edge_order=2); np.gradient(x, [0, 2, 4], axis=0)
     np.trapezoid(x, dx=[[1], [10]], axis=0); np.trapezoid(x.T, y, axis=0)
-    np.cov(x, fweights=[1, 2, 3, 1]); np.cov(x, aweights=y, fweights=[1, 2, 3, 1], ddof=2)
     np.cov(x, dtype=np.float64); np.corrcoef(x, rowvar=False, dtype=np.float64)
     np.linspace(y[0], y, 3, retstep=True, axis=-1); np.linspace(y[0], 9, 4, dtype=int)
     np.linspace(y[0], 1, 1); np.logspace(y[0], y, 3, False, dtype=np.float64, axis=1)
-    np.logspace(0, 1, 3, base=y); np.geomspace(y, 9, 4)
-    np.geomspace(-y, -1, 3, False, float, 1)""",
+    np.logspace(0, 1, 3, base=y)
+    """,
     (3, 4),
     (4,),
     domain=POSITIVE,
@@ -439,7 +434,6 @@ rows(  # these read one triangle
 )
 rows(
     """np.linalg.cond(regular(x), 1); np.linalg.cond(x, -2); np.linalg.pinv(x, 0.5)
-    np.linalg.tensorinv(regular(x)[..., None], ind=1)
     np.linalg.tensorsolve(regular(x)[None], x[0], axes=(0,))""",
     SQUARE,
 )

@@ -64,10 +64,9 @@ DIFFERENCES = [
     (r"conj|x \*\* 2|unwrap", "bool", "NumPy takes the booleans for 8-bit integers"),
     (r"mean=|optimize|unwrap|histogram\(GRID", "int64|uint8", "NumPy's integers wrap around"),
     (r"insert", "int32", "floats put into an integer array keep their gradient"),
-    (r"polyint", "int32", "NumPy does not hand over a call for its `k` alone"),
     (r"histogram\(x, GRID", "float|mixed", "NumPy lets a NaN weight spoil the bins after its own"),
     (r"nanquantile", "float32|mixed|no ", "NumPy's dtype and shape follow its first slice"),
-    (r"bincount|aweights", "no ", "NumPy ignores the weights of no data"),
+    (r"bincount", "no ", "NumPy ignores the weights of no data"),
     (r"cov=True", "int64", "the fit is singular but for rounding"),
     (r"special.logsumexp|gamma.pdf", "float|mixed", "we take the limit where SciPy has inf - inf"),
     (

@@ -336,7 +336,6 @@ def test_a_product_of_zeros_and_large_numbers_in_float32():
     ("expression", "x"),
     [
         ("np.linspace(x, 0.9, 5)[-1]", 0.3),
-        ("np.geomspace(x, 0.9, 5)[::4]", 0.3),
         ("np.interp(x, [0, 1, 2], [5, 7, np.nan])", 1.0),
         ("np.interp(x, [0, 1, 1], [5, 7, 9])", 1.0),
         ("np.interp(x, [-inf, 0, 1, 2, 3], [1, 2, inf, inf, 3])", [-5, 0, 0.5, 1.5, 2.5, 3]),

@@ -43,7 +43,7 @@ def test_float32_scalars_and_empty_arrays(row):
         assert np.asarray(b).dtype == np.result_type(np.asarray(a).dtype, 1.0)
 
     # Wherever NumPy has an answer for 0-d or empty arguments, it has derivatives.
-    if re.search("nanquantile|bincount|aweights|dirichlet", row.name):
+    if re.search("nanquantile|bincount|dirichlet", row.name):
         return  # see DIFFERENCES in test_against_numpy
     for cut in (lambda x: np.array(x.flat[0]), lambda x: x[:0], lambda x: x[..., :0]):
         args = [cut(x) if x.ndim else x for x in row.args()]

@@ -56,19 +56,6 @@ def _logspace(
     return cast(np.moveaxis(np.power(base, exponents[:, *extra]), 0, axis), dtype)
 
 
-@implements(np.geomspace)
-def _geomspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
-) -> Any:
-    start, stop = (cast(x, np.result_type(array(start), array(stop), float)) for x in (start, stop))
-    sign = np.sign(start)
-    start, stop = start / sign, stop / sign
-    y = _logspace(np.log10(start), np.log10(stop), num, endpoint)
-    counts = np.arange(num).reshape((num,) + (1,) * (y.ndim - 1))
-    y = sign * where(counts == 0, start, where(counts == num - bool(endpoint), stop, y))
-    return cast(np.moveaxis(y, 0, axis), dtype)
-
-
 @implements(np.diff)
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     a = array(a)

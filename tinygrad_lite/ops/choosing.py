@@ -10,11 +10,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays.data import lift
 from ..arrays.operand import Operand
 from ..core.op import Op
 from .assignment import at
-from .dispatch import array, call, implements, only
+from .dispatch import array, implements
 from .elementwise import where
 from .indexing import in_range
 from .reductions import (
@@ -108,29 +107,6 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         elif condition.any():
             y = at(y)[condition].set(cast(piece(x[condition], *args, **kw), x.dtype))
     return y if isinstance(y, Operand) else np.zeros_like(x) + y
-
-
-@implements(np.choose)
-def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
-    only(mode=(mode, ["raise", "wrap", "clip"]))
-    a, n = array(a).astype(np.intp), len(choices)
-    a = a % n if mode == "wrap" else np.clip(a, 0, n - 1) if mode == "clip" else a
-    a = in_range(a, size=n, complaint=f"np.choose got {{}}, which is not in range({n})")
-    return _select(
-        [a == k for k in range(n)], choices, np.zeros((), np.result_type(*map(lift, choices)))
-    )
-
-
-@implements(np.compress)
-def _compress(condition: Any, a: Any, axis: int | None = None) -> Any:
-    if np.ndim(condition) != 1:
-        raise ValueError(f"the condition must be a vector: got shape {np.shape(condition)}")
-    return call(np.take, a, np.nonzero(condition)[0], axis)
-
-
-@implements(np.extract)
-def _extract(condition: Any, arr: Any) -> Any:
-    return _compress(array(condition).ravel(), arr)
 
 
 @implements(np.apply_along_axis)

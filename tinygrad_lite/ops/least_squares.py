@@ -1,20 +1,18 @@
-"""The pseudo-inverse, and the fits that are made with it. The rank is taken to stay as it is."""
+"""The pseudo-inverse, and least squares. The rank is taken to stay as it is."""
 
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
-from ..arrays.operand import Operand
 from .choosing import holds_now
 from .complex_parts import abs_squared, conj
 from .define import primitive
-from .dispatch import array, implements
+from .dispatch import implements
 from .elementwise import inexact, where
-from .linalg import adjoint, inv, live_matrices
+from .linalg import adjoint, live_matrices
 from .reductions import cast
 from .triangular import from_triangle
 
@@ -81,37 +79,3 @@ def _lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, Any, Any, A
     residuals = where(rank == a.shape[1], residuals, np.nan)
     real = np.finfo(dtype).dtype
     return cast(x, dtype), cast(residuals, real), rank, cast(s, real)
-
-
-@implements(np.polyfit)
-def _polyfit(
-    x: Any,
-    y: Any,
-    deg: int,
-    rcond: float | None = None,
-    full: bool = False,
-    w: Any = None,
-    cov: Any = False,
-) -> Any:
-    x, y, w = inexact(x), inexact(y), None if w is None else array(w)
-    if deg < 0 or not x.size or x.shape != y.shape[:1]:
-        raise ValueError(f"cannot fit degree {deg} to x of {x.shape} and y of {y.shape}")
-    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
-    powers = np.vander(x, int(deg) + 1)
-    if w is not None:
-        powers, y = powers * w[:, None], (y.T * w).T
-    scale = np.linalg.norm(powers, axis=0)  # columns of one size are better conditioned
-    powers = powers / scale
-    scaled, residuals, rank, s = _lstsq(powers, y, rcond)
-    coefficients = (scaled.T / scale).T
-    if full:
-        return coefficients, residuals, rank, s, rcond
-    if not isinstance(rank, Operand) and rank < len(scale):
-        warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=4)
-    if not cov:
-        return coefficients
-    spread = inv(powers.T @ powers) / np.outer(scale, scale)
-    if cov != "unscaled" and len(x) <= len(scale):
-        raise ValueError("to scale the covariance, there must be more points than coefficients")
-    variance = 1 if cov == "unscaled" else residuals / (len(x) - len(scale))
-    return coefficients, (spread if y.ndim == 1 else spread[..., None]) * variance

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any, NamedTuple
 
@@ -114,13 +113,6 @@ def _matrix_power(a: Any, n: int) -> Any:
         return a if n else np.zeros_like(a) + eye_like(a)
     half = _matrix_power(a @ a, n // 2)
     return half @ a if n % 2 else half
-
-
-@implements(np.linalg.tensorinv)
-def _tensorinv(a: Any, ind: int = 2) -> Any:
-    if ind <= 0:
-        raise ValueError(f"ind must be positive: got {ind}")
-    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
 
 
 @implements(np.linalg.tensorsolve)

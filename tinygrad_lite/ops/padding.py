@@ -26,7 +26,6 @@ STATISTICS: dict[str, Callable[..., Any]] = {
 OPTIONS: dict[str, tuple[str, Any]] = {
     "constant": ("constant_values", 0),
     "linear_ramp": ("end_values", 0),
-    **dict.fromkeys(["reflect", "symmetric"], ("reflect_type", "even")),
     **dict.fromkeys(STATISTICS, ("stat_length", None)),
 }
 
@@ -37,14 +36,9 @@ def _margin(a: Any, width: int, mode: str, option: Any) -> Any:
         rows = option
     elif mode == "linear_ramp":
         rows = np.linspace(option, a[0], width, endpoint=False, dtype=a.dtype)
-    elif mode in STATISTICS:
+    else:
         rows = STATISTICS[mode](a[:option], 0)
         rows = np.round(rows) if a.dtype.kind in "iu" else rows
-    else:  # an odd reflection
-        mirrored = a[int(mode == "reflect") :][:width]
-        if len(mirrored) < width:
-            raise Unsupported("an odd reflection that is wider than the array is not supported")
-        rows = 2 * a[0] - mirrored[::-1]
     return broadcast(cast(rows, a.dtype), shape=(width, *a.shape[1:]))
 
 
@@ -54,7 +48,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> A
     a, (name, default) = array, OPTIONS.get(mode, ("", None))
     option = kwargs.pop(name, default)
     if kwargs:
-        raise ValueError(f"np.pad in mode {mode!r} does not take {', '.join(kwargs)}")
+        raise Unsupported(f"on a Value, mode {mode!r} does not take {', '.join(kwargs)}")
     if isinstance(pad_width, dict):
         raise Unsupported("give pad_width as a pair for each axis, not as a dict")
     widths = np.broadcast_to(pad_width, (a.ndim, 2)).tolist()
@@ -64,11 +58,9 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> A
         key = tuple(slice(lo, lo + n) for (lo, _), n in zip(widths, a.shape, strict=True))
         shape = tuple(n + lo + hi for (lo, hi), n in zip(widths, a.shape, strict=True))
         return assemble(a, shape=shape, keys=(key,), tiles=False)
-    options = np.broadcast_to(
-        option if mode in COPIES or option is None else lift(option), (a.ndim, 2)
-    )
+    options = np.broadcast_to(None if option is None else lift(option), (a.ndim, 2))
     for axis, (width, (first, last)) in enumerate(zip(widths, options, strict=True)):
-        if mode in COPIES and option != "odd":
+        if mode in COPIES:
             a = a[along(axis, np.pad(np.arange(a.shape[axis]), width, mode))]  # type: ignore
         else:
             rows = a.swapaxes(0, axis)

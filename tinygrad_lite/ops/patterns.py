@@ -77,15 +77,6 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     return copies.reshape(*before, n * int(repeats), *after)
 
 
-@implements(np.resize)
-def _resize(a: Any, new_shape: Any) -> Any:
-    return (
-        a.ravel()[np.resize(np.arange(a.size), new_shape)]
-        if a.size
-        else np.zeros_like(a, shape=new_shape)
-    )
-
-
 def _windows(x: Any, size: int, writeable: bool) -> Any:
     """Each run of `size` entries along the last axis."""
     if type(x) is np.ndarray:

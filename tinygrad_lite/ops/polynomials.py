@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
 
+from ..arrays.operand import Operand
 from .dispatch import array, call, implements
+from .elementwise import inexact
+from .linalg import inv
 from .reductions import cast
-from .shape import atleast_1d, concatenate
 
 
 @implements(np.polyval)
@@ -31,28 +34,35 @@ def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
     return call(np.stack, powers if increasing else powers[::-1], 1) if n else x[:, None][:, :0]
 
 
-def _aligned(a: Any, b: Any) -> list[Any]:
-    """Two polynomials, the shorter with zeros in front."""
-    a, b = atleast_1d(a, b)
-    return [np.pad(p, (max(len(a), len(b)) - len(p), 0)) for p in (a, b)]
-
-
-implements(np.polyadd)(lambda a1, a2: np.add(*_aligned(a1, a2)))
-implements(np.polysub)(lambda a1, a2: np.subtract(*_aligned(a1, a2)))
-
-
-@implements(np.polyder)
-def _polyder(p: Any, m: int = 1) -> Any:
-    if m < 0:
-        raise ValueError(f"the order of a derivative cannot be negative: got {m}")
-    for _ in range(m):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
-    return p
-
-
-@implements(np.polyint)
-def _polyint(p: Any, m: int = 1, k: Any = None) -> Any:
-    constants = atleast_1d(0.0 if k is None else k)
-    for constant in np.broadcast_to(constants[:m], m):
-        p = concatenate([p / np.arange(len(p), 0, -1), constant], None)
-    return p
+@implements(np.polyfit)
+def _polyfit(
+    x: Any,
+    y: Any,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: Any = None,
+    cov: Any = False,
+) -> Any:
+    x, y, w = inexact(x), inexact(y), None if w is None else array(w)
+    if deg < 0 or not x.size or x.shape != y.shape[:1]:
+        raise ValueError(f"cannot fit degree {deg} to x of {x.shape} and y of {y.shape}")
+    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+    powers = np.vander(x, int(deg) + 1)
+    if w is not None:
+        powers, y = powers * w[:, None], (y.T * w).T
+    scale = np.linalg.norm(powers, axis=0)  # columns of one size are better conditioned
+    powers = powers / scale
+    scaled, residuals, rank, s = call(np.linalg.lstsq, powers, y, rcond)
+    coefficients = (scaled.T / scale).T
+    if full:
+        return coefficients, residuals, rank, s, rcond
+    if not isinstance(rank, Operand) and rank < len(scale):
+        warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=4)
+    if not cov:
+        return coefficients
+    spread = inv(powers.T @ powers) / np.outer(scale, scale)
+    if cov != "unscaled" and len(x) <= len(scale):
+        raise ValueError("to scale the covariance, there must be more points than coefficients")
+    variance = 1 if cov == "unscaled" else residuals / (len(x) - len(scale))
+    return coefficients, (spread if y.ndim == 1 else spread[..., None]) * variance

@@ -143,8 +143,6 @@ def _cov(
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
-    fweights: Any = None,
-    aweights: Any = None,
     *,
     dtype: Any = None,
 ) -> Any:
@@ -154,14 +152,8 @@ def _cov(
     x = concatenate([atleast_2d(v if rowvar or v.ndim < 2 else v.T) for v in parts])
     x = cast(x, dtype or np.result_type(x.dtype, float))
     ddof = int(not bias) if ddof is None else ddof
-    if fweights is None and aweights is None:
-        x = x - x.mean(1, keepdims=True)
-        return (x @ x.T.conj() / max(x.shape[1] - ddof, 0)).squeeze()
-    repeats, trust = (cast(1 if w is None else w, x.real.dtype) for w in (fweights, aweights))
-    w = repeats * trust
-    x = x - _average(x, 1, w, keepdims=True)
-    freedom = w.sum() - ddof * (w * trust).sum() / w.sum()
-    return (x * w @ x.T.conj() / np.maximum(freedom, 0)).squeeze()
+    x = x - x.mean(1, keepdims=True)
+    return (x @ x.T.conj() / max(x.shape[1] - ddof, 0)).squeeze()
 
 
 # Rounding can carry a correlation past 1. That is undone in the number, but not in its slope.

@@ -1,4 +1,4 @@
-"""`.accumulate`, `.reduce` and `.reduceat` of the ufuncs that have no primitive for them."""
+"""`.accumulate` and `.reduce` of the ufuncs that have no primitive for them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arrays.data import Array
 from .dispatch import UFUNC_METHODS, implements
-from .pieces import gather, scatter
 from .reductions import cast
 from .shape import concatenate, stack
 
@@ -52,28 +51,7 @@ def _reduce(
     return x if keepdims else x.squeeze(axes)
 
 
-def _reduceat(
-    ufunc: np.ufunc, x: Array, indices: Array, axis: int = 0, dtype: np.dtype | None = None
-) -> Array:
-    rows = np.moveaxis(cast(x, dtype), axis, 0)
-    rows = cast(rows, ufunc.accumulate(np.zeros(0, rows.dtype), dtype=dtype).dtype)
-    starts = np.asarray(indices, np.intp)
-    lengths = np.add.reduceat(np.ones(len(rows), np.intp), starts)
-    if ufunc is np.add:  # all the segments at once
-        segment = np.repeat(np.arange(len(starts)), lengths)
-        places = np.arange(len(segment)) + (starts + lengths - lengths.cumsum())[segment]
-        rows = scatter(gather(rows, places), segment, shape=(len(starts), *rows.shape[1:]))
-    else:
-        segments = zip(starts, starts + lengths, strict=True)
-        rows = stack([_accumulate(ufunc, rows[start:stop])[-1] for start, stop in segments])
-    return np.moveaxis(rows, 0, axis)
-
-
 for _ufunc in (*ASSOCIATIVE, np.subtract, np.divide):
-    for _how, _method in {
-        "accumulate": _accumulate,
-        "reduce": _reduce,
-        "reduceat": _reduceat,
-    }.items():
-        if (_ufunc, _how) not in UFUNC_METHODS:
-            implements(getattr(_ufunc, _how))(functools.partial(_method, _ufunc))
+    for _method in (_accumulate, _reduce):
+        if (_ufunc, _name := _method.__name__.strip("_")) not in UFUNC_METHODS:
+            implements(getattr(_ufunc, _name))(functools.partial(_method, _ufunc))
