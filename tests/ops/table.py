@@ -237,7 +237,8 @@ rows(
 
 rows(
     """np.reshape(x, (3, -1)); np.reshape(x, (4, 3), "F"); x.reshape(-1); x.reshape(2, 6)
-    x.reshape((6, 2), order="F"); np.ravel(x, "F"); x.ravel(); x.flatten(); np.transpose(x); x.T
+    x.reshape((6, 2), order="F"); np.ravel(x, "F"); x.ravel(); x[0, :, 0].ravel(); x.flatten()
+    np.transpose(x); x.T
     x.mT
     np.transpose(x, (1, -1, 0)); x.transpose(2, 0, 1); x.transpose(); np.matrix_transpose(x)
     np.swapaxes(x, 0, -2); x.swapaxes(1, 2); np.moveaxis(x, 0, -1); np.moveaxis(x, (0, 1), (2, 0))
@@ -341,7 +342,7 @@ rows(
 rows(
     """np.select([x > 1, x < 0], [x * x, C], default=x[0]); np.select([MASK], [x])
     np.piecewise(x, [x < -1, x > 0], [np.sin, 3, lambda v: v * v])
-    np.piecewise(x, [MASK], [lambda v: v - v.mean()])
+    np.piecewise(x, [np.eye(2, 3) > 0], [lambda v: v - v.mean()])
     np.piecewise(x, [x > 0], [np.ones_like, lambda v: np.polyval([1, 2], v)])
     np.piecewise(x, [x > 0], [lambda v, a, b: a * v**b], 2, b=3)
     np.apply_along_axis(np.prod, 0, x)

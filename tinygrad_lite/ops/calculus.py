@@ -8,27 +8,25 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays.data import lift
+from ..arrays.data import Array, lift
 from .define import primitive
 from .dispatch import array, implements, only
 from .elementwise import inexact, where
 from .pieces import broadcast, gather
-from .reductions import (
-    cast,
-)
-from .shape import along, concatenate
+from .reductions import cast
+from .shape import DType, along, concatenate
 
 
 @implements(np.linspace)
 def _linspace(
-    start: Any,
+    start: Array,
     stop: Any,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DType = None,
     axis: int = 0,
-) -> Any:
+) -> Array:
     start, stop, num = lift(start) * 1.0, lift(stop) * 1.0, operator.index(num)
     if num < 0:
         raise ValueError(f"the number of samples cannot be negative: got {num}")
@@ -43,21 +41,23 @@ def _linspace(
 
 @implements(np.logspace)
 def _logspace(
-    start: Any,
+    start: Array,
     stop: Any,
     num: int = 50,
     endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
+    base: Array = 10.0,
+    dtype: DType = None,
     axis: int = 0,
-) -> Any:
+) -> Array:
     exponents = _linspace(start, stop, num, endpoint)
     extra = (None,) * (np.ndim(base) + 1 - exponents.ndim)  # the samples' axis stays in front
     return cast(np.moveaxis(np.power(base, exponents[:, *extra]), 0, axis), dtype)
 
 
 @implements(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def diff(
+    a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None
+) -> Array:
     a = array(a)
     if n < 0:
         raise ValueError(f"the order of a difference cannot be negative: got {n}")
@@ -75,7 +75,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 
 @implements(np.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+def _ediff1d(ary: Array, to_end: Array = None, to_begin: Array = None) -> Array:
     steps = diff(array(ary).ravel())
     return concatenate(
         [cast(x, steps.dtype) for x in (to_begin, steps, to_end) if x is not None], None
@@ -83,7 +83,7 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 
 @implements(np.unwrap)
-def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+def _unwrap(p: Any, discont: Array = None, axis: int = -1, *, period: Array = 2 * np.pi) -> Array:
     p = np.moveaxis(array(p), axis, 0)
     steps = diff(p, axis=0)
     # The whole periods to take from each step. A step of just half a period is left alone.
@@ -95,7 +95,7 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np
 
 
 @implements(np.trapezoid)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def _trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Array:
     y = array(y)
     k = normalize_axis_index(axis, y.ndim)
     if x is not None:
@@ -104,7 +104,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return np.sum(lift(dx) * (y[along(k, slice(1, None))] + y[along(k, slice(-1))]) / 2.0, axis)
 
 
-def _parabola_slope(f: Any, left: Any, right: Any, t: Any) -> Any:
+def _parabola_slope(f: Array, left: Array, right: Array, t: Array) -> Array:
     """For each three neighbours in `f`, which lie at 0, `left` and `left + right`, the slope at
     `t` of the parabola through them."""
     width = left + right
@@ -116,7 +116,7 @@ def _parabola_slope(f: Any, left: Any, right: Any, t: Any) -> Any:
     )
 
 
-def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
+def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     """`np.gradient` along the first axis. `spacing` is one step, or the coordinates."""
     if len(f) <= edge_order:
         raise ValueError(f"edge_order={edge_order} needs more than {len(f)} entries along an axis")
@@ -137,7 +137,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
 
 
 @implements(np.gradient)
-def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Array:
     only(edge_order=(edge_order, [1, 2]))
     f, spacings = inexact(f), [lift(h) for h in varargs or [1.0]]
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
@@ -154,7 +154,7 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> A
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-def _rank_among(edges: Any, x: Any) -> Any:
+def _rank_among(edges: Array, x: Array) -> Array:
     """How many of the sorted `edges` each entry of `x` has reached. Leading axes are batches."""
     if edges.ndim == 1:
         return np.searchsorted(edges, x, "right")
@@ -167,8 +167,8 @@ rank_among = primitive(_rank_among, None, None)
 @implements(np.interp)
 @np.errstate(invalid="ignore")
 def _interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
+    x: Array, xp: Any, fp: Any, left: Array = None, right: Array = None, period: Array = None
+) -> Array:
     x, xp, fp = cast(x, float), cast(xp, float), array(fp)
     fp = cast(fp, np.result_type(fp.dtype, float))
     if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):

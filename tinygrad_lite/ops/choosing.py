@@ -10,26 +10,23 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..arrays.data import Array
 from ..arrays.operand import Operand
 from ..core.op import Op
 from .assignment import at
 from .dispatch import array, implements
 from .elementwise import where
 from .indexing import in_range
-from .reductions import (
-    cast,
-)
-from .shape import (
-    stack,
-)
+from .reductions import cast
+from .shape import stack
 
 
-def require(condition: Any, complaint: str) -> Any:
+def require(condition: Array, complaint: str) -> Array:
     """Raise a ValueError unless `condition` holds everywhere. Under jit, each call is checked."""
     in_range(np.logical_not(condition).astype(int), size=1, complaint=complaint)
 
 
-def holds_now(condition: Any) -> bool:
+def holds_now(condition: Array) -> bool:
     """Whether `condition` is known to hold everywhere, for a result whose form depends on that.
 
     Under vmap and in a compiled loop it cannot be known, as one form must serve all the data.
@@ -41,7 +38,7 @@ def holds_now(condition: Any) -> bool:
 
 
 @implements(np.select)
-def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def _select(condlist: Array, choicelist: Array, default: Array = 0) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("np.select needs one or more conditions, and as many choices")
     result = default
@@ -65,14 +62,14 @@ class _AllEntries(Operand):
 
     _rank = 9
 
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: Array) -> None:
         self.x = x
 
     shape = property(lambda self: self.x.shape)  # type: ignore[assignment]
     dtype = property(lambda self: self.x.dtype)  # type: ignore[assignment]
 
     @staticmethod
-    def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> _AllEntries:
+    def _apply(op: Op, args: tuple[Array, ...], params: dict[str, Any]) -> _AllEntries:
         if not op.elementwise:
             _refuse(None, op.name)
         return _AllEntries(op(*map(_unwrapped, args), **params))
@@ -80,15 +77,15 @@ class _AllEntries(Operand):
     def _like(self, numbers: np.ndarray) -> _AllEntries:
         return _AllEntries(numbers)
 
-    _plain = __len__ = _refuse
+    _plain = __len__ = _refuse  # type: ignore[assignment]
 
 
-def _unwrapped(x: Any) -> Any:
+def _unwrapped(x: Array) -> Array:
     return x.x if type(x) is _AllEntries else x
 
 
 @implements(np.piecewise)
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def _piecewise(x: Array, condlist: Array, funclist: Any, *args: Any, **kw: Any) -> Array:
     x, conditions = array(x), cast(condlist, bool)
     conditions = list(conditions if conditions.ndim > min(x.ndim, 1) else [conditions])
     if len(funclist) == len(conditions) + 1:
@@ -111,8 +108,8 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
 
 @implements(np.apply_along_axis)
 def _apply_along_axis(
-    func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
-) -> Any:
+    func1d: Callable[..., Array], axis: int, arr: Array, *args: Any, **kwargs: Any
+) -> Array:
     axis = normalize_axis_index(axis, arr.ndim)
     rows = np.moveaxis(arr, axis, -1)
     results = [array(func1d(rows[k], *args, **kwargs)) for k in np.ndindex(rows.shape[:-1])]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..arrays.data import Array
 from ..core.op import Op, unbroadcast
 from .complex_parts import conj
 from .define import primitive
@@ -15,7 +14,7 @@ from .products import only_used
 from .shape import atleast_1d
 
 
-def _middle_of_convolution(a: Any, b: Any, length: int) -> Any:
+def _middle_of_convolution(a: Array, b: Array, length: int) -> Array:
     """The middle `length` entries of the full convolution along the last axis."""
     kernel, x = sorted([a, b], key=lambda v: v.shape[-1])  # sliding the long one would cost n²
     kernel, m, n = kernel[..., ::-1], kernel.shape[-1], x.shape[-1]
@@ -33,13 +32,13 @@ def _middle_of_convolution(a: Any, b: Any, length: int) -> Any:
     return y
 
 
-def _convolve_back(g: Any, x: Any, other: Any) -> Any:
+def _convolve_back(g: Array, x: Array, other: Array) -> Array:
     """The gradient of the factor `x`."""
     return convolve(g[..., ::-1], other, length=x.shape[-1])[..., ::-1]
 
 
-def _live_in_convolve(live: Any, i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    def used(x: Any, other: Any) -> Any:
+def _live_in_convolve(live: Array, i: int, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    def used(x: Array, other: Array) -> Array:
         reached = _convolve_back(live.astype(np.float32), x, np.ones(other.shape[-1]))
         return unbroadcast(reached, x.shape) != 0
 
@@ -58,7 +57,7 @@ convolve: Op = primitive(
 
 
 @implements(np.convolve)
-def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def _convolve(a: Array, v: Array, mode: str = "full") -> Array:
     only(mode=(mode, ["full", "same", "valid"]))
     v, a = sorted([atleast_1d(v), atleast_1d(a)], key=len)
     if a.ndim != 1 or v.ndim != 1 or not len(v):
@@ -68,6 +67,6 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 
 @implements(np.correlate)
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def _correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     a, v = array(a), conj(array(v))
     return _convolve(a, v[::-1], mode) if len(a) >= len(v) else _convolve(v, a[::-1], mode)[::-1]

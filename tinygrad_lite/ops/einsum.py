@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.data import Array
 from .dispatch import array, implements
 from .patterns import diagonal
 from .products import matmul
 from .reductions import cast
+from .shape import DType
 
 
-def _from_lists(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+def _from_lists(operands: tuple[Array, ...]) -> tuple[Array, ...]:
     """`einsum(a, [0, 1], b, [1, 2], [0, 2])` as `einsum("AB,BC->AC", a, b)`."""
     letters = string.ascii_uppercase + string.ascii_lowercase
 
@@ -45,7 +47,7 @@ def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     return terms, output.replace("...", dots)
 
 
-def _keep(x: Any, have: str, want: str) -> Any:
+def _keep(x: Array, have: str, want: str) -> Array:
     """Take diagonals and sums of `x` until its axes are `want`, in that order."""
     for c in sorted(set(have)):
         while have.count(c) > 1:
@@ -58,7 +60,7 @@ def _keep(x: Any, have: str, want: str) -> Any:
 
 
 @implements(np.einsum)
-def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
+def _einsum(*operands: Any, optimize: Any = False, dtype: DType = None) -> Array:
     subscripts, *arrays = operands if isinstance(operands[0], str) else _from_lists(operands)
     arrays = [array(x) for x in arrays]
     dtype = dtype or np.result_type(*(x.dtype for x in arrays))

@@ -9,8 +9,9 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ..arrays.data import dtype_of, lift
+from ..arrays.data import Array, dtype_of, lift
 from ..arrays.idioms import masked
 from ..arrays.operand import TABLE, Operand
 from ..core.arithmetic import add, divide, multiply, subtract
@@ -33,20 +34,20 @@ sqrt = elementwise(
 cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y), reads=("y",))
 
 
-def inexact(x: Any) -> Any:
+def inexact(x: Array) -> Array:
     """`x` as an array that can hold fractions: integers and booleans become float64."""
     x = array(x)
     return x if x.dtype.kind in "fc" else x.astype(float)
 
 
-def _power_base(g: Any, y: Any, a: Any, b: Any) -> Any:
+def _power_base(g: Array, y: Array, a: Array, b: Array) -> Array:
     if type(b) in (float, int, np.float64):
         return g * b * a if b == 2 else g * b * a ** (b - 1 if b else 0)
     # x**0 is flat at 0, where b * x**(b - 1) would be 0 * inf.
     return g * b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1.0)
 
 
-def _power_exponent(g: Any, y: Any, a: Any, b: Any) -> Any:
+def _power_exponent(g: Array, y: Array, a: Array, b: Array) -> Array:
     return g * y * np.log(np.where((a == 0) & (b >= 0), y.dtype.type(1), a))  # 0**b is flat
 
 
@@ -79,11 +80,11 @@ arccosh = elementwise(
 arctanh = elementwise(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)), reads=("x",))
 
 
-def _root_of_one_plus_square(x: Any) -> Any:
+def _root_of_one_plus_square(x: Array) -> Array:
     return np.sqrt(1 + x * 1j) * np.sqrt(1 - x * 1j) if is_complex(x) else np.hypot(x, 1)
 
 
-def _sech_squared(x: Any) -> Any:
+def _sech_squared(x: Array) -> Array:
     if is_complex(x):  # the reciprocal of a complex infinity would be NaN
         small = np.exp(np.where(x.real < 0, x, -x))
         return np.square(2 * small / (1 + small * small))
@@ -98,12 +99,12 @@ sech_squared: Op = elementwise(
 )
 
 
-def _off_a_kink(g: Any, at_kink: Any, elsewhere: Any) -> Any:
+def _off_a_kink(g: Array, at_kink: Array, elsewhere: Array) -> Array:
     """A second derivative of a length. At 0 there is none, and a 0 would be wrong for abs(x)**2."""
     return np.where(at_kink, np.where(g == 0, g, np.nan), elsewhere)
 
 
-def _nonzero(length: Any) -> Any:
+def _nonzero(length: Array) -> Array:
     return np.where(length == 0, np.inf, length)
 
 
@@ -136,11 +137,11 @@ arctan2 = elementwise(
 # Kinks. Each takes its subgradient of least norm, so ties share equally.
 
 
-def flat(g: Any, y: Any, *args: Any) -> Any:
+def flat(g: Array, y: Array, *args: Any) -> Array:
     return broadcast(y.dtype.type(0), shape=y.shape)
 
 
-def _share(g: Any, wins: Any, ties: Any) -> Any:
+def _share(g: Array, wins: Array, ties: Array) -> Array:
     return masked(g, wins) + masked(g / 2, ties)
 
 
@@ -237,7 +238,7 @@ TABLE[np.rad2deg] = TABLE[np.degrees] = lambda x: x * (180 / math.pi)
 
 
 @implements(np.where)
-def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+def _where(condition: Array, x: Array = None, y: Array = None) -> Array:
     if x is None and y is None:
         return np.nonzero(condition)
     condition = lift(condition)
@@ -245,25 +246,25 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 @implements(np.clip)
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(
+    a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
+) -> Array:
     if not (a_min is None or min is None) or not (a_max is None or max is None):
         raise ValueError("a bound is given twice: use a_min and a_max, or min and max")
     a = array(a)
     low, high = a_min if min is None else min, a_max if max is None else max
-    if a.dtype.kind != "f":
-        if a.dtype.kind in "iu":  # a Python integer that does not fit is no bound
-            low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
-            high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
-        if low is not None and high is not None:
-            return clip(a.astype(np.result_type(a, lift(low), lift(high))), low, high)
-        return (
-            minimum(a, high) if high is not None else a.copy() if low is None else maximum(a, low)
-        )
-    return clip(a, -np.inf if low is None else low, np.inf if high is None else high)
+    if a.dtype.kind == "f":
+        return clip(a, -np.inf if low is None else low, np.inf if high is None else high)
+    if a.dtype.kind in "iu":  # a Python integer that does not fit is no bound
+        low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
+        high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
+    a = a.astype(np.result_type(a, *(lift(x) for x in (low, high) if x is not None)))
+    a = a if low is None else maximum(a, low)
+    return a if high is None else minimum(a, high)
 
 
 @implements(np.round, np.around)
-def _round(a: Any, decimals: int = 0) -> Any:
+def _round(a: Array, decimals: int = 0) -> Array:
     if a.dtype.kind in "iu":
         return a.copy() if decimals >= 0 else _astype(_round(a / 1, decimals), a.dtype)
     scale = 10.0 ** abs(decimals)
@@ -271,22 +272,22 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 
 @implements(np.astype)
-def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+def _astype(x: Array, dtype: DTypeLike, *, copy: bool = True) -> Array:
     if np.dtype(dtype).kind not in "fciub":
         raise Unsupported(f"{np.dtype(dtype)} is not supported on Values, which hold numbers")
     return astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
 
 
 @implements(np.copy)
-def _copy(a: Any, order: str = "K") -> Any:
+def _copy(a: Array, order: str = "K") -> Array:
     # The order in memory shows only in whether a later `reshape` gives a view.
     return astype(a, dtype=a.dtype, **({"order": order} if a.ndim > 1 and order != "K" else {}))
 
 
 @implements(np.nan_to_num)
 def _nan_to_num(
-    x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: Array, copy: bool = True, nan: float = 0.0, posinf: Array = None, neginf: Array = None
+) -> Array:
     if not copy and x.ndim:
         x[...] = _nan_to_num(x, True, nan, posinf, neginf)
         return x
@@ -302,8 +303,8 @@ def _nan_to_num(
 
 @implements(np.isclose)
 def _isclose(
-    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Any:
+    a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
     a, b = lift(a), lift(b) * 1.0
     with np.errstate(invalid="ignore"):
         close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
@@ -311,19 +312,19 @@ def _isclose(
 
 
 @implements(np.allclose)
-def _allclose(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+def _allclose(a: Array, b: Array, *args: Any, **kwargs: Any) -> Array:
     result = np.all(_isclose(a, b, *args, **kwargs))
     return result if isinstance(result, Operand) else bool(result)
 
 
 @implements(np.array_equal)
-def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
     a, b = array(a1), array(a2)
     return a.shape == b.shape and np.all((a == b) | (np.isnan(a) & np.isnan(b) & equal_nan))
 
 
 @implements(np.sinc)
-def _sinc(x: Any) -> Any:
+def _sinc(x: Array) -> Array:
     t = math.pi * x
     near = abs(t) < 0.1  # where sin(t) / t is 0 / 0, or its derivatives cancel
     series = 1 - t * t / 6 * (

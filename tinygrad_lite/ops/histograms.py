@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ..arrays.data import Array
@@ -13,13 +11,11 @@ from .choosing import require
 from .dispatch import Unsupported, array, implements
 from .indexing import in_range
 from .pieces import scatter
-from .reductions import (
-    cast,
-)
+from .reductions import cast
 
 
 @implements(np.bincount)
-def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+def _bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
     x = array(x)
     if x.dtype.kind not in "iub":
         raise TypeError(f"np.bincount counts integers, not {x.dtype}; use .astype(int)")

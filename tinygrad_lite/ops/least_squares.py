@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.data import Array
 from .choosing import holds_now
 from .complex_parts import abs_squared, conj
 from .define import primitive
@@ -17,7 +18,7 @@ from .reductions import cast
 from .triangular import from_triangle
 
 
-def _pinv_rule(g: Any, y: Any, a: Any, rcond: float) -> Any:
+def _pinv_rule(g: Array, y: Array, a: Array, rcond: float) -> Array:
     # `a` is tall, and the products are ordered so that none has rows x rows entries.
     y, a = conj(y), conj(a)  # as in `spectral`
     turn, gram = y @ adjoint(g), y @ adjoint(y)
@@ -38,7 +39,7 @@ def _pinv_rule(g: Any, y: Any, a: Any, rcond: float) -> Any:
     )
 
 
-def _pseudo_inverse(a: Any, rcond: float) -> Any:
+def _pseudo_inverse(a: Array, rcond: float) -> Array:
     # On an inf, LAPACK may never return. On a NaN it raises.
     return np.linalg.pinv(np.where(np.isinf(a), np.nan, a), rcond)
 
@@ -47,7 +48,7 @@ pinv = primitive(_pseudo_inverse, _pinv_rule, name="pinv", restrict=live_matrice
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
+def _pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Array:
     a = inexact(from_triangle(a, upper=False) if hermitian else a)
     if rcond is None:
         noise = max(a.shape[-2:]) * np.finfo(a.dtype).eps
@@ -58,7 +59,7 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...
 
 
 @implements(np.linalg.lstsq)
-def _lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, Any, Any, Any]:
+def _lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
     a, b = inexact(a), inexact(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.data import Array
 from ..core.op import Op, unbroadcast
 from .complex_parts import conj, is_complex
 from .define import primitive
@@ -15,24 +16,24 @@ from .elementwise import where
 
 
 class SlogdetResult(NamedTuple):
-    sign: Any
-    logabsdet: Any
+    sign: Array
+    logabsdet: Array
 
 
-def eye_like(a: Any) -> np.ndarray:
+def eye_like(a: Array) -> np.ndarray:
     return np.eye(a.shape[-1], dtype=a.dtype)
 
 
-def adjoint(a: Any) -> Any:
+def adjoint(a: Array) -> Array:
     """The conjugate transpose."""
     return conj(a).mT
 
 
-def per_matrix(x: Any) -> Any:
+def per_matrix(x: Array) -> Array:
     return array(x)[..., None, None]
 
 
-def live_matrices(live: Any, i: int, y: Any, *args: Any) -> tuple[Any, Any]:
+def live_matrices(live: Array, i: int, y: Array, *args: Any) -> tuple[Array, Array]:
     """In a stack, a matrix matters if any entry of its own result does."""
     live = np.any(live, (-2, -1), keepdims=True) if y.ndim >= args[i].ndim else per_matrix(live)
     return unbroadcast(live, (*args[i].shape[:-2], 1, 1)) != 0, (y, *args)
@@ -64,7 +65,7 @@ det_phase = primitive(
 )
 
 
-def _cofactors(a: Any) -> Any:
+def _cofactors(a: Array) -> Array:
     """det(a) * inv(a).T; near a singular matrix by way of the SVD, which needs no division."""
     d = np.linalg.det(a)
     if np.all(np.isfinite(d) & (abs(d) > np.finfo(d.dtype).eps)):
@@ -76,7 +77,7 @@ def _cofactors(a: Any) -> Any:
     return np.where(finite, per_matrix(sign) * conj((u * others[..., None, :]) @ vh), np.nan)
 
 
-def _cofactors_rule(g: Any, y: Any, a: Any) -> Any:
+def _cofactors_rule(g: Array, y: Array, a: Array) -> Array:
     # Replacing one row of a matrix is linear in that row, so the derivative along g is the sum
     # over k of the cofactors of (a with g's row k). Row k of those does not depend on row k.
     row = np.eye(a.shape[-1], dtype=bool)[:, :, None]
@@ -89,19 +90,19 @@ det = primitive(np.linalg.det, lambda g, y, a: per_matrix(g) * cofactors(a), res
 
 
 @implements(np.linalg.solve)
-def _solve(a: Any, b: Any) -> Any:
+def _solve(a: Array, b: Array) -> Array:
     b = array(b)
     return solve(a, b[:, None])[..., 0] if b.ndim == 1 else solve(a, b)
 
 
 @implements(np.linalg.slogdet)
-def _slogdet(a: Any) -> SlogdetResult:
+def _slogdet(a: Array) -> SlogdetResult:
     size = log_abs_det(a)
     return SlogdetResult(det_phase(a) if is_complex(a) else det_sign(a).astype(size.dtype), size)
 
 
 @implements(np.linalg.matrix_power)
-def _matrix_power(a: Any, n: int) -> Any:
+def _matrix_power(a: Array, n: int) -> Array:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"only square matrices have powers: got shape {a.shape}")
     if not hasattr(n, "__index__"):
@@ -116,7 +117,7 @@ def _matrix_power(a: Any, n: int) -> Any:
 
 
 @implements(np.linalg.tensorsolve)
-def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+def _tensorsolve(a: Array, b: Array, axes: Any = None) -> Array:
     a, b = array(a), array(b)
     a = a if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
     return _solve(a.reshape(b.size, -1), b.ravel()).reshape(a.shape[b.ndim :])

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.data import Array
 from ..arrays.idioms import Axes
 from .dispatch import implements
 from .elementwise import inexact, where
 from .linalg import inv
-from .reductions import count, from_end, length, reduction
+from .reductions import Axis, count, from_end, length, reduction
 
 
-def _p_norm(x: Any, p: float, axes: Axes) -> Any:
+def _p_norm(x: Array, p: float, axes: Axes) -> Array:
     """sum(|x| ** p) ** (1 / p), with the axes kept."""
     if p in (0, 1):
         return (abs(x) if p else (x != 0).astype(x.real.dtype)).sum(axes, keepdims=True)
@@ -34,7 +35,7 @@ def _p_norm(x: Any, p: float, axes: Axes) -> Any:
 
 
 @implements(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Array:
     x = inexact(x)
     axes = from_end(axis, x.ndim)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2), ("f", 2)):
@@ -57,7 +58,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 @implements(np.linalg.vector_norm)
-def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def _vector_norm(x: Array, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Array:
     axes = from_end(axis, x.ndim)
     rows = np.moveaxis(x, axes, range(-len(axes), 0))
     result = _norm(rows.reshape(*rows.shape[: x.ndim - len(axes)], count(x, axes)), ord, -1)
@@ -65,13 +66,13 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: An
 
 
 @implements(np.linalg.matrix_norm)
-def _matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def _matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     return _norm(x, ord, (-2, -1), keepdims)
 
 
 @implements(np.linalg.cond)
 @np.errstate(all="ignore")
-def _cond(x: Any, p: Any = None) -> Any:
+def _cond(x: Array, p: Any = None) -> Array:
     if p not in (None, 2, -2):
         ratio = _matrix_norm(x, ord=p) * _matrix_norm(inv(x), ord=p)
     else:

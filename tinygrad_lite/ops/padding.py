@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.data import lift
+from ..arrays.data import Array, lift
 from .dispatch import Unsupported, implements, only
 from .pieces import assemble, broadcast
-from .reductions import (
-    cast,
-)
+from .reductions import cast
 from .shape import along, concatenate
 
 COPIES = ["edge", "reflect", "symmetric", "wrap"]
-STATISTICS: dict[str, Callable[..., Any]] = {
+STATISTICS: dict[str, Callable[..., Array]] = {
     "maximum": np.max,
     "minimum": np.min,
     "mean": np.mean,
@@ -30,7 +28,7 @@ OPTIONS: dict[str, tuple[str, Any]] = {
 }
 
 
-def _margin(a: Any, width: int, mode: str, option: Any) -> Any:
+def _margin(a: Array, width: int, mode: str, option: Any) -> Array:
     """The `width` rows that go before `a`."""
     if mode == "constant":
         rows = option
@@ -43,7 +41,7 @@ def _margin(a: Any, width: int, mode: str, option: Any) -> Any:
 
 
 @implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Any:
+def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
     only(mode=(mode, ["constant", "empty", "linear_ramp", *COPIES, *STATISTICS]))
     a, (name, default) = array, OPTIONS.get(mode, ("", None))
     option = kwargs.pop(name, default)
@@ -58,7 +56,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> A
         key = tuple(slice(lo, lo + n) for (lo, _), n in zip(widths, a.shape, strict=True))
         shape = tuple(n + lo + hi for (lo, hi), n in zip(widths, a.shape, strict=True))
         return assemble(a, shape=shape, keys=(key,), tiles=False)
-    options = np.broadcast_to(None if option is None else lift(option), (a.ndim, 2))
+    options = np.broadcast_to(np.array(None) if option is None else lift(option), (a.ndim, 2))
     for axis, (width, (first, last)) in enumerate(zip(widths, options, strict=True)):
         if mode in COPIES:
             a = a[along(axis, np.pad(np.arange(a.shape[axis]), width, mode))]  # type: ignore

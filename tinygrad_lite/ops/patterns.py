@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..arrays.data import Shape
+from ..arrays.data import Array, Shape
 from ..arrays.operand import TABLE
 from ..core.op import Op
 from .define import primitive
@@ -20,19 +21,19 @@ from .views import Sharing, linked
 
 
 @implements(np.flip)
-def _flip(m: Any, axis: Any = None) -> Any:
+def _flip(m: Array, axis: Any = None) -> Array:
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return m[tuple(slice(None, None, -1) if k in axes else ALL for k in range(m.ndim))]
 
 
 @implements(np.rot90)
-def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     first, second = normalize_axis_tuple(axes, m.ndim)
     m = _flip(m, [(), second, (first, second), first][k % 4])
     return m.swapaxes(first, second) if k % 2 else m
 
 
-def _rolled(x: Any, cut: int, axis: int) -> Any:
+def _rolled(x: Array, cut: int, axis: int) -> Array:
     parts = x[along(x.ndim + axis, slice(cut, None))], x[along(x.ndim + axis, slice(cut))]
     return np.concatenate(parts, axis)
 
@@ -47,7 +48,7 @@ roll: Op = primitive(
 
 
 @implements(np.roll)
-def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None and a.ndim != 1:
         return _roll(a.ravel(), shift).reshape(a.shape)
     for steps, k in np.broadcast(shift, 0 if axis is None else axis):
@@ -58,7 +59,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 @implements(np.tile)
-def _tile(A: Any, reps: Any) -> Any:
+def _tile(A: Array, reps: Any) -> Array:
     reps = as_shape(reps)
     shape, reps = (1,) * (len(reps) - A.ndim) + A.shape, (1,) * (A.ndim - len(reps)) + reps
     pairs = list(zip(reps, shape, strict=True))
@@ -67,7 +68,7 @@ def _tile(A: Any, reps: Any) -> Any:
 
 
 @implements(np.repeat)
-def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
     axis = normalize_axis_index(axis, a.ndim)
     if np.ndim(repeats):
@@ -77,14 +78,14 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     return copies.reshape(*before, n * int(repeats), *after)
 
 
-def _windows(x: Any, size: int, writeable: bool) -> Any:
+def _windows(x: Array, size: int, writeable: bool) -> Array:
     """Each run of `size` entries along the last axis."""
     if type(x) is np.ndarray:
         return sliding_window_view(x, size, -1)
     return x[..., sliding_window_view(np.arange(x.shape[-1]), size)]
 
 
-def _windows_rule(g: Any, y: Any, x: Any, size: int, writeable: bool) -> Any:
+def _windows_rule(g: Array, y: Array, x: Array, size: int, writeable: bool) -> Array:
     # g[..., i, j] belongs to entry i + j. Add it up in as few slices as possible.
     rows = np.moveaxis(g, -1 if size <= g.shape[-2] else -2, 0)
     keys = tuple(along(x.ndim - 1, slice(k, k + rows.shape[-1])) for k in range(len(rows)))
@@ -96,8 +97,8 @@ windows = primitive(_windows, _windows_rule, kind=Sharing, linear=True, composit
 
 @implements(sliding_window_view)
 def _sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, *, writeable: bool = False
-) -> Any:
+    x: Array, window_shape: Any, axis: Any = None, *, writeable: bool = False
+) -> Array:
     sliding_window_view(np.broadcast_to(0, x.shape), window_shape, axis)  # NumPy checks these
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
     for size, k in zip(as_shape(window_shape), axes, strict=True):
@@ -106,14 +107,14 @@ def _sliding_window_view(
     return x
 
 
-def _on_diagonal(x: Any, offset: int, writeable: bool) -> Any:
+def _on_diagonal(x: Array, offset: int, writeable: bool) -> Array:
     if type(x) is np.ndarray:
         return x.diagonal(offset, -2, -1)
     *batch, rows, columns = x.shape
     return x.reshape(*batch, rows * columns)[..., _diagonal_slice(rows, columns, offset)]
 
 
-def _as_diagonal(v: Any, shape: Shape, offset: int) -> Any:
+def _as_diagonal(v: Array, shape: Shape, offset: int) -> Array:
     """Matrices of zeros, with `v` on a diagonal."""
     *batch, rows, columns = shape
     keys = (along(len(batch), _diagonal_slice(rows, columns, offset)),)
@@ -131,7 +132,7 @@ on_diagonal = primitive(
 )
 
 
-def diagonal(a: Any, offset: int, axis1: int, axis2: int, writeable: bool = False) -> Any:
+def diagonal(a: Array, offset: int, axis1: int, axis2: int, writeable: bool = False) -> Array:
     if a.ndim != 2 or (axis1, axis2) != (0, 1):
         a = np.moveaxis(a, (axis1, axis2), (-2, -1))
     return linked(on_diagonal, a, {"offset": operator.index(offset), "writeable": writeable})
@@ -145,7 +146,7 @@ def _diagonal_slice(rows: int, columns: int, offset: int) -> slice:
 
 
 @implements(np.diag)
-def _diag(v: Any, k: int = 0) -> Any:
+def _diag(v: Array, k: int = 0) -> Array:
     if v.ndim == 2:
         return diagonal(v, k, 0, 1)
     if v.ndim != 1:
@@ -153,7 +154,7 @@ def _diag(v: Any, k: int = 0) -> Any:
     return _as_diagonal(v, (len(v) + abs(k),) * 2, k)
 
 
-def _triangle(keep: Any, m: Any, k: int) -> Any:
+def _triangle(keep: Callable[..., Array], m: Array, k: int) -> Array:
     return np.where(keep(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.data import Array
 from ..arrays.operand import Operand
 from .dispatch import array, call, implements
 from .elementwise import inexact
@@ -15,7 +16,7 @@ from .reductions import cast
 
 
 @implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
+def _polyval(p: Any, x: Array) -> Array:
     p, x = array(p), array(x)
     y = np.zeros(x.shape, x.dtype)
     for coefficient in p:
@@ -24,7 +25,7 @@ def _polyval(p: Any, x: Any) -> Any:
 
 
 @implements(np.vander)
-def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     if x.ndim != 1:
         raise ValueError(f"np.vander takes a vector: got shape {x.shape}")
     x = cast(x, np.result_type(x.dtype, int))
@@ -36,14 +37,14 @@ def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
 
 @implements(np.polyfit)
 def _polyfit(
-    x: Any,
-    y: Any,
+    x: Array,
+    y: Array,
     deg: int,
     rcond: float | None = None,
     full: bool = False,
-    w: Any = None,
+    w: Array = None,
     cov: Any = False,
-) -> Any:
+) -> Array:
     x, y, w = inexact(x), inexact(y), None if w is None else array(w)
     if deg < 0 or not x.size or x.shape != y.shape[:1]:
         raise ValueError(f"cannot fit degree {deg} to x of {x.shape} and y of {y.shape}")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from ..arrays.data import Array
 from ..arrays.operand import TABLE
 from ..core.op import Op, unbroadcast
 from .complex_parts import conj
@@ -15,10 +16,10 @@ from .define import primitive
 from .dispatch import array, implements
 from .elementwise import where
 from .patterns import diagonal
-from .shape import stack
+from .shape import DType, stack
 
 
-def as_matrices(a: Any, b: Any, y: Any = None) -> tuple[Any, Any, Any]:
+def as_matrices(a: Array, b: Array, y: Array = None) -> tuple[Array, Array, Array]:
     """In `y = a @ b`, a vector on the left is a row and a vector on the right is a column."""
     if b.ndim == 1:
         b, y = b[:, None], None if y is None else y[..., None]
@@ -27,11 +28,11 @@ def as_matrices(a: Any, b: Any, y: Any = None) -> tuple[Any, Any, Any]:
     return a, b, y
 
 
-def _rows(x: Any) -> Any:
+def _rows(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-def _matmul(a: Any, b: Any) -> Any:
+def _matmul(a: Array, b: Array) -> Array:
     try:
         if a.ndim > 2 and b.ndim == 2:  # one large product beats a stack of small ones
             return np.matmul(_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
@@ -43,17 +44,17 @@ def _matmul(a: Any, b: Any) -> Any:
         ) from None
 
 
-def _product(a: Any, b: Any) -> Any:
+def _product(a: Array, b: Array) -> Array:
     return _matmul(a, b) if type(a) is np.ndarray is type(b) else matmul(a, b)
 
 
-def _matmul_left(g: Any, y: Any, a: Any, b: Any) -> Any:
+def _matmul_left(g: Array, y: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return g * b if a.ndim == 1 else g[..., None] * b
     return _product(b, g[..., None])[..., 0] if a.ndim == 1 < g.ndim else _product(g, b.mT)
 
 
-def _matmul_right(g: Any, y: Any, a: Any, b: Any) -> Any:
+def _matmul_right(g: Array, y: Array, a: Array, b: Array) -> Array:
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
@@ -66,12 +67,12 @@ def _matmul_right(g: Any, y: Any, a: Any, b: Any) -> Any:
     return _product(_rows(a).T, _rows(g))
 
 
-def only_used(used: list[Any], i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def only_used(used: list[Array], i: int, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """In a product, zero the other factor's unused entries, which may be NaN."""
     return used[i], (y, where(used[0], a, 0), b) if i else (y, a, where(used[1], b, 0))
 
 
-def _live_in_matmul(live: Any, i: int, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def _live_in_matmul(live: Array, i: int, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
     live = as_matrices(a, b, array(live))[2]
     rows, columns = np.any(live, -1, keepdims=True), np.any(live, -2, keepdims=True)
     used = []
@@ -89,7 +90,7 @@ TABLE[np.matmul] = matmul
 
 
 @implements(np.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a, b = array(a), array(b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
@@ -104,7 +105,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any) -> Any:
+def dot(a: Array, b: Array) -> Array:
     a, b = array(a), array(b)
     if not (a.ndim and b.ndim):
         return a * b
@@ -112,13 +113,13 @@ def dot(a: Any, b: Any) -> Any:
 
 
 @implements(np.inner)
-def _inner(a: Any, b: Any) -> Any:
+def _inner(a: Array, b: Array) -> Array:
     a, b = array(a), array(b)
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
 @implements(np.kron)
-def _kron(a: Any, b: Any) -> Any:
+def _kron(a: Array, b: Array) -> Array:
     a, b = array(a), array(b)
     ndim = max(a.ndim, b.ndim)
     left, right = ((1,) * (ndim - x.ndim) + x.shape for x in (a, b))
@@ -131,8 +132,8 @@ def _kron(a: Any, b: Any) -> Any:
 
 @implements(np.cross)
 def _cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
-) -> Any:
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
     u, v = list(np.moveaxis(array(a), axisa, 0)), list(np.moveaxis(array(b), axisb, 0))
@@ -146,7 +147,7 @@ def _cross(
 
 
 @implements(np.linalg.multi_dot)
-def _multi_dot(arrays: Any) -> Any:
+def _multi_dot(arrays: Array) -> Array:
     arrays = [array(a) for a in arrays]
     if len(arrays) < 2:
         raise ValueError("multi_dot takes at least two arrays")
@@ -162,7 +163,7 @@ def _multi_dot(arrays: Any) -> Any:
                 for k in range(i + 1, j)
             )
 
-    def product(i: int, j: int) -> Any:
+    def product(i: int, j: int) -> Array:
         k = best[i, j][1]
         return arrays[i] if k == i else dot(product(i, k), product(k, j))
 
@@ -170,17 +171,17 @@ def _multi_dot(arrays: Any) -> Any:
 
 
 @implements(np.trace)
-def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DType = None) -> Array:
     return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
 @implements(np.outer, np.linalg.outer)
-def _outer(a: Any, b: Any) -> Any:
+def _outer(a: Array, b: Array) -> Array:
     return array(a).ravel()[:, None] * array(b).ravel()
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def _vecdot(a: Any, b: Any, /, *, axis: int = -1) -> Any:
+def _vecdot(a: Array, b: Array, /, *, axis: int = -1) -> Array:
     a, b = (array(x) if axis == -1 else np.moveaxis(array(x), axis, -1) for x in (a, b))
     return matmul(conj(a)[..., None, :], b[..., None]).squeeze((-2, -1))
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..arrays.data import Array
 from ..arrays.idioms import Axes, add_up, extreme, masked
 from ..core.op import Op
 from .complex_parts import abs_squared, conj, is_complex, join
@@ -20,10 +20,12 @@ from .define import primitive
 from .dispatch import array, implements
 from .elementwise import inexact, outwards
 from .pieces import broadcast
-from .shape import concatenate
+from .shape import DType, concatenate
+
+Axis = int | tuple[int, ...] | None
 
 
-def from_end(axis: Any, ndim: int) -> Axes:
+def from_end(axis: Axis, ndim: int) -> Axes:
     """NumPy's `axis` argument as a sorted tuple of negative axes."""
     if axis is None:
         return tuple(range(-ndim, 0))
@@ -34,23 +36,23 @@ def from_end(axis: Any, ndim: int) -> Axes:
     return tuple(sorted(k - ndim for k in normalize_axis_tuple(axis, ndim)))
 
 
-def count(x: Any, axes: Axes) -> int:
+def count(x: Array, axes: Axes) -> int:
     return math.prod(map(x.shape.__getitem__, axes))
 
 
-def kept(reduced: Any, x: Any, axis: Axes) -> Any:
+def kept(reduced: Array, x: Array, axis: Axes) -> Array:
     """A reduction of `x`, shaped so that it broadcasts against `x`."""
     if reduced.ndim in (0, x.ndim):
         return reduced
     return reduced.reshape([1 if k in axis else x.shape[k] for k in range(-x.ndim, 0)])
 
 
-def reduction(op: Op, x: Any, axis: Any, keepdims: bool) -> Any:
+def reduction(op: Op, x: Array, axis: Axis, keepdims: bool) -> Array:
     x = array(x)
     return op(x, axis=from_end(axis, x.ndim), keepdims=bool(keepdims))
 
 
-def cast(x: Any, dtype: Any) -> Any:
+def cast(x: Array, dtype: DType) -> Array:
     """`x` as an array of `dtype`, if one is given."""
     x = array(x)
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)
@@ -64,7 +66,7 @@ total = primitive(
 )
 
 
-def _extreme_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+def _extreme_rule(g: Array, y: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     chosen = (x == kept(y, x, axis)) | (x != x)
     ties = total(chosen.astype(y.dtype), axis=axis, keepdims=True)
     return masked(kept(g, x, axis) / ties, chosen)
@@ -74,7 +76,7 @@ largest = primitive(partial(extreme, np.maximum), _extreme_rule, name="max", sel
 smallest = primitive(partial(extreme, np.minimum), _extreme_rule, name="min", selects=True)
 
 
-def shifted(x: Any, by: int, fill: int) -> Any:
+def shifted(x: Array, by: int, fill: int) -> Array:
     """`x` moved `by` places to the right along its last axis."""
     by = min(by, x.shape[-1])
     return concatenate(
@@ -82,7 +84,7 @@ def shifted(x: Any, by: int, fill: int) -> Any:
     )
 
 
-def _balance(x: Any) -> Any:
+def _balance(x: Array) -> Array:
     """A power of 2 for each entry. Divided by these, the running products stay near 1 in size."""
     sizes = np.log2(abs(np.where(np.isfinite(x) & (x != 0), x, 1)), dtype=float)
     return np.diff(np.rint(sizes.cumsum(-1)), prepend=0).astype(np.int32)
@@ -91,16 +93,14 @@ def _balance(x: Any) -> Any:
 balance = primitive(_balance, None)
 
 
-def _scaled(x: Any, powers: Any) -> Any:
+def _scaled(x: Array, powers: Array) -> Array:
     """`np.ldexp`, for complex numbers too."""
-    return (
-        join(np.ldexp(x.real, powers), np.ldexp(x.imag, powers))
-        if is_complex(x)
-        else np.ldexp(x, powers)
-    )
+    if is_complex(x):
+        return join(np.ldexp(x.real, powers), np.ldexp(x.imag, powers))
+    return np.ldexp(x, powers)
 
 
-def _prod_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+def _prod_rule(g: Array, y: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     # The product of the others is (all before) * (all after). Dividing y by x would fail at 0.
     last = range(-len(axis), 0)
     moved = np.moveaxis(x, axis, last)
@@ -113,12 +113,12 @@ def _prod_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     return kept(g, x, axis) * np.moveaxis(others.reshape(moved.shape), last, axis)
 
 
-def _times(a: Any, b: Any) -> Any:
+def _times(a: Array, b: Array) -> Array:
     """a * b, where 0 times a product that has overflowed is 0."""
     return np.where(np.isinf(a) & (b == 0), 0, a) * np.where(np.isinf(b) & (a == 0), 0, b)
 
 
-def _cumprod_rule(g: Any, y: Any, x: Any, axis: int) -> Any:
+def _cumprod_rule(g: Array, y: Array, x: Array, axis: int) -> Array:
     # Entry i gets y[i-1] * s[i], where s[i] = g[i] + x[i+1] * s[i+1]. Doubling the reach of that
     # recurrence solves it in log(n) steps, with no division.
     g, y, x = (np.moveaxis(v, axis, -1) for v in (g, y, x))
@@ -147,7 +147,7 @@ product = primitive(
 )
 
 
-def _length(x: Any, axis: Axes, keepdims: bool) -> Any:
+def _length(x: Array, axis: Axes, keepdims: bool) -> Array:
     """The Euclidean norm. Huge and tiny entries are rescaled, as their squares would not fit."""
     limits = np.finfo(x.dtype)
     huge, tiny = (2.0 ** (sign * limits.maxexp * 5 // 8) for sign in (1, -1))
@@ -174,32 +174,36 @@ argmax = primitive(lambda x, axis: x.argmax(axis), None, name="argmax")
 argmin = primitive(lambda x, axis: x.argmin(axis), None, name="argmin")
 
 
-def _accumulating(op: Op, combine: np.ufunc) -> Callable[..., Any]:
+def _accumulating(op: Op, combine: np.ufunc) -> Callable[..., Array]:
     """`np.sum` or `np.prod`."""
 
     def implementation(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
+        a: Array,
+        axis: Axis = None,
+        dtype: DType = None,
         *,
         keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Any:
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
         result = reduction(op, _filled(cast(a, dtype), where, combine.identity), axis, keepdims)
-        return cast(
-            result if initial is None else combine(result, cast(initial, result.dtype)), dtype
-        )
+        result = result if initial is None else combine(result, cast(initial, result.dtype))
+        return cast(result, dtype)
 
     return implementation
 
 
-def _extreme(op: Op, combine: np.ufunc) -> Callable[..., Any]:
+def _extreme(op: Op, combine: np.ufunc) -> Callable[..., Array]:
     """`np.max` or `np.min`."""
 
     def implementation(
-        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
-    ) -> Any:
+        a: Array,
+        axis: Axis = None,
+        *,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
         if initial is None:
             if where is not True:
                 raise ValueError("with where=, give initial=: the result if no entry is chosen")
@@ -213,11 +217,11 @@ def _extreme(op: Op, combine: np.ufunc) -> Callable[..., Any]:
     return implementation
 
 
-def _filled(a: Any, where: Any, others: Any) -> Any:
+def _filled(a: Array, where: Array, others: Array) -> Array:
     """`a`, with `others` in place of the entries that a reduction's `where=` leaves out."""
-    return (
-        a if where is True else np.where(np.broadcast_to(where, a.shape), a, cast(others, a.dtype))
-    )
+    if where is True:
+        return a
+    return np.where(np.broadcast_to(where, a.shape), a, cast(others, a.dtype))
 
 
 _sum = implements(np.sum)(_accumulating(total, np.add))
@@ -235,7 +239,7 @@ mean = primitive(
 )
 
 
-def chosen(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+def chosen(a: Array, axis: Axis, keepdims: bool, where: Array) -> Array:
     """How many entries of `a` each result of a reduction comes from."""
     if where is True:
         return count(a, from_end(axis, a.ndim))
@@ -244,8 +248,13 @@ def chosen(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
 
 @implements(np.mean)
 def _mean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
-) -> Any:
+    a: Array,
+    axis: Axis = None,
+    dtype: DType = None,
+    *,
+    keepdims: bool = False,
+    where: Array = True,
+) -> Array:
     a = inexact(cast(a, dtype))  # a sum of integers could overflow
     if a.dtype == np.float16:  # and so could this
         return _mean(a, axis, np.float32, keepdims=keepdims, where=where).astype(np.float16)
@@ -255,29 +264,29 @@ def _mean(
     return cast(sums / chosen(a, axis, keepdims, where), dtype)
 
 
-def one_axis(a: Any, axis: int | None) -> tuple[Any, int]:
+def one_axis(a: Array, axis: int | None) -> tuple[Array, int]:
     a = array(a)
     if axis is None or not a.ndim:
         return a.ravel(), -1
     return a, normalize_axis_index(axis, a.ndim) - a.ndim
 
 
-def _running(op: Op) -> Callable[..., Any]:
+def _running(op: Op) -> Callable[..., Array]:
     """`np.cumsum` or `np.cumprod`."""
 
-    def implementation(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    def implementation(a: Array, axis: int | None = None, dtype: DType = None) -> Array:
         a, axis = one_axis(cast(a, dtype), axis)
         return cast(op(a, axis=axis), dtype)
 
     return implementation
 
 
-def _cumulative(running: Callable[..., Any], initial: int) -> Callable[..., Any]:
+def _cumulative(running: Callable[..., Array], initial: int) -> Callable[..., Array]:
     """`np.cumulative_sum` or `np.cumulative_prod`."""
 
     def implementation(
-        x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
-    ) -> Any:
+        x: Array, /, *, axis: Axis = None, dtype: DType = None, include_initial: bool = False
+    ) -> Array:
         if axis is None and x.ndim > 1:
             raise ValueError(f"an array of shape {x.shape} needs axis=")
         y = running(x, axis, dtype)
@@ -287,8 +296,8 @@ def _cumulative(running: Callable[..., Any], initial: int) -> Callable[..., Any]
     return implementation
 
 
-def _position(op: Op) -> Any:
-    def implementation(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+def _position(op: Op) -> Array:
+    def implementation(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
         flat, last = one_axis(a, axis)
         index = op(flat, axis=last)
         if not keepdims:
@@ -299,22 +308,22 @@ def _position(op: Op) -> Any:
 
 
 @implements(np.count_nonzero)
-def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _count_nonzero(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return _sum(a if a.dtype == bool else a != 0, axis, keepdims=keepdims)
 
 
 @implements(np.any)
-def _any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+def _any(a: Array, axis: Axis = None, *, keepdims: bool = False, where: Array = True) -> Array:
     return _sum(cast(a, bool), axis, keepdims=keepdims, where=where) > 0
 
 
 @implements(np.all)
-def _all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+def _all(a: Array, axis: Axis = None, *, keepdims: bool = False, where: Array = True) -> Array:
     return _sum(array(a) == 0, axis, keepdims=keepdims, where=where) == 0
 
 
 @implements(np.ptp)
-def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _ptp(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return reduction(largest, a, axis, keepdims) - reduction(smallest, a, axis, keepdims)
 
 

@@ -7,43 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.data import lift
+from ..arrays.data import Array, lift
 from .choosing import require
 from .define import primitive
 from .dispatch import Unsupported, array, implements
 from .elementwise import inexact, where
 from .indexing import take_along_axis
 from .pieces import gather, scatter
-from .reductions import (
-    cast,
-    count,
-    cumsum,
-    from_end,
-    one_axis,
-    shifted,
-)
-from .shape import (
-    as_shape,
-)
+from .reductions import Axis, cast, count, cumsum, from_end, one_axis, shifted
+from .shape import as_shape
 
 argsort = primitive(lambda x, axis, kind: x.argsort(axis, kind), None, name="argsort")
 
 
 @implements(np.argsort)
-def _argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def _argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a, axis = one_axis(a, axis)
     return argsort(a, axis=axis, kind="stable" if stable else kind)
 
 
 @implements(np.sort)
-def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def _sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     # Equal entries keep their order. If they shared their gradients, as in `max`, a smooth
     # function of all the sorted entries would get a wrong Hessian.
     a, axis = one_axis(a, axis)
     return take_along_axis(a, argsort(a, axis=axis, kind="stable"), axis)
 
 
-def _partition_order(x: Any, kth: Any, axis: int) -> Any:
+def _partition_order(x: Array, kth: Any, axis: int) -> Array:
     """Where each entry of `np.partition` comes from; `np.argpartition` may pick another order."""
     ranks = np.partition(x, kth, axis).argsort(axis, "stable").argsort(axis)
     return np.take_along_axis(x.argsort(axis, "stable"), ranks, axis)
@@ -53,12 +44,12 @@ partition_order = primitive(_partition_order, None)
 
 
 @implements(np.partition)
-def _partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Any:
+def _partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
     a, axis = one_axis(a, axis)
     return take_along_axis(a, partition_order(a, kth=as_shape(kth), axis=axis), axis)
 
 
-def _ties_shared(g: Any, y: Any, x: Any) -> Any:
+def _ties_shared(g: Array, y: Array, x: Array) -> Array:
     """In sorted `x`, give each entry the mean of `g` over its run of equal entries."""
     runs = cumsum((x != shifted(x, 1, 0)) | (np.arange(x.shape[-1]) == 0), axis=-1) - 1
     key = (*np.indices(x.shape, sparse=True)[:-1], runs)
@@ -69,7 +60,7 @@ def _ties_shared(g: Any, y: Any, x: Any) -> Any:
 share_ties = primitive(lambda x: x, _ties_shared, name="share ties", selects=True, composite=True)
 
 
-def _ordered(a: Any, axis: Any, keepdims: bool, skip_nan: bool) -> tuple[Any, Any]:
+def _ordered(a: Array, axis: Axis, keepdims: bool, skip_nan: bool) -> tuple[Array, Array]:
     """The entries behind each result, sorted along a last axis, and how many of them count."""
     a = array(a)
     axes = from_end(axis, a.ndim)
@@ -83,15 +74,15 @@ def _ordered(a: Any, axis: Any, keepdims: bool, skip_nan: bool) -> tuple[Any, An
     return where(np.isnan(rows[..., -1:]), rows[..., -1:], rows), rows.shape[-1]
 
 
-def _entry(rows: Any, place: Any) -> Any:
+def _entry(rows: Array, place: Array) -> Array:
     """From each row, the entry at its `place`, which may have more axes in front."""
     return gather(rows, *np.indices(rows.shape[:-1], sparse=True), place)
 
 
-def _median(skip_nan: bool) -> Callable[..., Any]:
+def _median(skip_nan: bool) -> Callable[..., Array]:
     def implementation(
-        a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
-    ) -> Any:
+        a: Array, axis: Axis = None, *, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Array:
         rows, n = _ordered(inexact(a), axis, keepdims, skip_nan)
         low, high = _entry(rows, (n - 1) // 2), _entry(rows, n // 2)
         return where(n % 2 == 1, low, (low + high) / 2)
@@ -99,18 +90,18 @@ def _median(skip_nan: bool) -> Callable[..., Any]:
     return implementation
 
 
-def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
+def _quantile(whole: int, skip_nan: bool) -> Callable[..., Array]:
     """`np.quantile` if the whole is 1, and `np.percentile` if it is 100."""
 
     def implementation(
-        a: Any,
-        q: Any,
-        axis: Any = None,
+        a: Array,
+        q: Array,
+        axis: Axis = None,
         *,
         overwrite_input: bool = False,
         method: Any = "linear",
         keepdims: bool = False,
-    ) -> Any:
+    ) -> Array:
         rows, n = _ordered(a, axis, keepdims, skip_nan)
         dtype = (np.ones((), rows.dtype) * 1.0 * lift(q)).dtype  # a Python number gives way
         q = cast(q, float) / whole

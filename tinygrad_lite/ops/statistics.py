@@ -3,39 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from ..arrays.data import Array
 from .complex_parts import abs_squared
 from .define import elementwise
 from .dispatch import array, call, implements
 from .elementwise import inexact
 from .pieces import broadcast
-from .reductions import (
-    cast,
-    chosen,
-    from_end,
-    length,
-    reduction,
-)
-from .shape import atleast_2d, concatenate
+from .reductions import Axis, cast, chosen, from_end, length, reduction
+from .shape import DType, atleast_2d, concatenate
 
 
 @implements(np.average)
 def _average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
-) -> Any:
+    a: Array,
+    axis: Axis = None,
+    weights: Array = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Array:
     a = array(a)
     if weights is None:
         result = np.mean(a, axis, keepdims=keepdims)
         scale = np.full(result.shape, chosen(a, axis, keepdims, True), result.dtype)[()]
         return (result, scale) if returned else result
-    weights = array(weights)
-    weights = cast(
-        weights, np.result_type(a.dtype if a.dtype.kind in "fc" else float, weights.dtype)
-    )
+    weights = cast(weights, np.result_type(inexact(a).dtype, array(weights).dtype))
     if weights.shape != a.shape:
         axes = None if axis is None else normalize_axis_tuple(axis, a.ndim)
         if axes is None or weights.shape != tuple(a.shape[k] for k in axes):
@@ -47,7 +43,7 @@ def _average(
     return (result, scale) if returned else result
 
 
-def _deviations(a: Any, axis: Any, where: Any, mean: Any) -> Any:
+def _deviations(a: Array, axis: Axis, where: Array, mean: Array) -> Array:
     """Each entry's distance from the mean, and 0 for the entries that are left out."""
     if mean is None and where is True and a.size:
         # Measured from the first entry, equal numbers deviate by exactly 0.
@@ -58,20 +54,20 @@ def _deviations(a: Any, axis: Any, where: Any, mean: Any) -> Any:
     return a if where is True else np.where(where, a, 0)
 
 
-def _spread(root: bool, skip_nan: bool) -> Callable[..., Any]:
+def _spread(root: bool, skip_nan: bool) -> Callable[..., Array]:
     """`np.var`, `np.std`, `np.nanvar` or `np.nanstd`."""
 
     def implementation(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
+        a: Array,
+        axis: Axis = None,
+        dtype: DType = None,
         *,
         ddof: float = 0,
         keepdims: bool = False,
-        where: Any = True,
-        mean: Any = None,
+        where: Array = True,
+        mean: Array = None,
         correction: float | None = None,
-    ) -> Any:
+    ) -> Array:
         if ddof and correction is not None:
             raise ValueError("ddof and correction mean the same: give only one")
         a = inexact(cast(a, dtype))
@@ -86,30 +82,22 @@ def _spread(root: bool, skip_nan: bool) -> Callable[..., Any]:
     return implementation
 
 
-def _skipping_nan(reduce: Callable[..., Any]) -> Callable[..., Any]:
+def _skipping_nan(reduce: Callable[..., Array]) -> Callable[..., Array]:
     """`np.nansum`, `np.nanprod` or `np.nanmean`."""
-
-    def implementation(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        *,
-        keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Any:
-        start = {} if initial is None else {"initial": initial}
-        return call(reduce, a, axis, dtype, keepdims=keepdims, where=~np.isnan(a) & where, **start)
-
-    return implementation
+    return lambda a, *args, where=True, **more: reduce(a, *args, where=~np.isnan(a) & where, **more)
 
 
-def _extreme_skipping_nan(reduce: Callable[..., Any], worst: float) -> Callable[..., Any]:
+def _extreme_skipping_nan(reduce: Callable[..., Array], worst: float) -> Callable[..., Array]:
     """`np.nanmax` or `np.nanmin`."""
 
     def implementation(
-        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
-    ) -> Any:
+        a: Array,
+        axis: Axis = None,
+        *,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
         known = np.where(np.isnan(a), worst, a) if a.dtype.kind in "fc" else a
         result = call(reduce, known, axis, keepdims=keepdims, initial=initial, where=where)
         if initial is None and a.dtype.kind in "fc":
@@ -119,7 +107,7 @@ def _extreme_skipping_nan(reduce: Callable[..., Any], worst: float) -> Callable[
     return implementation
 
 
-def _running_past_nan(running: Callable[..., Any], neutral: bool) -> Callable[..., Any]:
+def _running_past_nan(running: Callable[..., Array], neutral: bool) -> Callable[..., Array]:
     return lambda a, axis=None, dtype=None: running(np.where(np.isnan(a), neutral, a), axis, dtype)
 
 
@@ -138,14 +126,14 @@ implements(np.nancumprod)(_running_past_nan(np.cumprod, True))
 
 @implements(np.cov)
 def _cov(
-    m: Any,
-    y: Any = None,
+    m: Array,
+    y: Array = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
     *,
-    dtype: Any = None,
-) -> Any:
+    dtype: DType = None,
+) -> Array:
     parts = [array(v) for v in (m, y) if v is not None]
     if any(v.ndim > 2 for v in parts):
         raise ValueError("np.cov takes vectors or matrices")
@@ -163,7 +151,7 @@ within_one = elementwise(
 
 
 @implements(np.corrcoef)
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: DType = None) -> Array:
     c = atleast_2d(_cov(x, y, rowvar, dtype=dtype))
     spread = np.sqrt(c.diagonal().real)
     return within_one(c / spread[:, None] / spread).squeeze()

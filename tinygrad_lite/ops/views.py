@@ -107,11 +107,12 @@ def in_base(place: Place, shape: Shape, op: Op, params: Params, base_shape: Shap
 class Link:
     """How a view is made from its base."""
 
-    __slots__ = ("base", "op", "params", "_shares", "_base_shape")
+    __slots__ = ("base", "op", "params", "only_if_dense", "_shares", "_base_shape")
 
     def __init__(self, base: Array, op: Op, params: Params) -> None:
         self.base, self.op, self.params = base, op, params
         self._base_shape = base.shape
+        self.only_if_dense = False  # `ravel` copies even where `reshape` need not
         self._shares = None if op is reshape else True
 
     def shares_memory(self) -> bool:
@@ -123,7 +124,8 @@ class Link:
             )
         if self._shares is None:
             base = layout(self.base)
-            self._shares = np.may_share_memory(base, reshape.forward(base, **self.params))
+            result = base.ravel() if self.only_if_dense else reshape.forward(base, **self.params)
+            self._shares = np.may_share_memory(base, result)
         return self._shares
 
 
