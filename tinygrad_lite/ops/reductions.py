@@ -100,8 +100,8 @@ def _scaled(x: Array, powers: Array) -> Array:
     return np.ldexp(x, powers)
 
 
-def _prod_rule(g: Array, y: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
-    # The product of the others is (all before) * (all after). Dividing y by x would fail at 0.
+def _product_of_others(x: Array, axis: Axes) -> Array:
+    """For each entry, (all before it) * (all after it)."""
     last = range(-len(axis), 0)
     moved = np.moveaxis(x, axis, last)
     flat = moved.reshape(*moved.shape[: x.ndim - len(axis)], count(x, axis))
@@ -110,7 +110,22 @@ def _prod_rule(g: Array, y: Array, x: Array, axis: Axes, keepdims: bool) -> Arra
     before = cumprod(shifted(flat, 1, 1), axis=-1)
     after = cumprod(shifted(flat[..., ::-1], 1, 1), axis=-1)[..., ::-1]
     others = _scaled(before * after, powers.sum(-1, keepdims=True) - powers)
-    return kept(g, x, axis) * np.moveaxis(others.reshape(moved.shape), last, axis)
+    return np.moveaxis(others.reshape(moved.shape), last, axis)
+
+
+def _divided_out(x: Array, y: Array, axis: Axes) -> Array:
+    """The same from the whole product `y`: far quicker, but it fails at 0 and out of range."""
+    in_range = (abs(y) > np.finfo(y.dtype).tiny) & np.isfinite(y)
+    return y / x if in_range.all() else _product_of_others(x, axis)
+
+
+divided_out = primitive(_divided_out, None, None)
+
+
+def _prod_rule(g: Array, y: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+    if getattr(x, "requires_grad", False):  # this gradient will be differentiated in turn
+        return kept(g, x, axis) * _product_of_others(x, axis)
+    return kept(g, x, axis) * divided_out(x, kept(y, x, axis), axis=axis)
 
 
 def _times(a: Array, b: Array) -> Array:
