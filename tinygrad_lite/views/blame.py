@@ -60,6 +60,7 @@ def blame_result(result: Node, saved: Saved, entries: Array = True) -> Blame | N
                 masks[x] = masks.get(x, False) | reached
             elif kinds[i] == "NaN":
                 culprit = Blame(node, "NaN", "given", i, harmed)
+                harmed.update([x] if x else [])
                 restoring.update([node.call] if node.call and x is None else [])
             elif kinds[i]:  # an infinite constant is a mask, unless it makes a loss infinite
                 masked = Blame(node, "inf", "given", i, harmed)

@@ -147,7 +147,7 @@ class Scene:
     def connect(self, picture: Picture) -> None:
         edges = [(x, card, *self.flow(x, card)) for card in self.cards for x in card.sources]
         largest = max((size for _, _, size, _ in edges if not trouble(size)), default=0) or 1
-        below, is_net = set(self.above.values()), self.is_net()
+        below, is_net, column = set(self.above.values()), self.is_net(), self.columns()
         for x, card, size, red in edges:
             width = 2 if trouble(size) else 0.7 + 2.3 * (size / largest) ** 0.5
             style = {"penwidth": f"{width:.2f}"}
@@ -170,7 +170,8 @@ class Scene:
             elif is_net:
                 picture.edge(f"{tail}:e", f"{head}:w", **style)
             else:  # the path through the steps is kept straighter than the edges from leaves
-                picture.edge(tail, head, weight="8" if x.steps else "1", **style)
+                span = str(column[card] - column[x])  # as `size` has assumed
+                picture.edge(tail, head, weight="8" if x.steps else "1", minlen=span, **style)
 
     def flow(self, source: Card, card: Card) -> tuple[float, bool]:
         """The largest entry of the gradient along an edge, and whether harm travels along it."""

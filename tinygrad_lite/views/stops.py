@@ -68,7 +68,7 @@ class Stops:
             heading, terms = self.working.step(steps[0]), self.scene.faces.terms(card)
             if len(card.steps) > 1:
                 within = self.working.name(card.node), terms[card.node].text, terms[steps[0]].text
-        used = {x for step in steps for x in step.inputs}.difference(steps)
+        used = {x for step in steps for x in step.inputs}.difference(steps, card.parameters)
         sources = sorted({self.shape_of[x] for x in used if x in self.shape_of})
         self.add(phase, heading, lines, card=self.scene.ids[card], sources=sources, within=within)
         return self.all[-1]
