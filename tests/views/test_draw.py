@@ -129,7 +129,7 @@ def test_edges_are_as_thick_as_their_own_share_of_the_gradient():
     small, large = x * 0.01, x * 5
     (small + large).backward()
     source = tl.draw([small, large], names=locals()).source
-    thin, thick = map(float, re.findall(r"n0 -> n\d \[penwidth=([\d.]+)", source))
+    thin, thick = map(float, re.findall(r"n0 -> n\d .*penwidth=([\d.]+)", source))
     assert thick > 2 * thin
 
 

@@ -78,7 +78,7 @@ def test_repeated_blocks_roll_up_and_a_causal_mask_is_not_red():
     inside = tl.draw(loss, depth=3)
     assert "Block × 23" in titles(inside) and "softmax(" in inside.source
     assert RED not in inside.source
-    assert titles(tl.draw(loss, depth=1, limit=300)).count("Block") == 24
+    assert titles(tl.draw(loss, depth=1, limit=240)).count("Block") == 24
 
 
 @pytest.mark.parametrize("gain, verb", [(0.5, "fades"), (1.0, "holds"), (1.5, "grows")])
