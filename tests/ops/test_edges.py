@@ -175,6 +175,8 @@ def test_gradient_of_a_large_array(expression, x, expected, mode):
         ),
         ("(e := la.eigh(x))[1] * np.log(e[0]) @ e[1].T", np.eye(2), [[1, 0], [2, 1]]),
         ("(e := la.eig(x))[1] * e[0] @ la.inv(e[1]) * W", np.ones((3, 3)) + np.eye(3), NAMES["W"]),
+        ("la.eigvals(x) ** 2", [[1, 1], [0, 1]], [[2, 0], [2, 2]]),
+        ("la.eigvals(x) ** 2", [[0, 1], [-1, -2]], [[0, -2], [2, -4]]),
         ("(f := la.qr(x))[0] @ f[1] * W", np.ones((3, 3)) / 3, NAMES["W"]),
         ("(d := la.svd(x))[0] * d[1] @ d[2]", np.eye(2), np.ones((2, 2))),
         # These ties hold only to rounding.

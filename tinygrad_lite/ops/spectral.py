@@ -20,7 +20,7 @@ from .complex_parts import conj, is_complex
 from .define import primitive
 from .dispatch import implements, only
 from .elementwise import where
-from .linalg import adjoint, eye_like, solve
+from .linalg import adjoint, eye_like, inv
 from .shape import concatenate
 from .triangular import from_triangle, live_matrices_of
 
@@ -79,9 +79,8 @@ def _eigh_rule(g: Bundle, y: Bundle, a: Array, used: Array = True, *, UPLO: str)
     if is_complex(v):
         gv = _with_phase(gv, v, _twist(gv, v), _row(v, 0 if UPLO == "L" else -1))
     turn = adjoint(v) @ gv
-    return (scaled + v @ _over((turn - adjoint(turn)) / 2, w - w.mT, w, _pairs(w, used))) @ adjoint(
-        v
-    )
+    turned = v @ _over((turn - adjoint(turn)) / 2, w - w.mT, w, _pairs(w, used))
+    return (scaled + turned) @ adjoint(v)
 
 
 def _eig(a: Array) -> Bundle:
@@ -95,10 +94,12 @@ def _eig_rule(g: Bundle, y: Bundle, a: Array, used: Array = True) -> Array:
         largest_real = np.argmax(where(v.imag == 0, abs(v), 0), -2, keepdims=True)
         gv = _with_phase(gv, v, _twist(gv, v), np.arange(v.shape[-2])[:, None] == largest_real)
         gv = gv - v * (conj(v) * gv).sum(-2, keepdims=True).real  # each vector keeps its length
-        inner = inner + _over(
-            adjoint(v) @ gv, conj(w - w.mT), w, ~np.eye(v.shape[-1], dtype=bool) & used
-        )
-    return solve(adjoint(v), inner @ adjoint(v))
+        pairs = ~np.eye(v.shape[-1], dtype=bool) & used
+        inner = inner + _over(adjoint(v) @ gv, conj(w - w.mT), w, pairs)
+    # Where vectors coincide but for rounding, as in a Jordan block, their inverse is only noise.
+    inverse = inv(v)
+    inverse = where(abs(inverse) * np.finfo(v.dtype).eps < 1e-3, inverse, np.nan)
+    return adjoint(inverse) @ inner @ adjoint(v)
 
 
 def _svd(a: Array) -> Bundle:
