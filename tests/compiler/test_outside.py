@@ -23,6 +23,7 @@ import pathlib
 import queue
 import random
 import secrets
+import subprocess
 import sys
 import threading
 import types
@@ -309,6 +310,20 @@ def test_ordinary_pure_code_compiles():
         return functools.reduce(operator.mul, sorted([k, 2])) * Pair(Point(x).x, 1).a
 
     follows(f)
+
+
+def test_numpy_is_trusted_wherever_it_is_installed(tmp_path):
+    for folder in pathlib.Path(np.__file__).parent.parent.glob("numpy*"):
+        (tmp_path / folder.name).symlink_to(folder)
+    program = f"""if True:
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        import numpy as np, tinygrad_lite as tl
+        assert np.__file__.startswith(sys.path[0])
+        f = tl.jit(lambda x: np.roll(np.pad(x, 1), 1) + np.median([1, 2, 9]))
+        assert f(np.ones(1)).tolist() == [2, 2, 3] and "native" in f.report()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_branch_on_the_exact_type_is_the_plain_functions():
