@@ -115,6 +115,21 @@ def test_large_values_are_written_over_only_when_that_cannot_be_seen():
         assert_allclose(got, expected, atol=1e-12)
 
 
+def test_an_error_before_zero_grad_leaves_the_gradient():
+    w = tl.Value(np.ones(N))
+
+    @tl.jit
+    def step(i):
+        loss = np.sum(w * w[i])
+        w.grad = None
+        loss.backward()
+
+    step(np.int64(1))
+    with pytest.raises(IndexError):
+        step(np.int64(N))
+    assert w.grad[:3].tolist() == [1, N + 1, 1]
+
+
 def test_a_step_holds_no_second_copy_of_weights_moments_or_gradients(memory):
     def train(wrap):
         w = tl.Value(np.ones((500, 500)))

@@ -28,6 +28,7 @@ import sys
 import threading
 import types
 import uuid
+import warnings
 import weakref
 from time import time as clock
 
@@ -330,6 +331,7 @@ def test_a_branch_on_the_exact_type_is_the_plain_functions():
     f = tl.jit(lambda x: x * 2 if type(x) is np.ndarray else x)
     assert_allclose(f(X), 2 * X)
     assert f(1.0) == 1 and "isinstance" in f.report()
+    assert tl.jit(lambda x: x * hasattr(x, "__len__"))(1.0) == 0
 
 
 def test_one_array_by_two_names_is_the_same_object():
@@ -457,6 +459,15 @@ def test_floating_point_errors_reach_their_handlers():
         except ZeroDivisionError:
             return 7.0
 
+    @tl.jit
+    def h(x):
+        with warnings.catch_warnings(action="error"):
+            try:
+                return np.log(x)
+            except RuntimeWarning:
+                return -x
+
+    assert_allclose([h(X), h(-X)], [np.log(X), X])
     f, g = tl.jit(f), tl.jit(g)
     assert_allclose([f(X), f(X - 1)], [1 / X, 1 - X])
     assert [g(2.0), g(0.0), g(4.0)] == [0.5, 7, 0.25]

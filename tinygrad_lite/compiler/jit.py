@@ -30,6 +30,7 @@ MAX_BYTES = 200_000_000  # that versions hold between calls; or else three times
 WARN_AFTER = 8  # calls in a row that each had to compile
 PLAIN_CALLS = 5  # in a row, after which the user is told why
 NEW_PATHS = 12  # in a row, after which it seems that paths do not repeat
+NEW_FLOATS = 3  # the same, where Python looks at a float itself
 FIRST_PAUSE = 100  # calls, for which compiling is then not tried; each pause is twice the last
 _tracing = threading.RLock()  # a trace puts stand-ins where captured arrays are
 _functions: weakref.WeakSet[Jitted[Any, Any]] = weakref.WeakSet()
@@ -88,17 +89,19 @@ class Jitted(Transformed, Generic[P, R]):
         return result
 
     def _compile(self, miss: Miss, args: Any, kwargs: Any) -> Any:
-        versions, waited = self._versions, self._calls - self._compiles.last
-        if waited < self._pause and (miss.path or self._in_vain):
+        """Make a version and run it; unless compiling has lately not paid, and is pausing."""
+        versions, may_not_pay = self._versions, miss.path or self._in_vain
+        if may_not_pay and self._calls < self._compiles.last + self._pause:
             return miss if miss.path or versions else Miss(self._why_plain)
         streak = self._compiles.add(self._calls)
-        if miss.path:
-            patience = 3 if miss.path[-1].is_exact else NEW_PATHS
-            if self._pause or streak > patience or len(versions) == MAX_VERSIONS:
-                self._pause = 2 * self._pause or FIRST_PAUSE
-                if waited < FIRST_PAUSE:
-                    self._warn_of_plain_calls(miss)
-                    return miss
+        if may_not_pay and self._pause:
+            self._pause *= 2
+        elif miss.path:
+            patience = NEW_FLOATS if miss.path[-1].is_exact else NEW_PATHS
+            if streak > patience or len(versions) == MAX_VERSIONS:
+                self._pause = FIRST_PAUSE
+                self._warn_of_plain_calls(miss)
+                return miss
         elif streak == WARN_AFTER:
             self._warn(
                 f"has compiled {self._name} on each of the last {WARN_AFTER} calls, the last time "
@@ -113,8 +116,8 @@ class Jitted(Transformed, Generic[P, R]):
             self._in_vain = bool(
                 once or (streak >= NEW_PATHS and not trace.plain and trace.pullbacks)
             )
-            if self._in_vain and (streak >= PLAIN_CALLS or self._pause):
-                self._pause = 2 * self._pause or FIRST_PAUSE
+            if self._in_vain and streak >= PLAIN_CALLS:
+                self._pause = self._pause or FIRST_PAUSE
             if trace.plain and once:
                 return Miss(trace.plain.reason)
             entry = Entry(trace)
@@ -133,9 +136,9 @@ class Jitted(Transformed, Generic[P, R]):
     def _warn_of_plain_calls(self, miss: Miss) -> None:
         if not self._has_warned:
             self._has_warned = True
-            remedy = "\nTo compile one program for all data, use np.where, tl.cond, tl.while_loop "
-            remedy += "or np.* in place of math.* and float()."
-            self._warn(f"runs {self._name} plain, because {miss.reason}{remedy * bool(miss.path)}")
+            self._warn(
+                f"runs {self._name} plain, because {miss.reason}{_FOR_ALL_DATA * bool(miss.path)}"
+            )
 
     def _warn(self, message: str) -> None:
         file, line = users_line()
@@ -157,6 +160,9 @@ class Jitted(Transformed, Generic[P, R]):
 
 
 _FIRST = Miss("this was the first call")
+_FOR_ALL_DATA = """
+To compile once for all data, use np.where, tl.cond or tl.while_loop; np.* in place of math.*; \
+.item() in place of float(); and x[i + np.arange(n)] in place of x[i : i + n]."""
 
 
 class _Streak:

@@ -123,7 +123,7 @@ class Entry(Checks):
             if key in self.shared:
                 old = f"None if {self.shared[key]} else {self.fields[key]}"
                 self.homes[k] = Home(f"{code(_reused)}({old}, {layout})", first)
-            elif field == GRAD and GRAD not in shadow.first and not self.trace.path.looks:
+            elif field == GRAD and shadow.always_drops_grad and GRAD not in shadow.first:
                 old = f"{code(_take_gradient)}({self._value(value)}.node)"
                 self.homes[k] = Home(f"{code(_reused)}({old}, {layout})")
         if (written := shadow.written(field)) is None:

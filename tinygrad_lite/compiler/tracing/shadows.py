@@ -33,6 +33,7 @@ class Shadow(Value):
         self.now: dict[str, Array] = {}
         self.first: dict[str, Term | None] = {}  # the inputs, for fields read before any write
         self.arrays: dict[str, Tracer] = {}  # those inputs that the user could write into
+        self.always_drops_grad = False  # unread, before anything that could end the call early
         self._node = ShadowNode(self)
 
     def read(self, name: str) -> Array:
@@ -115,4 +116,8 @@ class ShadowNode(Node):
     def grad(self, grad: Array) -> None:
         if grad is not None and self.shadow.value.op:
             raise RunPlain("its backward pass goes on into a graph that was made outside")
+        if GRAD not in self.shadow.now:
+            trace = current_mode().trace
+            may_end = trace.failures or trace.risky or trace.path.looks or trace.in_body
+            self.shadow.always_drops_grad = not may_end
         self.shadow.now[GRAD] = grad

@@ -21,6 +21,8 @@ _RESIZING |= {"pop", "popleft", "popitem", "remove", "update"}
 _NORMAL_EXITS = {op for name, op in dis.opmap.items() if "RETURN" in name or "YIELD" in name}
 _NORMAL_EXITS.add(dis.opmap["RESUME"])
 _CONCURRENT = {"threading", "queue", "concurrent", "multiprocessing", "asyncio"}
+_ERROR_SETTINGS = {"errstate.__init__", "seterr", "simplefilter", "filterwarnings"}
+_ERROR_SETTINGS |= {"catch_warnings.__init__"}
 _PROBES = {"__getattr__", "__index__", "__len__", "__iter__", "__hash__"}  # they fail on arrays too
 _UNWATCHED = {"importlib", "_frozen_importlib", "warnings", "_py_warnings"}
 _ours: set[int] = set()  # the globals of our own modules
@@ -75,6 +77,10 @@ class Watch:
         module, code = frame.f_globals.get("__name__"), frame.f_code
         if role(module) is Role.OURS:
             return _ours.add(id(frame.f_globals)) if module in sys.modules else None
+        is_setting = code.co_qualname in _ERROR_SETTINGS and current_mode().trace
+        words = [x for x in frame.f_locals.values() if type(x) is str] if is_setting else []
+        if "raise" in words or "error" in words:
+            raise RunPlain("it asks for floating-point errors, which native code cannot raise")
         # With no trace, this is an op's own code, which the compiled program calls each time.
         if current_mode().trace is None or top(module) in _UNWATCHED:
             self._skipped = frame
@@ -95,10 +101,6 @@ class Watch:
             return
         if name == "Random.seed" and args[1] is None:
             raise unknown_call(args[0].seed)
-        if name in ("errstate.__init__", "seterr") and "raise" in [
-            x for x in args if type(x) is str
-        ]:
-            raise RunPlain("it asks NumPy to raise floating-point errors, as native code cannot")
         for x in args:
             self.outside.hand_over(x)
 
@@ -123,7 +125,7 @@ class Watch:
     def _return(self, frame: FrameType) -> None:
         code, caller = frame.f_code, frame.f_back
         module = frame.f_globals.get("__name__")
-        if role(module) is Role.USERS and "type" in code.co_names:
+        if role(module) is Role.USERS and ("type" in code.co_names or "hasattr" in code.co_names):
             self._check_types(frame)
         if code.co_code[frame.f_lasti] in _NORMAL_EXITS or code.co_name in _PROBES:
             return
@@ -134,11 +136,11 @@ class Watch:
             self.catchers[caller] = passes_on or f"it catches an exception raised {describe()}"
 
     def _check_types(self, frame: FrameType) -> None:
-        """A stand-in passes `isinstance`, but `type` tells on it."""
-        steps = itertools.pairwise(dis.get_instructions(frame.f_code))
-        for name in (b.argval for a, b in steps if (a.opname, a.argval) == ("LOAD_GLOBAL", "type")):
-            if type(frame.f_locals.get(name)) is Tracer:
-                raise RunPlain(f"it asks for type({name}) rather than isinstance, {describe()}")
+        """A stand-in passes `isinstance`; but `type` tells on it, and on a scalar, `hasattr`."""
+        for test, name in itertools.pairwise(s.argval for s in dis.get_instructions(frame.f_code)):
+            x = frame.f_locals.get(name) if test in ("type", "hasattr") else None
+            if type(x) is Tracer and (test == "type" or not x.shape):
+                raise RunPlain(f"it uses {test}({name}) rather than isinstance, {describe()}")
 
 
 def _judged_as(frame: FrameType) -> Role:
