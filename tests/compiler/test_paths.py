@@ -151,7 +151,7 @@ def test_any_other_use_of_a_selection_follows_the_mask(f):
 
 
 def test_a_trace_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("tinygrad_lite.compiler.tracing.trace.MAX_STEPS", 1000)
+    monkeypatch.setattr("tinygrad_lite.compiler.tracing.length.MAX_STEPS", 1000)
 
     def endless(x):
         while True:
@@ -159,3 +159,31 @@ def test_a_trace_past_the_limit_is_refused(monkeypatch):
 
     with pytest.raises(TypeError, match="(?s)tl.scan.*x = x \\+ 1"):
         tl.jit(endless)(X)
+
+
+def test_a_loop_that_will_pass_the_limit_is_refused_early(monkeypatch):
+    monkeypatch.setattr("tinygrad_lite.compiler.tracing.length.MAX_STEPS", 1000)
+
+    def long(x, n):
+        for _ in range(n):
+            x = x * 1.0
+        return x
+
+    def leaves_early(x):
+        for k in range(10**9):
+            x = x * 1.0
+            if k == 100:
+                break
+        return x
+
+    def comes_round(x):
+        for _outer in (1, 2, 3, 4):
+            for k in range(1000):  # each look finds it a little further, but in another round
+                x = sum([x] * 19, x) / 20 if k == _outer else x
+        return x
+
+    assert tl.jit(comes_round)(1.0) == 1
+    with pytest.raises(TypeError, match="tl.scan") as refusal:
+        tl.jit(tl.grad(long))(1.0, 10**6)
+    assert next(entry.locals["_"] for entry in refusal.traceback if entry.name == "long") < 20
+    assert tl.jit(tl.grad(long))(1.0, 100) == tl.jit(leaves_early)(1.0) == 1

@@ -9,7 +9,6 @@ from typing import Any
 
 from .known import Role, origin, role, top
 
-MAX_STEPS = 1_500_000  # of the graph and of the program together
 Line = tuple[str, int]  # a file, and a line's number
 
 
@@ -28,13 +27,6 @@ class RunPlain(BaseException):
 
     def __init__(self, reason: str, once: bool = False) -> None:
         self.reason, self.once = reason, once  # `once`: the next call may well compile
-
-
-def too_long() -> JitError:
-    return JitError(
-        f"the function takes over {MAX_STEPS:,} steps, which would take minutes to compile. Write "
-        "its longest loop with tl.scan or tl.while_loop, whose body is compiled once"
-    )
 
 
 def side_effect(path: str, where: Line | None = None) -> JitError:

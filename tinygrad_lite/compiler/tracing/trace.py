@@ -22,7 +22,8 @@ from ...transforms.tree import flatten, unflatten
 from .bodies import check_nothing_escaped
 from .changes import undo
 from .effects import Effects, Intercepted
-from .errors import MAX_STEPS, JitError, RunPlain, describe, side_effect
+from .errors import JitError, RunPlain, describe, side_effect
+from .length import Length
 from .loop_op import trace_loop
 from .outside import Outside
 from .path import Path
@@ -71,7 +72,7 @@ class Trace:
 
     def _attempt(self, f: Callable[..., Any]) -> None:
         self.start = next_order()
-        self.last_order = self.start + MAX_STEPS
+        self.length = Length()
         self.has_inlined = False
         self.inlining: list[Op] = []
         self.shadows: dict[Value, Shadow] = {}

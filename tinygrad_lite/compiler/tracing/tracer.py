@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +22,7 @@ from ...ops.complex_parts import imag, real
 from ...ops.pieces import broadcast, gather, scatter
 from ...ops.views import Link
 from ...ops.writes import add_at, put_at
-from .errors import JitError, RunPlain, describe, too_long
+from .errors import JitError, RunPlain, describe
 from .selection import Selection
 from .several import several
 from .terms import Term, apply, constant, evaluate, kind_of
@@ -133,8 +132,9 @@ class Tracer(Operand):
             np.isfinite(result)._require()  # type: ignore[attr-defined]
         if not is_builtin(op) or _can_fail(op):
             trace.risky.append(result.term)
-        if result._term.order > getattr(trace, "last_order", math.inf):  # passes have no limit
-            raise too_long()
+        length = getattr(trace, "length", None)  # a pass of the compiler has no limit
+        if length and result._term.order > length.next_check:
+            length.check()
         return result
 
     # Looking at the numbers
