@@ -13,7 +13,7 @@ from .ops.assignment import at
 from .ops.special import gelu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .transforms import grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These load on first use, which keeps `import tinygrad_lite` quick.
 _LAZY = {

@@ -99,3 +99,11 @@ def test_inputs_are_the_values_that_were_used():
     (middle, constant), first = y.inputs, h.inputs[0]
     assert first is x and constant is None and middle.inputs[0] is h
     assert middle.op.name == "add" and middle.data[0] == 7
+
+
+def test_what_was_not_kept_is_computed_again_from_the_weights_of_that_time():
+    w = tl.Value(np.full(10_000, 2.0))
+    y = (w * 3 + 1).sum()
+    y.backward()
+    tl.optim.SGD([w], lr=1.0).step()
+    assert w.data[0] == -1 and y.inputs[0].data[0] == 7
