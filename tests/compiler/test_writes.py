@@ -219,3 +219,13 @@ def test_an_array_that_is_cut_into_columns(lowering):
         return np.sum(y.ravel() * np.arange(y.size)) + np.sum(y[0] @ x[1].T)
 
     assert_compiles_right(f, np.random.default_rng(0).normal(size=(2, 5, 12)))
+
+
+def test_short_sums_whose_strides_vary():
+    def f(x):
+        y = np.zeros_like(x)
+        for i in range(2, 30):
+            y[i] = np.sum(x[: 3 * i : i]) + x[: 2 * i : i] @ x[i : 3 * i : i]
+        return np.sum(y**2)
+
+    assert_compiles_right(f, np.linspace(0, 1, 90))

@@ -50,6 +50,7 @@ from .statements import (
     loads_in,
     move,
     number,
+    varying_in,
     widest,
 )
 
@@ -198,7 +199,7 @@ class _Lowering:
 
     def reduce(self, term: Term, expr: Expr, shape: Shape, axes: list[int], combine: str) -> Expr:
         kept = tuple(1 if k in axes else n for k, n in enumerate(shape))
-        if math.prod(shape) <= UNROLL * term.size and Varying not in map(type, shape):
+        if math.prod(shape) <= UNROLL * term.size and not varying_in(shape, [expr]):
             choices = [
                 [slice(i, i + 1) for i in range(n)] if k in axes else [ALL]
                 for k, n in enumerate(shape)

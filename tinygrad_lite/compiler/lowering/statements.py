@@ -77,6 +77,7 @@ class View(NamedTuple):
 
     def indexed(self, shape: Shape, key: Sequence[Any]) -> View:
         """`view[key]`, for integers, slices and Nones."""
+        assert Varying not in map(type, self.strides)  # an offset cannot vary
         axes = zip(shape, self.full(len(shape)), strict=True)
         strides, by = [], 0
         for k in key:
@@ -194,6 +195,14 @@ def loads_in(exprs: Iterable[Expr]) -> list[Expr]:
     return [e for e in history(exprs) if e.kind == "load"]
 
 
+def varying_in(shape: Shape, exprs: list[Expr]) -> list[Varying]:
+    """The numbers that vary in these loops and expressions."""
+    numbers = [*shape]
+    for e in history(exprs):
+        numbers += e.detail.strides if e.kind == "load" else [e.detail]
+    return sorted({n for n in numbers if type(n) is Varying}, key=lambda n: n.position)
+
+
 def rebuild(exprs: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
     """The expressions, with `change` applied to each load."""
     new: dict[Expr, Expr] = {}
@@ -257,9 +266,7 @@ class Kernel:
         return [e.detail for e in loads_in(e for s in self.stores for e in (s.target, s.value))]
 
     def varying(self) -> list[Varying]:
-        numbers = [*self.shape, *(stride for view in self.views() for stride in view.strides)]
-        numbers += [e.detail for e in history(e for store in self.stores for e in store.reads)]
-        return sorted({n for n in numbers if type(n) is Varying}, key=lambda n: n.position)
+        return varying_in(self.shape, [e for s in self.stores for e in (s.target, s.value)])
 
     @property
     def written(self) -> list[View]:

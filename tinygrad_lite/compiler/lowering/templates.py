@@ -112,13 +112,10 @@ def _fill_in(templates: dict[_Variant, Template], counts: Counter[Template]) -> 
                 template.numbers = numbers
                 rare.append(template)
         if rare:
-            _lower(
-                rare[0],
-                _general(outline, [template.numbers for template in rare]),
-                total * is_large,
-            )
+            general = _general(outline, [template.numbers for template in rare])
+            _lower(rare[0], general, total if is_large else 0)
         for template in rare[1:]:
-            vars(template).update(vars(rare[0]), numbers=template.numbers)
+            template.kernels, template.parameters = rare[0].kernels, rare[0].parameters
 
 
 def _outline(variant: _Variant) -> tuple[_Variant, list[int]]:
