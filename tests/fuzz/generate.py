@@ -54,10 +54,10 @@ MOVES = templates("""
 """)
 PRODUCTS = templates("""
     {a} @ {b}; {a} @ {b}; {a}.T @ {b}; {a} @ {b}.T; {a} @ np.swapaxes({a}, -1, -2); np.dot({a}, {b})
-    np.outer({a}, {b}); np.vdot({a}, {b}); np.tensordot({a}, {b}, 1); np.trace({a})
+    np.outer({short}, {b}); np.vdot({a}, {b}); np.tensordot({a}, {b}, 1); np.trace({a})
     np.einsum('ij,kj->ik', {a}, {b}); np.einsum('...i,...i->...', {a}, {b})
-    np.einsum('i...,i->...', {a}, {b}); np.convolve({x}, {y}); np.linalg.norm({tame}, axis={axis})
-    np.linalg.solve(np.tanh({x}) + len({x}) * np.eye(len({x}), dtype={x}.dtype), {y})
+    np.einsum('i...,i->...', {a}, {b}); np.convolve({short}, {y}); np.linalg.norm({tame}, axis={axis})
+    np.linalg.solve(np.tanh({x}) + len({short}) * np.eye(len({x}), dtype={x}.dtype), {y})
 """)
 COMPLEX = templates("""
     {a} + {b} * 1j; {a} * (0.5 - 2j); np.exp(1j * {x}); {a}.astype(np.{complex}); np.conj({z})
@@ -152,6 +152,12 @@ class Blanks(dict):
         if np.any(np.isfinite(sizes) & (sizes > 0) & (abs(np.log10(sizes)) > 12)):
             raise ValueError
         return name
+
+    def short(self):
+        """For a step whose cost is the square of this length, or more."""
+        if max(self.block.known[self["x"]].shape) > 130:
+            raise ValueError
+        return self["x"]
 
     def z(self):
         return self.variable("c")
@@ -328,7 +334,7 @@ class Block:
     def scan(self):
         name, state = self.state()
         xs, given = Blanks(self).x(), {}
-        if self.known[xs].ndim and self.random.random() < 0.7:
+        if self.known[xs].ndim and len(self.known[xs]) < 20 and self.random.random() < 0.7:
             given[f"{name}x"] = self.known[xs][0]
             over = f"{xs}, reverse={self.random.random() < 0.3}"
         else:

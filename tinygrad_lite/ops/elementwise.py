@@ -67,8 +67,8 @@ log1p = elementwise(np.log1p, lambda g, y, x: g / (1 + x), reads=("x",))
 sin = elementwise(np.sin, lambda g, y, x: g * np.cos(x), reads=("x",))
 cos = elementwise(np.cos, lambda g, y, x: -g * np.sin(x), reads=("x",))
 tan = elementwise(np.tan, lambda g, y, x: g * (1 + y * y), reads=("y",))
-arcsin = elementwise(np.arcsin, lambda g, y, x: g / np.sqrt((1 - x) * (1 + x)), reads=("x",))
-arccos = elementwise(np.arccos, lambda g, y, x: -g / np.sqrt((1 - x) * (1 + x)), reads=("x",))
+arcsin = elementwise(np.arcsin, lambda g, y, x: g / np.sqrt(one_less_square(x)), reads=("x",))
+arccos = elementwise(np.arccos, lambda g, y, x: -g / np.sqrt(one_less_square(x)), reads=("x",))
 arctan = elementwise(np.arctan, lambda g, y, x: g / (1 + x * x), reads=("x",))
 sinh = elementwise(np.sinh, lambda g, y, x: g * np.cosh(x), reads=("x",))
 cosh = elementwise(np.cosh, lambda g, y, x: g * np.sinh(x), reads=("x",))
@@ -77,7 +77,7 @@ arcsinh = elementwise(np.arcsinh, lambda g, y, x: g / _root_of_one_plus_square(x
 arccosh = elementwise(
     np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)), reads=("x",)
 )
-arctanh = elementwise(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)), reads=("x",))
+arctanh = elementwise(np.arctanh, lambda g, y, x: g / one_less_square(x), reads=("x",))
 
 
 def _root_of_one_plus_square(x: Array) -> Array:
@@ -96,6 +96,10 @@ sech_squared: Op = elementwise(
     _sech_squared,
     lambda g, y, x: -2 * g * y * np.tanh(x),
     composite=True,
+)
+# 1 - x**2. Its value is exact near 1 only as a product, and its slope near 0 only as a square.
+one_less_square = elementwise(
+    lambda x: (1 - x) * (1 + x), lambda g, y, x: -2 * g * x, name="1 - square", composite=True
 )
 
 
