@@ -229,3 +229,28 @@ def test_short_sums_whose_strides_vary():
         return np.sum(y**2)
 
     assert_compiles_right(f, np.linspace(0, 1, 90))
+
+
+STEPS = [
+    "p.sum(0) + p.max(-2) + p.min()",
+    "p.sum(-1, keepdims=True) * p",
+    "p @ p[0] + p[:, 0] @ (p * p)[:, -1]",
+    "p[None, :2] @ np.stack([p, p]).mT",
+    "p.T[np.arange(len(p)) % 2] * p[[0, -1, 0]].sum(0)[0]",
+    "tl.at(p)[np.arange(len(p)) // 2].add(p * p)[::-1]",
+    "tl.at(p)[[1, 1], [0, 1]].set(p[0, :2]).reshape(-1)",
+    "np.where(p > 0, np.exp(p), p[:, :1]) / np.concatenate([2 + p[1:] ** 2, 3 + p[:1] ** 2])",
+]
+
+
+@pytest.mark.parametrize("k", range(len(STEPS)))
+def test_steps_whose_lengths_and_strides_vary(k, monkeypatch):
+    monkeypatch.setattr(program, "is_repetitive", lambda terms: True)
+    monkeypatch.setattr(templates, "OWN_SHARE", 2)
+    step = eval(f"lambda p: {STEPS[k]}")
+    parts = [np.s_[:3, :4], np.s_[:9, 1:12], np.s_[::-2, ::3], np.s_[:2, :9:5], np.s_[:6:3, 4:0:-2]]
+
+    def f(x):
+        return sum(np.sum(np.sin(step(x[part]))) for part in parts)
+
+    assert_compiles_right(f, np.random.default_rng(k).normal(size=(13, 14)))

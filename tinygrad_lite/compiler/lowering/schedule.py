@@ -179,7 +179,7 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
 def _share_out(kernel: Kernel, chunks: int) -> list[Kernel]:
     """Split a kernel's first axis into chunks. Returns kernels that sum up the chunks' results."""
     scattered = any(store.target.inputs for store in kernel.stores)
-    if chunks < 2 or kernel.serial or scattered:
+    if chunks < 2 or not kernel.shape or kernel.serial or scattered:
         return []
     if kernel.varying() and any(0 not in varies(store.target, kernel) for store in kernel.stores):
         return []  # the chunks' own results would have no fixed size
