@@ -212,7 +212,7 @@ class Blanks(dict):
     def _key(self, entries):
         text = ", ".join(map(str, entries)) or "..."
         self.target = np.shape(
-            eval(f"subject[{text}]", {"subject": self.subject}, self.block.known)
+            eval(f"subject[{text}]", {"subject": self.subject, "np": np}, self.block.known)
         )
         return text
 
@@ -229,7 +229,8 @@ class Blanks(dict):
         return self.slices(self._indices, self._indices)
 
     def rows(self):
-        return self._key([self._indices(len(self.subject))])
+        # With indices of two axes and values of one, NumPy 2.4's `add.at` reads past the values.
+        return self._key([f"np.ravel({self._indices(len(self.subject))})"])
 
     def fit(self):
         """Something to assign to what the key selected, often a part of the same memory."""
