@@ -56,9 +56,9 @@ KINDS = {
     "no columns": (["f8"], [lambda rng, x: x[..., :0] if x.ndim else x]),
 }
 # Where terms are added in another order than NumPy's, inf - inf may come up in only one of the two.
-REORDERS = re.compile(r"einsum|matrix_power|qr")
-# Given an inf or a NaN, NumPy's own LAPACK routine behind these fails, or never returns.
-HANGS = re.compile(r"svd\(x(.T|, full.*)?\)|pinv|lstsq|polyfit")
+REORDERS = re.compile(r"einsum|matrix_power|1j\) @")
+# Given an inf or a NaN, NumPy's own LAPACK routine behind these gives noise, or hangs.
+HANGS = re.compile(r"svd\(x(.T|, full.*)?\)|pinv|lstsq|polyfit|qr")
 # The rows and kinds of input on which we differ from NumPy, and why.
 DIFFERENCES = [
     (r"conj|x \*\* 2|unwrap", "bool", "NumPy takes the booleans for 8-bit integers"),
@@ -70,11 +70,16 @@ DIFFERENCES = [
     (r"cov=True", "int64", "the fit is singular but for rounding"),
     (r"special.logsumexp|gamma.pdf", "float|mixed", "we take the limit where SciPy has inf - inf"),
     (
-        r"special.softmax|stats\.|solve_triangular|assume_a",
+        r"special.softmax|stats\.|solve_triangular|assume_a|lower=",
         "uint8|bool",
         "SciPy computes in small types",
     ),
-    (r"multivariate_normal", "float|mixed|no ", "an infinite point is NaN; a singular cov raises"),
+    (r"polygamma", "float|mixed", "at -inf, where it has no limit, we give NaN"),
+    (
+        r"multivariate_normal",
+        "float|mixed|no |int",
+        "an infinite point is NaN; a singular cov raises",
+    ),
 ]
 
 
