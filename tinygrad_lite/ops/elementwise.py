@@ -98,7 +98,7 @@ sech_squared: Op = elementwise(
     composite=True,
 )
 # 1 - x**2. Its value is exact near 1 only as a product, and its slope near 0 only as a square.
-one_less_square = elementwise(
+one_less_square: Op = elementwise(
     lambda x: (1 - x) * (1 + x), lambda g, y, x: -2 * g * x, name="1 - square", composite=True
 )
 
