@@ -85,7 +85,7 @@ def main() -> int:
     add("--chart", type=Path, metavar="FILE", help="draw the ratios, as SVG, PNG or PDF")
     add("--page", type=Path, metavar="FILE.md", help="write the tables to a page of their own")
     add("--seconds", type=float, default=0.06, help="time for each turn (default: 0.06)")
-    add("--rounds", type=int, default=4, help="turns, of which the best counts (default: 4)")
+    add("--rounds", type=int, default=3, help="turns, of which the best counts (default: 3)")
     args = parser.parse_args()
 
     rows = [row for row in ROWS if args.rows.search(row.name) and row.group in args.groups]
