@@ -285,7 +285,8 @@ class Block:
         operands = {blanks.get(blank) for blank in "abxyz"}
         new = self.known[name]  # with no axes and no base, it is a scalar to us but not to NumPy
         ambiguous = type(new) is np.ndarray and not new.ndim and not np.ndim(new.base)
-        if operands & set(self.writable) and "np.where" not in text and not ambiguous:
+        is_value = new.dtype.kind in "fc" and operands & set(self.writable)
+        if is_value and "np.where" not in text and not ambiguous:
             self.writable.append(name)
 
     def add(self, statement, *names):
@@ -360,6 +361,8 @@ class Block:
 
 
 class _Only(list):
+    """A list of names that takes no more."""
+
     def append(self, name):
         pass
 
