@@ -111,6 +111,10 @@ def _arrays(results):
     return [np.array(x.data if isinstance(x, tl.Value) else x) for x in results]
 
 
+def _inf_as_nan(x):
+    return np.where(np.isinf(x), np.nan, x) if x.dtype.kind == "f" else x
+
+
 class Case:
     """One program in one mode. Each way to run it takes the scope in which it was defined."""
 
@@ -147,6 +151,8 @@ class Case:
             raise Difference(name, f"the results are {forms[0]}, not {forms[1]}", self.seed)
         # Where PyTorch gives NaN for an entry that is not used, we give a number.
         judged = [np.isfinite(x) | (reference != self.torch) for x in expected]
+        if self.overflows:  # then the order of a sum decides between inf and NaN
+            got, expected = ([_inf_as_nan(x) for x in xs] for xs in (got, expected))
         trials, scope = [], None
         for count in (0, *TRIALS):
             while len(trials) < count:
@@ -176,7 +182,9 @@ class Case:
         scope = self.scope(self.code)
         compiled = tl.jit(scope["g"])
         for self.seed in (0, 1):  # the second call must not remember the numbers of the first
-            self.numpy(self.scope(self.code, PLAIN_LOOPS))
+            self.overflows = []
+            with np.errstate(over="call", call=lambda *flag: self.overflows.append(flag)):
+                self.numpy(self.scope(self.code, PLAIN_LOOPS))
             eager = self.attempt("eager", self.eager, scope)
             if self.kind == "values":
                 self.compare("eager", eager, self.numpy)

@@ -56,7 +56,8 @@ PRODUCTS = templates("""
     {a} @ {b}; {a} @ {b}; {a}.T @ {b}; {a} @ {b}.T; {a} @ np.swapaxes({a}, -1, -2); np.dot({a}, {b})
     np.outer({short}, {b}); np.vdot({a}, {b}); np.tensordot({a}, {b}, 1); np.trace({a})
     np.einsum('ij,kj->ik', {a}, {b}); np.einsum('...i,...i->...', {a}, {b})
-    np.einsum('i...,i->...', {a}, {b}); np.convolve({short}, {y}); np.linalg.norm({tame}, axis={axis})
+    np.einsum('i...,i->...', {a}, {b}); np.convolve({short}, {y})
+    np.linalg.norm({tame}, axis={axis})
     np.linalg.solve(np.tanh({x}) + len({short}) * np.eye(len({x}), dtype={x}.dtype), {y})
 """)
 COMPLEX = templates("""
