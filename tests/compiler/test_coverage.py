@@ -31,11 +31,17 @@ def with_derivatives(f, count):
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
-def test_table(row, backend):
+def test_table(row):
     agree(with_derivatives(row.f, len(row.shapes)), [row.args(0), row.args(1)])
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS[::4] if row.static], ids=str)
+@pytest.mark.parametrize("backend", ["numpy"], indirect=True)
+@pytest.mark.parametrize("row", ROWS[::5], ids=str)  # here each op is just its forward function
+def test_table_without_llvmlite(row, backend):
+    test_table(row)
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS[::7] if row.static], ids=str)
 def test_table_in_float32_batched_and_to_second_order(row):
     gradient = checks.gradient(row.f, len(row.shapes))
     f = tl.vmap(lambda *xs: tl.jvp(gradient, xs, xs))

@@ -232,6 +232,7 @@ def _translations() -> dict[str, Callable[..., Expression]]:
         "balance": lambda x: np.zeros(x.shape, int),  # which only keeps floats in range
         "ldexp": lambda x, power: x * 2**power,
         "floor_divide": lambda a, b: s.floor(a / b),
+        "divided_out": lambda x, y, axis: y / x,  # SymPy cancels the factor
         "square": lambda x: x**2,
         "reciprocal": lambda x: 1 / x,
         "cbrt": lambda x: s.sign(x) * s.cbrt(s.Abs(x)),
