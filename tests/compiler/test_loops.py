@@ -101,10 +101,22 @@ def indexing(w, xs):
     ].sum()
 
 
+def through_views(w, xs):
+    def step(u, i):
+        row, column = u[i], u[1:, i]
+        row *= xs[i]
+        u[i - 1][2] = column[0]
+        u[i] += np.sin(row)
+        return u, row[0] * column
+
+    last, ys = tl.scan(step, w, np.arange(1, 5))
+    return np.sum(last * w) + ys.sum()
+
+
 PROGRAMS = [recurrent, few_numbers, nested, swapping, writing, converging, branching, recomputed]
 
 
-@pytest.mark.parametrize("f", [*PROGRAMS, indexing, with_numpy_calls])
+@pytest.mark.parametrize("f", [*PROGRAMS, indexing, through_views, with_numpy_calls])
 def test_values_and_gradients(f, backend):
     agree(tl.value_and_grad(f, argnums=(0, 1)), W, XS)
 
@@ -126,6 +138,10 @@ TRANSFORMS = {
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_transforms(transform, f):
     agree(TRANSFORMS[transform](f), W, XS)
+
+
+def test_a_traced_integer_gives_a_view():
+    agree(through_views, W, XS)
 
 
 def test_each_example_takes_its_own_number_of_steps():

@@ -20,7 +20,7 @@ from ..graph.modes import switch
 from ..graph.whole import Argument, is_example
 from .complex_parts import imag, join, real
 from .dispatch import PlainArrayError, array, call, implements
-from .indexing import cast_for, getitem, in_range, locate
+from .indexing import cast_for, getitem, in_range, locate, picked
 from .pieces import Place, broadcast
 from .views import FEW, ViewOp, in_base, select
 from .writes import add_at, become, overwrite, put, put_at
@@ -101,6 +101,10 @@ def write(x: Array, place: Place, values: Array, add: bool = False) -> None:
     if link.op in (real, imag):
         z, part = link.base, _changed(operator.call, x, place, values, add)
         return write(z, Place(), join(part, imag(z)) if link.op is real else join(real(z), part))
+    if link.op is picked:
+        return setitem(
+            link.base, link.params["key"], _changed(operator.call, x, place, values, add)
+        )
     if type(link.op) is not ViewOp and not link.params.get("writeable"):
         raise ValueError(f"as in NumPy, this view ({link.op.name}) is read-only; take a .copy()")
     if not values.size:
@@ -152,6 +156,8 @@ def setitem(x: Array, key: Array, values: Array, add: bool = False) -> None:
     if link and link.base is view and link.op is select and not (add or place.indices):  # noqa: SIM102
         if link.params["key"] == place.key:
             return None  # this is the end of `x[key] += y`, which has already written through
+    if link and link.op is picked and link.base is x and link.params["key"] is key and not add:
+        return None  # likewise
     shape = place.shape_in(view.shape)
     if position:  # the picked axes, which come first in the place, stand here in `x[key]`
         count = len(shape) - view.ndim + len(place.indices)

@@ -14,7 +14,7 @@ from .define import elementwise
 from .dispatch import array, implements, only
 from .pieces import ALL, Place, gather
 from .shape import along, concatenate
-from .views import linked, select
+from .views import Picking, as_view, linked, select
 
 _BASIC = {int, type(None)}
 
@@ -121,14 +121,37 @@ def locate(x: Any, key: Any) -> tuple[Any, Place, int]:
 def getitem(x: Any, key: Any) -> Any:
     if isinstance(key, Operand) and (part := key._select(x)) is not None:
         return part
-    x, place, position = locate(x, key)
+    view, place, position = locate(x, key)
     if not place.indices:
         # As in NumPy, `x[0]` may be a scalar, but `x[..., 0]` is always a view.
         dots = key is ... or (type(key) is tuple and any(k is ... for k in key))
-        return linked(select, x, {"key": place.key}, as_array=dots)
-    y = gather(x, *place.indices)
-    count = y.ndim - x.ndim + len(place.indices)
+        return linked(select, view, {"key": place.key}, as_array=dots)
+    y = gather(view, *place.indices)
+    count = y.ndim - view.ndim + len(place.indices)
+    if isinstance(x, Operand) and all(map(_slices, _entries(key))):
+        return as_view(y, picked, x, {"key": key})  # under jit, these integers were traced
     return np.moveaxis(y, range(count), range(position, position + count)) if position else y
+
+
+def _slices(k: Any) -> bool:
+    return (
+        k is None or k is ... or (isinstance(k, int | np.integer | slice) and type(k) is not bool)
+    )
+
+
+def _entries(key: Any) -> tuple[Any, ...]:
+    return key if type(key) is tuple else (key,)
+
+
+class _Picked(Picking):
+    def __call__(self, x: Any, key: Any) -> Any:  # type: ignore[override]
+        view, place, _ = locate(x, key)
+        return gather(view, *place.indices)
+
+
+picked = _Picked(
+    lambda x, key: x[tuple(0 if isinstance(k, Operand) else k for k in _entries(key))], (), "picked"
+)
 
 
 @implements(np.take)
@@ -143,7 +166,7 @@ def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise")
         n = a.shape[axis]
         indices = indices % n if mode == "wrap" else np.clip(indices, 0, n - 1)
     taken = getitem(a, along(axis, indices))
-    return taken.copy() if type(indices) is int else taken  # a[k] would be a view
+    return taken.copy() if isinstance(indices, int | np.integer) else taken  # a[k] would be a view
 
 
 @implements(np.take_along_axis)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -104,6 +105,11 @@ def in_base(place: Place, shape: Shape, op: Op, params: Params, base_shape: Shap
     return Place((), (broadcast(found[0], shape=picked), *found[1:]))
 
 
+class Picking(Op):
+    """`x[key]`, where an integer in the key is traced. Calling it gathers a copy, which a Link
+    then keeps up to date. `forward` only shows how NumPy's view would lie in memory."""
+
+
 class Link:
     """How a view is made from its base."""
 
@@ -142,6 +148,11 @@ def layout(x: Array) -> Array:
 def linked(op: Op, x: Array, params: Params, as_array: bool = False) -> Array:
     """`op(x)` as a view of `x`. A result with no axes is a scalar, unless `as_array` is true."""
     y = x._apply(op, (x,), params) if isinstance(x, Operand) else call_op(op, x, **params)
+    return as_view(y, op, x, params, as_array)
+
+
+def as_view(y: Array, op: Op, x: Array, params: Params, as_array: bool = False) -> Array:
+    """`y`, which is `op(x)`, tied to `x`."""
     if not (isinstance(y, Operand) and (y.shape or as_array) and (x.shape or x._link)):
         return y  # scalars are never shared
     if isinstance(y, Value):
@@ -184,7 +195,8 @@ class View(Value):
             if base.node is self._base_node:
                 self._latest._data = link.op(base._data, **link.params)
             else:
-                self._latest = call_op(link.op, base, **link.params)
+                call = link.op if isinstance(link.op, Picking) else partial(call_op, link.op)
+                self._latest = call(base, **link.params)
                 hand_over(self, old, self._latest.node)
         finally:
             reset_mode(tokens)

@@ -15,10 +15,11 @@ from ...arrays.operand import Operand
 from ...core.op import Op
 from ...graph.bundles import Several
 from ...graph.facts import COMPOSITE, ForeignOp, is_builtin
-from ...graph.modes import current_mode, unwatched
+from ...graph.modes import current_mode, switch, unwatched
 from ...ops import elementwise as ew
 from ...ops.assignment import lend
 from ...ops.complex_parts import imag, real
+from ...ops.indexing import picked
 from ...ops.pieces import broadcast, gather, scatter
 from ...ops.views import Link
 from ...ops.writes import add_at, put_at
@@ -281,7 +282,11 @@ class Tracer(Operand):
         if link and link.base.term is not self._seen:  # the base has changed
             if link.shares_memory():
                 self._seen, self.captured = link.base.term, link.base.captured
-                self._term = apply(link.op, [self._seen], link.params)
+                if link.op is picked:
+                    with switch(trace=self.owner):
+                        self._term = picked(link.base, **link.params).term
+                else:
+                    self._term = apply(link.op, [self._seen], link.params)
             else:
                 self._link = None
         if bisect.bisect(self.owner.closed, self._term.order) % 2 and not self._term.is_input:
