@@ -531,3 +531,13 @@ def test_what_is_printed_before_an_error_is_shown(capsys):
     with pytest.raises(ValueError, match="bad 1.0"):
         tl.jit(f)(X)
     assert capsys.readouterr().out == "6.0\n"
+
+
+def test_a_function_that_seeds_numpys_generator_runs_as_it_is():
+    def f(x):
+        np.random.seed(17)
+        return np.sum(x * np.random.rand(3))
+
+    np.random.rand()
+    expected = np.random.RandomState(17).rand(3)
+    assert_allclose(tl.jit(tl.grad(f))(X), expected)

@@ -37,6 +37,8 @@ def undo(outside: Outside) -> JitError | RunPlain | None:
     changed += [s.path for s in outside.summaries if not filled and s.read(s.holder) != s.held]
     for generator in outside.generators:
         if generator.read(generator.holder) != generator.held:
+            if "seed" in outside.lines and not changed:  # as scripts often do; so do not refuse it
+                return RunPlain("it seeds a shared generator. Make np.random.default_rng(0) inside")
             return JitError(
                 "the function draws random numbers, and jit would repeat what the first call got. "
                 "Draw them outside and pass them in; or for the same ones each time, make "
