@@ -92,6 +92,22 @@ def test_a_write_in_every_mode(line, few, monkeypatch):
     assert_allclose(values[0].grad, tl.grad(lambda *xs: f(*xs).sum())(*args))
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, tl.jit])
+def test_a_batched_integer_gives_a_view(wrap):
+    def f(x):
+        a = x * 1
+        row = a[np.argmax(x[:, 0])]
+        row += 1
+        a[:, 1] *= 3
+        return np.sum(a * a) + row[1]
+
+    xs = np.random.default_rng(0).normal(size=(4, 3, 2))
+    values, grads = wrap(tl.vmap(tl.value_and_grad(f)))(xs)
+    assert_allclose(values, [f(x) for x in xs])
+    assert_allclose(grads, [tl.grad(f)(x) for x in xs])
+    assert_allclose(wrap(tl.vmap(f))(xs), values)
+
+
 def test_writes_under_jit():
     source = "def f(x, w):\n    total = 0\n" + "".join(
         f"    a = x * 1.5; before = np.sin(a) * a; {line}; total += np.sum(a * before)\n"

@@ -129,11 +129,13 @@ def getitem(x: Any, key: Any) -> Any:
     y = gather(view, *place.indices)
     count = y.ndim - view.ndim + len(place.indices)
     if isinstance(x, Operand) and all(map(_slices, _entries(key))):
-        return as_view(y, picked, x, {"key": key})  # under jit, these integers were traced
+        return as_view(y, picked, x, {"key": key})  # these integers were traced or batched
     return np.moveaxis(y, range(count), range(position, position + count)) if position else y
 
 
 def _slices(k: Any) -> bool:
+    if isinstance(k, Operand) and k._traced:  # under vmap, each example has its own integer
+        return not k.shape and k.dtype.kind in "iu"
     return (
         k is None or k is ... or (isinstance(k, int | np.integer | slice) and type(k) is not bool)
     )

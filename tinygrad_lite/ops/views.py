@@ -192,7 +192,7 @@ class View(Value):
             raise RuntimeError("under vmap, this view's array has changed; take the view inside")
         tokens = set_mode(self._mode)  # a view that was recorded must stay so under `no_grad`
         try:
-            if base.node is self._base_node:
+            if base.node is self._base_node and not self._latest._traced:
                 self._latest._data = link.op(base._data, **link.params)
             else:
                 call = link.op if isinstance(link.op, Picking) else partial(call_op, link.op)
