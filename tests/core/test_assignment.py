@@ -210,7 +210,7 @@ def test_an_object_array_and_its_value_never_disagree():
         return np.sum(u) + np.sum(a)
 
     for through_array in (True, False):
-        with pytest.raises((ValueError, RuntimeError), match="read-only|np.asarray"):
+        with pytest.raises((ValueError, RuntimeError), match="np.asarray"):
             tl.grad(write)(np.ones(2), through_array)
 
 

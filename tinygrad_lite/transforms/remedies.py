@@ -13,6 +13,9 @@ _OBJECTS = re.compile(r"dtype\('O'\)|object arrays|no callable|not supported for
 _NUMPY = """\
 Plain NumPy arrays cannot hold Values. Write `import tinygrad_lite.numpy as np`: in a transform, \
 the float arrays that its functions make can. An array from elsewhere needs `a = np.array(a)`."""
+_READ_ONLY = """\
+In a transform, np.asarray(value) gives a read-only array, as the Value could not see a write into \
+it. Write into the Value itself or into a .copy(), or `import tinygrad_lite.numpy as np`."""
 _SCIPY = """\
 SciPy itself takes no Values. Write `from tinygrad_lite.scipy import linalg, special, stats`, \
 which has the common functions. For another, write it in NumPy, or use tl.custom_gradient."""
@@ -23,6 +26,9 @@ This part of SciPy does not take Values. Use np.* and np.linalg.*, or tl.custom_
 def add_remedy(error: Exception) -> None:
     """If a Value is why `error` was raised, make it say what to write."""
     said = " ".join([str(error), *getattr(error, "__notes__", ())])
+    if "read-only" in said and ".copy()" not in said:
+        error.add_note(_READ_ONLY)
+        return
     # NumPy turns our refusal into "setting an array element with a sequence", as its cause.
     if not (isinstance(error.__cause__ or error, NotPlain) or _OBJECTS.search(said)):
         return
