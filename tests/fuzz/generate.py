@@ -19,13 +19,14 @@ def templates(text):
 
 ARITHMETIC = templates("""
     {a} + {b}; {a} - {b}; {a} * {b}; {a} / {b}; {a} * {b} + {x}; {a} * {c}; {c} - {a}; {a} + {c}
-    {a} / {c}; {c} / {x}; -{a}; {x} ** 2; {x} ** 3; {x} ** -1; {x} ** 0.5; (abs({x}) + 1) ** {y}
+    {a} / {c}; {c} / {x}; -{a}; {x} ** 2; {x} ** 3; {x} ** -1; (abs({x}) + 1) ** {y}
     abs({a}); np.square({a}); np.sqrt({x}); np.sqrt(abs({x}) + 1); np.exp({x}); np.expm1({x})
     np.log({x}); np.log1p({x} * {x}); np.sin({x}); np.cos({x}); np.tanh({x}); np.sinh({x})
     np.cosh({x}); np.arctan({x}); np.arctan2({x}, {y}); np.hypot({x}, {y}); np.logaddexp({x}, {y})
     np.floor({x}); np.rint({x}); np.sign({x}); {a}.astype(np.{float}); {i} // 3; {i} % 3
     np.clip(np.nan_to_num(np.real({a})) * 50, 0, 120).astype(np.{int})
     np.tan({x}); np.arcsin(np.tanh({x})); np.arcsinh({x}); np.exp2({x}); np.log2({x}); {x} % 0.75
+    np.maximum({x}, -9) ** 0.5
     np.reciprocal({x}); np.ceil({x}); 2.0 ** {x}; {i} ** 2; {i} & 5; {x} * 1e30; {x} * 1e-30
 """)
 CHOICES = templates("""
