@@ -228,7 +228,8 @@ def _sort(x, axis):
 def _tanh(x):
     """PyTorch's own rule, 1 - y², loses the digits that this compares."""
     side = torch.where(x.real < 0, -1, 1)
-    far = side * (1 - 2 / (1 + torch.exp(2 * side * x)))
+    small = torch.exp(-2 * side * x)
+    far = side * (1 - 2 * small / (1 + small))
     return torch.where(x.real.abs() < 1, torch.tanh(x), far)
 
 

@@ -122,14 +122,14 @@ def getitem(x: Any, key: Any) -> Any:
     if isinstance(key, Operand) and (part := key._select(x)) is not None:
         return part
     view, place, position = locate(x, key)
+    # As in NumPy, `x[0]` may be a scalar, but `x[..., 0]` is always a view.
+    dots = key is ... or (type(key) is tuple and any(k is ... for k in key))
     if not place.indices:
-        # As in NumPy, `x[0]` may be a scalar, but `x[..., 0]` is always a view.
-        dots = key is ... or (type(key) is tuple and any(k is ... for k in key))
         return linked(select, view, {"key": place.key}, as_array=dots)
     y = gather(view, *place.indices)
     count = y.ndim - view.ndim + len(place.indices)
     if isinstance(x, Operand) and all(map(_slices, _entries(key))):
-        return as_view(y, picked, x, {"key": key})  # these integers were traced or batched
+        return as_view(y, picked, x, {"key": key}, dots)  # these integers were traced or batched
     return np.moveaxis(y, range(count), range(position, position + count)) if position else y
 
 
