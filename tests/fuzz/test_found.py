@@ -12,6 +12,7 @@ FOUND = [
     (COMPLEX, "v = np.max(x.imag, 0); x.real[0] = v; x.imag[...] *= 2", "x, v"),
     (COMPLEX, "v = np.sqrt(x); v[1:, ::2] -= x[:-1, ::2]", "v"),
     (VECTOR, "v = x[..., np.argmax(x)]; x **= 2", "v"),
+    (VECTOR, "first = x[..., 0]; v = first.ravel(); first **= 2", "v"),
     (VECTOR, "v = np.arcsin(x * 1e-12)", "v"),
     ("rng.normal(size=(2, 2, 2)).T", "v = x.ravel(); x *= x.T; v += x.ravel() ** 2", "x, v"),
 ]

@@ -119,7 +119,7 @@ class Link:
         self.base, self.op, self.params = base, op, params
         self._base_shape = base.shape
         self.only_if_dense = False  # `ravel` copies even where `reshape` need not
-        self._shares = None if op is reshape else True
+        self._shares = None if op is reshape and base.shape else True
 
     def shares_memory(self) -> bool:
         """NumPy's `reshape` copies if it has to. Only a program that writes can tell."""
@@ -225,7 +225,12 @@ class View(Value):
         link = self._link
         if not isinstance(self, View):
             return self.data
-        is_part = link and self.shape and (isinstance(link.op, Sharing) or link.op.elementwise)
+        is_part = (
+            link
+            and self.shape
+            and link.base.shape
+            and (isinstance(link.op, Sharing) or link.op.elementwise)
+        )
         if not (is_part and link.shares_memory()) or self._traced:
             return self._refreshed().data
         return link.op(link.base.data, **link.params)  # the base's buffer becomes the user's
