@@ -4,7 +4,6 @@ import copy
 import gc
 import pickle
 import threading
-import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
+from tests.memory import peak
 
 SIZES = pytest.mark.parametrize("n", [2, 2_000, 10_000])
 
@@ -156,15 +156,6 @@ def test_gradients_share_no_memory(n):
     da, db = tl.grad(lambda a, b: np.sum((a + b) * np.arange(n)), (0, 1))(seed, seed)
     da *= 5
     assert_array_equal(db, np.arange(n))
-
-
-def peak(f, *args):
-    tracemalloc.start()
-    try:
-        f(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("n", [8_000, 50_000])

@@ -1,22 +1,12 @@
 """What a graph keeps, and for how long."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
+from tests.memory import peak
 from tinygrad_lite.graph import lifetime
-
-
-def peak(f):
-    tracemalloc.start()
-    try:
-        f()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("retain_graph", [False, True])

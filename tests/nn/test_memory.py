@@ -7,18 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
+from tests.memory import peak
 from tinygrad_lite import nn
 from tinygrad_lite.compiler.rewriting import recomputing
 from tinygrad_lite.nn import convolution
-
-
-def peak(f, *args):
-    tracemalloc.start()
-    try:
-        f(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def energy(w, x):

@@ -11,7 +11,6 @@ import inspect
 import itertools
 import os
 import re
-import tracemalloc
 import zlib
 
 import numpy as np
@@ -19,6 +18,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
+from tests.memory import peak
 from tests.ops import checks
 from tests.ops.checks import supported
 from tests.ops.table import NAMES, ROWS
@@ -217,15 +217,6 @@ def test_every_keyword_has_a_row():
     assert not missing, ", ".join(missing)
 
 
-def peak_memory(f, *args):
-    tracemalloc.start()
-    try:
-        f(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize(
     "expression",
     [
@@ -248,6 +239,6 @@ def peak_memory(f, *args):
 def test_memory_stays_linear_where_numpys_does(expression):
     f, x = eval(f"lambda x: np.sum({expression})", NAMES), np.linspace(1, 2, 3000)
     limit = 100 * x.nbytes  # one array of 3,000 by 1,000 is ten times that
-    assert peak_memory(f, x) < limit
-    assert peak_memory(tl.grad(f), x) < limit
-    assert peak_memory(tl.vmap(f), x[None]) < limit
+    assert peak(f, x) < limit
+    assert peak(tl.grad(f), x) < limit
+    assert peak(tl.vmap(f), x[None]) < limit

@@ -417,3 +417,9 @@ def test_piecewise_refuses_to_mix_entries_that_it_cannot_select(transform, piece
 def test_a_diagonal_is_read_only():
     with pytest.raises(ValueError, match="read-only"):
         np.diag(tl.Value(np.eye(2)) * 2)[0] = 1
+
+
+def test_a_result_that_depends_on_the_choice_of_extra_singular_vectors_has_no_gradient():
+    a = np.random.default_rng(0).normal(size=(4, 2))
+    assert np.isnan(tl.grad(lambda a: np.linalg.svd(a).U[0, 3])(a)).all()
+    tl.gradcheck(lambda a: np.linalg.svd(a).U[0, 2] ** 2, a[:3])  # one extra vector is no choice

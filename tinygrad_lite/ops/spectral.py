@@ -147,11 +147,19 @@ def _other_vectors(u: Array, a: Array, left: bool) -> Array:
     return (full.U if left else adjoint(full.Vh))[..., u.shape[-1] :]
 
 
-# The extra vectors of a full SVD are any basis of what the others leave out. They move just enough
-# to stay perpendicular to those, which is right for any result that does not depend on that choice.
+def _other_vectors_rule(g: Array, y: Array, u: Array, a: Array, left: bool) -> Array:
+    """The extra vectors are any basis of what the others leave out. They move just enough to stay
+    perpendicular to those. A result that changes as they turn among themselves has no derivative.
+    """
+    turn = y.mT @ g
+    noise = np.sqrt(np.finfo(y.dtype).eps) * abs(g).max((-2, -1), keepdims=True)
+    depends = (abs(turn - adjoint(turn)) > noise).any((-2, -1), keepdims=True)
+    return np.where(depends, np.nan, -conj(y) @ adjoint(g) @ conj(u))
+
+
 other_vectors = primitive(
     _other_vectors,
-    lambda g, y, u, a, left: -conj(y) @ adjoint(g) @ conj(u),
+    _other_vectors_rule,
     lambda g, y, u, a, left: np.zeros(a.shape, y.dtype),
     name="other singular vectors",
 )
