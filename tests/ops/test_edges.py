@@ -423,3 +423,13 @@ def test_a_result_that_depends_on_the_choice_of_extra_singular_vectors_has_no_gr
     a = np.random.default_rng(0).normal(size=(4, 2))
     assert np.isnan(tl.grad(lambda a: np.linalg.svd(a).U[0, 3])(a)).all()
     tl.gradcheck(lambda a: np.linalg.svd(a).U[0, 2] ** 2, a[:3])  # one extra vector is no choice
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_work_that_is_shared_among_cores_gives_numpys_numbers_and_errors(dtype):
+    x = np.random.default_rng(0).normal(size=(1001, 203)).astype(dtype)
+    y, pull = tl.vjp(np.sin, x)
+    assert np.array_equal(y, np.sin(x)) and np.array_equal(pull(np.ones_like(x))[0], np.cos(x))
+    x[-1, -1] = np.inf  # a helper thread starts from the back
+    with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
+        np.cos(tl.Value(x))

@@ -14,6 +14,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 MAX_THREADS = 8  # beyond this, memory is the limit for most loops
 
 
@@ -80,3 +82,17 @@ def share_out(f: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         if isinstance(result, Exception):
             raise result
     return results
+
+
+def on_all_cores(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    """A costly ufunc of one argument, which shares out a large array. The numbers are the same."""
+
+    def call(x: Any) -> Any:
+        if type(x) is not np.ndarray or x.size < 100_000 or not x.flags.c_contiguous:
+            return ufunc(x)
+        y = np.empty(x.shape, ufunc.resolve_dtypes((x.dtype, None))[1])
+        parts = zip(*(np.array_split(a.reshape(-1), 4 * cores()) for a in (x, y)), strict=True)
+        share_out(lambda part: ufunc(*part), list(parts))
+        return y
+
+    return call

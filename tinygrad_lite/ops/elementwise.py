@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from ..arrays.data import Array, dtype_of, lift
 from ..arrays.idioms import masked
 from ..arrays.operand import TABLE, Operand
+from ..arrays.threads import on_all_cores
 from ..core.arithmetic import add, divide, multiply, subtract
 from ..core.op import Op
 from .complex_parts import conj, is_complex, join
@@ -64,8 +65,10 @@ log2 = elementwise(np.log2, lambda g, y, x: g / LN2 / x, reads=("x",))
 log10 = elementwise(np.log10, lambda g, y, x: g / LN10 / x, reads=("x",))
 log1p = elementwise(np.log1p, lambda g, y, x: g / (1 + x), reads=("x",))
 
-sin = elementwise(np.sin, lambda g, y, x: g * np.cos(x), reads=("x",))
-cos = elementwise(np.cos, lambda g, y, x: -g * np.sin(x), reads=("x",))
+# In float64, NumPy computes these two one entry at a time.
+_sin, _cos = on_all_cores(np.sin), on_all_cores(np.cos)
+sin = TABLE[np.sin] = elementwise(_sin, lambda g, y, x: g * _cos(x), name="sin", reads=("x",))
+cos = TABLE[np.cos] = elementwise(_cos, lambda g, y, x: -g * _sin(x), name="cos", reads=("x",))
 tan = elementwise(np.tan, lambda g, y, x: g * (1 + y * y), reads=("y",))
 arcsin = elementwise(np.arcsin, lambda g, y, x: g / np.sqrt(one_less_square(x)), reads=("x",))
 arccos = elementwise(np.arccos, lambda g, y, x: -g / np.sqrt(one_less_square(x)), reads=("x",))
