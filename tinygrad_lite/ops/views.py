@@ -173,7 +173,8 @@ class View(Value):
         self._link, self._mode, self._latest = Link(base, op, params), mode, result
         self._base_node, result.node.holder = base.node, weakref.ref(self)
         # A copy or a scalar must be made again each time, to show a change in the base's buffer.
-        self._base_data = base._data if isinstance(op, Sharing) and result._data.shape else None
+        lasts = result._traced or (isinstance(op, Sharing) and result._data.shape)
+        self._base_data = base._data if lasts else None
 
     def _refreshed(self) -> Value:
         link = self._link

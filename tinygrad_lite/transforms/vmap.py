@@ -14,7 +14,7 @@ from ..graph.modes import current_mode, switch
 from ..graph.whole import is_example, new_example, value_of
 from ..ops.dispatch import array
 from ..ops.pieces import broadcast
-from .base import Transformed, export, reaches_outside, to_plain
+from .base import Transformed, as_it_is, export, reaches_outside, to_plain
 from .batching import batch
 from .tree import flatten, leaves_like, unflatten
 
@@ -54,7 +54,7 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
             outputs, out_structure = flatten(f(*args, **kwargs))
     finally:
         del _running[index.node]
-    outputs = [lift(y) for y in outputs]
+    outputs = [as_it_is(lift(y)) for y in outputs]  # a view may be recorded anew at each look
 
     nested = reaches_outside([*outputs, *mapped.values()], start)
     if current_mode().observer:  # it sees only what is computed on Values
@@ -83,6 +83,7 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
 
 def any_example(flag: Array) -> bool:
     """Whether a boolean is true for any example, of any `vmap` that is running."""
+    flag = as_it_is(flag)
     for index in reversed(current_mode().examples):
         batches, start, size = _running[index.node]
         if isinstance(flag, Value) and flag.node not in batches:
