@@ -272,3 +272,18 @@ def test_a_write_costs_what_it_touches(fill):
 
     # The same 100 steps on an array that is 800 kB longer: a few copies of it, not hundreds.
     assert allocated(120_000) - allocated(20_000) < 12 * 800_000
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "wrap", "mean", "linear_ramp"])
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
+def test_a_write_through_a_reshape_reaches_a_padded_array_where_numpys_does(mode, axes):
+    def f(x):
+        padded = np.pad(x.transpose(axes), 1, mode)
+        padded.reshape(-1)[::2] = 0
+        return (padded**2).sum()
+
+    x = np.arange(12.0).reshape(2, 3, 2)
+    np.testing.assert_allclose(tl.value_and_grad(f)(x)[0], f(x))
+    if axes != (2, 1, 0):  # the documented limit of `jit`
+        np.testing.assert_allclose(tl.jit(tl.value_and_grad(f))(x)[0], f(x))
+    np.testing.assert_allclose(tl.vmap(f)(np.stack([x, 2 * x])), [f(x), f(2 * x)])

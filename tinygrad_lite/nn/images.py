@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,12 +14,18 @@ from ..arrays.idioms import masked
 from ..graph.groups import one_card
 from ..ops.define import elementwise
 from ..ops.dispatch import array, only
+from ..ops.padding import in_zeros
 from ..ops.shape import along
 from .convolution import Sliding, convolve
 from .functional import cast, floats
 
 Size = int | tuple[int, ...]
-PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+PADDING_MODES: dict[str, Literal["constant", "reflect", "edge", "wrap"]] = {
+    "zeros": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
 
 # Unlike `np.maximum`, which shares the gradient on a tie, PyTorch's pooling picks the first.
 first_max = elementwise(
@@ -48,14 +54,15 @@ def _images(x: Any, layer: str) -> Any:
     return x
 
 
-def _pad(x: Any, widths: Iterable[tuple[int, int]], **how: Any) -> Any:
-    return np.pad(x, [*[(0, 0)] * (x.ndim - 2), *widths], **how)
+def _on_all_axes(x: Any, widths: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    return [*[(0, 0)] * (x.ndim - 2), *widths]
 
 
 def _filled(x: Any, widths: list[tuple[int, int]], fill: float) -> Any:
     """Padded with `fill`. Zeros come first, as they leave the axes' order in memory as it is."""
     border = np.pad(np.zeros(x.shape[-2:], x.dtype), widths, constant_values=fill)
-    return _pad(x, widths) + border if fill else _pad(x, widths)
+    padded = in_zeros(x, _on_all_axes(x, widths))
+    return padded + border if fill else padded
 
 
 def _shifts(size: int, kernel: int, stride: int, dilation: int) -> list[slice]:
@@ -90,7 +97,7 @@ def conv2d(
     only(padding_mode=(padding_mode, PADDING_MODES))
     widths = _conv_padding(padding, kernel, stride, dilation)
     if padding_mode != "zeros":
-        x, widths = _pad(x, widths, mode=PADDING_MODES[padding_mode]), [(0, 0)] * 2
+        x, widths = np.pad(x, _on_all_axes(x, widths), PADDING_MODES[padding_mode]), [(0, 0)] * 2
     sliding = Sliding(x.shape[-2:], (*kernel,), stride, dilation, (*widths,))
     for sizes in zip(sliding.padded, kernel, stride, dilation, strict=True):
         _shifts(*sizes)  # which checks that the kernel fits

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from ..arrays.data import Array, lift
+from ..graph.modes import current_mode
 from .dispatch import Unsupported, implements, only
 from .pieces import assemble, broadcast
 from .reductions import cast
 from .shape import along, concatenate
+from .views import layout
 
 COPIES = ["edge", "reflect", "symmetric", "wrap"]
 STATISTICS: dict[str, Callable[..., Array]] = {
@@ -40,6 +42,13 @@ def _margin(a: Array, width: int, mode: str, option: Any) -> Array:
     return broadcast(cast(rows, a.dtype), shape=(width, *a.shape[1:]))
 
 
+def in_zeros(a: Array, widths: Sequence[Sequence[int]]) -> Array:
+    """`a` with margins of zeros. With four axes or more, it keeps their order in memory."""
+    key = tuple(slice(lo, lo + n) for (lo, _), n in zip(widths, a.shape, strict=True))
+    shape = tuple(n + lo + hi for (lo, hi), n in zip(widths, a.shape, strict=True))
+    return assemble(a, shape=shape, keys=(key,), tiles=False)
+
+
 @implements(np.pad)
 def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
     only(mode=(mode, ["constant", "empty", "linear_ramp", *COPIES, *STATISTICS]))
@@ -52,10 +61,13 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
     widths = np.broadcast_to(pad_width, (a.ndim, 2)).tolist()
     if min(map(min, widths), default=0) < 0:
         raise ValueError(f"pad_width cannot be negative: got {pad_width}")
+    # NumPy's order in memory, which decides whether a later `reshape` gives a view. To learn it,
+    # a trace would have to compute and keep every array that led here.
+    by_columns = a.ndim > 1 and not current_mode().trace and layout(a).flags.fnc
+    order: Literal["C", "F"] = "F" if by_columns else "C"
     if mode == "empty" or not a.ndim or (mode == "constant" and option is default):
-        key = tuple(slice(lo, lo + n) for (lo, _), n in zip(widths, a.shape, strict=True))
-        shape = tuple(n + lo + hi for (lo, hi), n in zip(widths, a.shape, strict=True))
-        return assemble(a, shape=shape, keys=(key,), tiles=False)
+        a = in_zeros(a, widths)
+        return np.copy(a, order) if by_columns or a.ndim > 3 else a
     options = np.broadcast_to(np.array(None) if option is None else lift(option), (a.ndim, 2))
     for axis, (width, (first, last)) in enumerate(zip(widths, options, strict=True)):
         if mode in COPIES:
@@ -65,4 +77,4 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
             before = _margin(rows, width[0], mode, first).swapaxes(0, axis)
             after = _margin(rows[::-1], width[1], mode, last)[::-1].swapaxes(0, axis)
             a = concatenate([before, a, after], axis)
-    return a
+    return np.copy(a, order)
