@@ -284,6 +284,6 @@ def test_a_write_through_a_reshape_reaches_a_padded_array_where_numpys_does(mode
 
     x = np.arange(12.0).reshape(2, 3, 2)
     np.testing.assert_allclose(tl.value_and_grad(f)(x)[0], f(x))
-    if axes != (2, 1, 0):  # the documented limit of `jit`
-        np.testing.assert_allclose(tl.jit(tl.value_and_grad(f))(x)[0], f(x))
+    np.testing.assert_allclose(tl.jit(f)(x), f(x))
+    np.testing.assert_allclose(tl.jit(tl.value_and_grad(f))(x)[0], f(x))
     np.testing.assert_allclose(tl.vmap(f)(np.stack([x, 2 * x])), [f(x), f(2 * x)])

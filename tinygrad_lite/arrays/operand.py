@@ -137,6 +137,9 @@ class Operand:
     def _follow(self, link: Any) -> None:
         """Note that this is a view, which matters only to what can be assigned into."""
 
+    def _lie_as(self, op: Any, x: Any) -> None:
+        """For a stand-in, note that it lies in memory as `op(x, shape=self.shape)` does."""
+
     def _is_symbolic(self) -> bool:
         """Whether `np.asarray` must give an object array, as plain numbers would lose something."""
         return False

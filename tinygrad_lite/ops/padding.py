@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from ..arrays.data import Array, lift
-from ..graph.modes import current_mode
+from ..arrays.data import Array, Shape, lift
+from ..arrays.operand import Operand
+from ..core.op import Op
+from ..core.value import Value, data_of
 from .dispatch import Unsupported, implements, only
 from .pieces import assemble, broadcast
 from .reductions import cast
@@ -49,6 +51,27 @@ def in_zeros(a: Array, widths: Sequence[Sequence[int]]) -> Array:
     return assemble(a, shape=shape, keys=(key,), tiles=False)
 
 
+def _blank(x: Array, shape: Shape) -> Array:
+    return np.empty(shape, x.dtype, "F" if x.flags.fnc else "C")
+
+
+def _inside(x: Array) -> Array:
+    return data_of(x) if isinstance(x, Value) else x
+
+
+def _in_numpys_order(padded: Array, a: Array) -> Array:
+    """The order in memory decides whether a later `reshape` gives a view."""
+    if a.ndim < 2:
+        return padded
+    if isinstance(_inside(padded), Operand):  # a trace finds the order only if a write needs it
+        padded = np.copy(padded)
+        _inside(padded)._lie_as(Op(_blank, (), "blank"), _inside(a))
+        return padded
+    if layout(a).flags.fnc:
+        return np.copy(padded, "F")
+    return padded if _inside(padded).flags.c_contiguous else np.copy(padded, "C")
+
+
 @implements(np.pad)
 def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
     only(mode=(mode, ["constant", "empty", "linear_ramp", *COPIES, *STATISTICS]))
@@ -61,13 +84,8 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
     widths = np.broadcast_to(pad_width, (a.ndim, 2)).tolist()
     if min(map(min, widths), default=0) < 0:
         raise ValueError(f"pad_width cannot be negative: got {pad_width}")
-    # NumPy's order in memory, which decides whether a later `reshape` gives a view. To learn it,
-    # a trace would have to compute and keep every array that led here.
-    by_columns = a.ndim > 1 and not current_mode().trace and layout(a).flags.fnc
-    order: Literal["C", "F"] = "F" if by_columns else "C"
     if mode == "empty" or not a.ndim or (mode == "constant" and option is default):
-        a = in_zeros(a, widths)
-        return np.copy(a, order) if by_columns or a.ndim > 3 else a
+        return _in_numpys_order(in_zeros(a, widths), array)
     options = np.broadcast_to(np.array(None) if option is None else lift(option), (a.ndim, 2))
     for axis, (width, (first, last)) in enumerate(zip(widths, options, strict=True)):
         if mode in COPIES:
@@ -77,4 +95,4 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
             before = _margin(rows, width[0], mode, first).swapaxes(0, axis)
             after = _margin(rows[::-1], width[1], mode, last)[::-1].swapaxes(0, axis)
             a = concatenate([before, a, after], axis)
-    return np.copy(a, order)
+    return _in_numpys_order(a, array)
