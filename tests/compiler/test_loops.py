@@ -2,6 +2,7 @@
 loops are Python's, or a formula."""
 
 import _thread
+import signal
 import threading
 import tracemalloc
 
@@ -288,7 +289,10 @@ def test_a_body_that_cannot_be_traced_once_runs_plain(f):
     assert "not compiled" in compiled.report() and "body" in compiled.report()
 
 
-def test_ctrl_c_stops_a_loop_that_never_ends():
+def test_ctrl_c_stops_a_loop_that_never_ends(request):
+    # A shell starts a background job with Ctrl-C ignored, and then this test would never end.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     doubling = tl.jit(lambda x: tl.while_loop(lambda x: x < 100, lambda x: 2 * x, x))
     assert doubling(1.0) == 128
     with pytest.raises(KeyboardInterrupt):
