@@ -313,9 +313,9 @@ class Value(Operand):
 FAMILIAR = {Value, float, int, float64}
 
 
-def data_of(value: Value) -> Array:
-    """`value.data` without the copy that makes it safe to change. Only read it."""
-    return current().resolve(value)._data
+def data_of(x: Value | Array) -> Array:
+    """A Value's `.data` without the copy that makes it safe to change, or a plain `x` itself."""
+    return current().resolve(x)._data if isinstance(x, Value) else x
 
 
 def grad_of(value: Value) -> Array | None:

@@ -116,7 +116,7 @@ class CustomOp(ForeignOp, JointSeveral):
                 f"{self.name} uses a Value that is not among its arguments, which would get no "
                 "gradient or batch; pass that Value as an argument, or use its .data"
             )
-        x = data_of(x) if isinstance(x, Value) else x
+        x = data_of(x)
         return x.copy("K") if isinstance(x, Operand) else np.array(x)[()]
 
     def shares(self, backward: Backward, g: Sequence[Array], args: Sequence[Array]) -> list[Array]:

@@ -123,8 +123,7 @@ class _BatchNorm(Module):
         seen = self.num_batches_tracked.data + 1
         share = 1 / seen if self.momentum is None else self.momentum
         for running, batch in (self.running_mean, mean), (self.running_var, variance):
-            batch = data_of(batch) if isinstance(batch, Value) else batch
-            running.data = (1 - share) * data_of(running) + share * batch.ravel()
+            running.data = (1 - share) * data_of(running) + share * data_of(batch).ravel()
         self.num_batches_tracked.data = seen
 
 

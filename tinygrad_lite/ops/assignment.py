@@ -231,7 +231,7 @@ def lend(x: Array, array: np.ndarray) -> np.ndarray:
 def as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
     if is_sparse_product():  # SciPy hands `matrix @ x` over to an `x` that it cannot read
         return np.empty((), object)
-    data = data_of(x) if isinstance(x, Value) else x
+    data = data_of(x)
     symbolic = isinstance(x, Value) and (x._traced or x._carries_gradient()) and not is_plotting()
     symbolic = symbolic or (isinstance(data, Operand) and data._is_symbolic())
     if symbolic and (dtype is None or dtype.kind == "O") and x.size <= MAX_OBJECT_ARRAY:

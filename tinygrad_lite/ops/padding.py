@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays.data import Array, Shape, lift
 from ..arrays.operand import Operand
 from ..core.op import Op
-from ..core.value import Value, data_of
+from ..core.value import data_of
 from .dispatch import Unsupported, implements, only
 from .pieces import assemble, broadcast
 from .reductions import cast
@@ -55,21 +55,17 @@ def _blank(x: Array, shape: Shape) -> Array:
     return np.empty(shape, x.dtype, "F" if x.flags.fnc else "C")
 
 
-def _inside(x: Array) -> Array:
-    return data_of(x) if isinstance(x, Value) else x
-
-
 def _in_numpys_order(padded: Array, a: Array) -> Array:
     """The order in memory decides whether a later `reshape` gives a view."""
     if a.ndim < 2:
         return padded
-    if isinstance(_inside(padded), Operand):  # a trace finds the order only if a write needs it
+    if isinstance(data_of(padded), Operand):  # a trace finds the order only if a write needs it
         padded = np.copy(padded)
-        _inside(padded)._lie_as(Op(_blank, (), "blank"), _inside(a))
+        data_of(padded)._lie_as(Op(_blank, (), "blank"), data_of(a))
         return padded
     if layout(a).flags.fnc:
         return np.copy(padded, "F")
-    return padded if _inside(padded).flags.c_contiguous else np.copy(padded, "C")
+    return padded if data_of(padded).flags.c_contiguous else np.copy(padded, "C")
 
 
 @implements(np.pad)

@@ -210,7 +210,7 @@ def to_plain(results: Sequence[Any], borrowed: Sequence[Any]) -> list[Any]:
     """Floats, and arrays that share no memory with each other or with those `borrowed`."""
     taken, plain = set(map(id, borrowed)), []
     for x in results:
-        x = data_of(x) if isinstance(x, Value) else x
+        x = data_of(x)
         if type(x) is ndarray:
             x = x.copy() if x.base is not None or id(x) in taken else x
             taken.add(id(x))

@@ -35,7 +35,7 @@ def _fresh(x: Array) -> Value:
     if not (isinstance(x, Value) and is_followed(x.node)):
         node = Argument(None, (), (), NO_PARAMS, ())
         node.requires_grad = node.in_use = True
-        return holder_for(node, as_data(data_of(x) if isinstance(x, Value) else x))
+        return holder_for(node, as_data(data_of(x)))
     fresh = identity(x if differentiable(x.dtype) else x.astype(float))
     fresh.node.requires_grad = True
     return fresh
@@ -129,7 +129,7 @@ class Recording:
             if isinstance(seed, Value) and is_followed(seed.node):
                 seeds.append(astype(seed, dtype=dtype))
             else:
-                seeds.append(as_data(data_of(seed) if isinstance(seed, Value) else seed, dtype))
+                seeds.append(as_data(data_of(seed), dtype))
         return seeds
 
     def pull(self, cotangents: Sequence[Array], quick: bool = False) -> list[Array]:

@@ -63,7 +63,7 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
             if not isinstance(xs, Value) and xs.dtype.kind == "f":
                 batches[x] = Value(xs, requires_grad=False)
     elif not nested:
-        batches = {x: data_of(xs) if isinstance(xs, Value) else xs for x, xs in batches.items()}
+        batches = {x: data_of(xs) for x, xs in batches.items()}
     given = list(batches.values())
     _replay(batches, [y.node for y in outputs if isinstance(y, Value)], start, sizes[0], nested)
     results = []
@@ -104,7 +104,7 @@ def _axis_first(xs: Any, axis: int) -> Any:
 
 
 def _first_example(xs: Any) -> Value:
-    data = data_of(xs) if isinstance(xs, Value) else xs
+    data = data_of(xs)
     first = data[0] if len(xs) else np.zeros(xs.shape[1:], xs.dtype)
     first = snapshot(first) if type(first) is np.ndarray else first.copy()
     return new_example(freeze(first), getattr(xs, "requires_grad", False))

@@ -109,7 +109,7 @@ class Symbolic(Operand):
     _rank, _traced = 10, True
 
     def __init__(self, x: Array) -> None:
-        x = data_of(x) if isinstance(x, Value) else x  # one that a user's rule has captured
+        x = data_of(x)  # one that a user's rule has captured
         self.entries: np.ndarray = x.entries if isinstance(x, Symbolic) else _each(_exact, x)
 
     @property

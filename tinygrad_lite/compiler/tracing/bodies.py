@@ -63,7 +63,7 @@ class Kind(NamedTuple):
 
 
 def term_of(x: Array, dtype: np.dtype[np.generic] | None = None) -> Term:
-    data = data_of(x) if isinstance(x, Value) else x
+    data = data_of(x)
     if type(data) is not Tracer:
         return constant(np.asarray(data, dtype)[()])
     return (data if dtype in (None, data.dtype) else data.astype(dtype)).term

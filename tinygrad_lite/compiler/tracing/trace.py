@@ -256,7 +256,7 @@ class Trace:
 
     def opaque(self, function: Callable[..., Any], operands: list[Any]) -> Any:
         """Call a function that cannot be traced; the compiled program will call it too."""
-        data = [data_of(x) if isinstance(x, Value) else x for x in operands]
+        data = [data_of(x) for x in operands]
         if all(type(x) is not Tracer or x.captured is not None for x in data):
             return function(*(x._plain("a call") if type(x) is Tracer else x for x in data))
 
