@@ -12,7 +12,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
-from tinygrad_lite.compiler.tracing import loop_rules
+from tinygrad_lite.compiler.tracing.loops import rules as loop_rules
 from tinygrad_lite.transforms.tree import flatten
 
 rng = np.random.default_rng(0)

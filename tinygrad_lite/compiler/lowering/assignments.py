@@ -24,7 +24,7 @@ from ...ops.products import matmul
 from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
 from ..rewriting.writes import box_of
-from ..tracing.loops import result
+from ..tracing.loops.terms import result
 from ..tracing.terms import REDUCTIONS, Term, as_number, is_huge, kind_of, leaf
 from .boxes import MASKED_FROM, is_most
 from .formulas import formula

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...ops.define import identity
 from ...ops.views import reshape, transpose
-from ..tracing.loops import STEPS, Body
+from ..tracing.loops.terms import STEPS, Body
 from ..tracing.terms import WRITES, Term, apply
 from .fuse import fuse
 from .recurrences import Handover, written_out

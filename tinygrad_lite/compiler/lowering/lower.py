@@ -26,7 +26,7 @@ from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
 from ..rewriting.bets import eliminate
 from ..rewriting.writes import Box, box_of
-from ..tracing.loops import Body, loop, result
+from ..tracing.loops.terms import Body, loop, result
 from ..tracing.terms import WRITES, Term, is_huge
 from .boxes import can_mask, extent, is_column, key_of, masked, regions
 from .convolutions import channels_last, convolution, padded, roles

@@ -10,8 +10,8 @@ from ...ops import elementwise as ew
 from ...ops.pieces import assemble, broadcast, gather
 from ...ops.products import matmul
 from ...ops.views import ViewOp, select
-from ..tracing.loops import STEPS, loop, loop_of, opened, parameter, rebuild, result, result_of
-from ..tracing.terms import REDUCTIONS, Term, apply
+from ..tracing.loops.terms import STEPS, loop, loop_of, opened, result, result_of
+from ..tracing.terms import REDUCTIONS, Term, apply, parameter, rebuild
 
 _CHEAP = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.absolute, ew.astype}
 _CHEAP |= {ew.where, ew.maximum, ew.minimum, ew.square, assemble, broadcast, gather, *REDUCTIONS}

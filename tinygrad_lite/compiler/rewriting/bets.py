@@ -17,7 +17,7 @@ from ...ops.linalg import det_sign, inv, log_abs_det, solve
 from ...ops.products import matmul
 from ...ops.views import transpose
 from ..tracing.terms import Term, constant
-from ..tracing.tracer import Tracer
+from ..tracing.tracer import TermWriter, Tracer
 
 DOUBLE = np.dtype(np.float64)
 MAX_ROWS = 160  # beyond this, LAPACK's blocking for the caches wins
@@ -30,13 +30,12 @@ SMALL_PIVOT = 1e-8
 eliminate = ForeignOp(NotImplemented, (None, None), "eliminate")
 
 
-class Bets:
-    """Call `rewrite` on each term, inputs first. It stands in for a trace, so NumPy code works."""
+class Bets(TermWriter):
+    """Call `rewrite` on each term, inputs first."""
 
     def __init__(self) -> None:
+        super().__init__()  # its index checks hold by construction, so nobody reads them
         self.doubts: list[Term] = []
-        self.failures: list[Term] = []  # index checks, which hold by construction here
-        self.closed: list[int] = []
         self.diagonals: dict[Term, Any] = {}  # for a matrix that is 0 elsewhere
         self.factors: dict[Term, Any] = {}
 

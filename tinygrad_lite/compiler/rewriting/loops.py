@@ -13,20 +13,18 @@ from ...ops import elementwise as ew
 from ...ops.pieces import broadcast, scatter
 from ...ops.views import transpose
 from ...ops.writes import add_at
-from ..tracing.loops import (
+from ..tracing.loops.terms import (
     STEPS,
     Body,
     enclose,
     loop,
     loop_of,
     opened,
-    parameter,
-    rebuild,
     result,
     result_of,
     with_check,
 )
-from ..tracing.terms import Term, apply
+from ..tracing.terms import Term, apply, parameter, rebuild
 from .at_once import FEW, is_cheap, is_counted, take_out
 from .bets import Bets, eliminate
 from .simplify import key_of, simplify

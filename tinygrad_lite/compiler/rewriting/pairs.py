@@ -27,9 +27,9 @@ from ...ops.reductions import total
 from ...ops.shape import stack
 from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
-from ..tracing.loops import STEPS, loop, loop_of, opened, parameter, result, result_of
-from ..tracing.terms import Term, apply, as_function, constant, kind_of, leaf
-from ..tracing.tracer import Tracer
+from ..tracing.loops.terms import STEPS, loop, loop_of, opened, result, result_of
+from ..tracing.terms import Term, apply, as_function, constant, kind_of, leaf, parameter
+from ..tracing.tracer import TermWriter, Tracer
 
 
 def pack(z: Array) -> np.ndarray:
@@ -114,11 +114,11 @@ def _on_packed(term: Term) -> Op:
     return (Op if is_builtin(term.op) else ForeignOp)(forward, (), term.op.name)
 
 
-class Pairs:
-    """Rewrites a program. It stands in for a trace, so NumPy code works."""
+class Pairs(TermWriter):
+    """Rewrites a program."""
 
     def __init__(self) -> None:
-        self.closed: list[int] = []  # a trace's finished loop bodies; none here
+        super().__init__()
         self.new: dict[Term, Term] = {}  # for a complex term, its packed form
         self.pairs: dict[Term, Pair] = {}
 

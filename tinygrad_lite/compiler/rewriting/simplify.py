@@ -18,7 +18,7 @@ from ...ops.pieces import assemble, broadcast, scatter
 from ...ops.products import matmul
 from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at
-from ..tracing.loops import loop
+from ..tracing.loops.terms import loop
 from ..tracing.terms import WRITES, Term, apply, constant, evaluate
 from .writes import is_forwards, is_number, simpler_assembly, simpler_write
 

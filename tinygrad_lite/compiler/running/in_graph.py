@@ -22,10 +22,10 @@ from ...graph.modes import current_mode
 from ...ops.pieces import assemble, broadcast, gather, scatter
 from ...ops.views import ViewOp
 from ...transforms.recording import pulled_back
-from ..tracing.loops import loop, rebuild, result
+from ..tracing.loops.terms import loop, result
 from ..tracing.pullbacks import Pullback
 from ..tracing.shadows import DATA
-from ..tracing.terms import REDUCTIONS, WRITES, Term, cut, evaluate, leaf
+from ..tracing.terms import REDUCTIONS, WRITES, Term, cut, evaluate, leaf, rebuild
 from ..tracing.tracer import Tracer
 from .program import write_program
 from .source import Source

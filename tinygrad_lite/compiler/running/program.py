@@ -25,7 +25,7 @@ from ..rewriting.bets import Bets
 from ..rewriting.loops import optimise
 from ..rewriting.pairs import Pairs, is_complex, pack, unpack
 from ..rewriting.recomputing import recompute_far_uses
-from ..tracing.loops import everywhere
+from ..tracing.loops.terms import everywhere
 from ..tracing.terms import Term, as_function, either
 from .bridge import builtin, words
 from .native import Library, kernels_of

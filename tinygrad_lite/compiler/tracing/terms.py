@@ -49,6 +49,17 @@ class Term:
     def is_constant(self) -> bool:
         return self.op is None and not self.is_input
 
+    def with_inputs(self, inputs: Iterable[Term]) -> Term:
+        """A new term with the same op, on other inputs of the same shapes and dtypes."""
+        return Term(self.op, tuple(inputs), self.params, self.shape, self.dtype)
+
+
+def parameter(like: Term) -> Term:
+    """A new input, with the shape and the dtype of another term."""
+    term = Term(None, (), {}, like.shape, like.dtype)
+    term.is_input = True
+    return term
+
 
 def leaf(value: Any, is_input: bool = False) -> Term:
     term = Term(None, (), {}, shape_of(value), dtype_of(value))
@@ -133,6 +144,22 @@ def either(booleans: list[Term]) -> list[Term]:
     return booleans and [functools.reduce(lambda a, b: apply(maximum, [a, b], {}), booleans)]
 
 
+def rebuild(
+    outputs: Iterable[Term],
+    new: dict[Term, Term],
+    change: Callable[[Term], Term] = lambda term: term,
+) -> list[Term]:
+    """The outputs, with the terms in `new` replaced, and `change` applied to the others.
+
+    `change` sees a term once its inputs are rebuilt. `new` gains what became of each term.
+    """
+    outputs = list(outputs)
+    for term in history([x for x in outputs if x not in new], lambda term: term not in new):
+        inputs = tuple(new[x] for x in term.inputs)
+        new[term] = change(term if inputs == term.inputs else term.with_inputs(inputs))
+    return [new[term] for term in outputs]
+
+
 def cut(
     outputs: list[Term], is_known: Callable[[Term], bool]
 ) -> tuple[list[Term], dict[Term, Term]]:
@@ -144,13 +171,12 @@ def cut(
 
     def is_computed(term: Term) -> bool:
         if term.op and term not in new and is_known(term):
-            new[term] = Term(None, (), {}, term.shape, term.dtype)
-            new[term].is_input, needs[new[term]] = True, term
+            new[term] = parameter(term)
+            needs[new[term]] = term
         return bool(term.op) and term not in new
 
     for term in history(filter(is_computed, outputs), is_computed):
-        inputs = tuple(new.get(x, x) for x in term.inputs)
-        new[term] = Term(term.op, inputs, term.params, term.shape, term.dtype)
+        new[term] = term.with_inputs(new.get(x, x) for x in term.inputs)
     return [new.get(term, term) for term in outputs], needs
 
 

@@ -5,6 +5,7 @@ No real Value is touched: reads and writes of `.data` and `.grad` go to a shadow
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -16,15 +17,15 @@ from ...core.node import Node, history, next_order
 from ...core.op import Op
 from ...core.value import Value, data_of
 from ...graph.bundles import Bundle
-from ...graph.facts import SELECTING, TAKING_CARE, ForeignOp
+from ...graph.facts import SELECTING, TAKING_CARE, ForeignOp, is_builtin
 from ...graph.modes import EAGER, NO_GRAD, current_mode, switch
 from ...transforms.tree import flatten, unflatten
-from .bodies import check_nothing_escaped
 from .changes import undo
 from .effects import Effects, Intercepted
 from .errors import JitError, RunPlain, describe, side_effect
 from .length import Length
-from .loop_op import trace_loop
+from .loops.bodies import check_nothing_escaped
+from .loops.op import trace_loop
 from .outside import Outside
 from .path import Path
 from .places import PLAIN, Place, is_input_array
@@ -32,7 +33,7 @@ from .pullbacks import pullbacks
 from .selection import selected
 from .shadows import Shadow, ShadowNode
 from .terms import Term, constant, evaluate, example, leaf
-from .tracer import Tracer
+from .tracer import TermWriter, Tracer
 from .watch import Watch
 
 running: list[Outside] = []  # of the traces whose stand-ins are in place
@@ -43,7 +44,7 @@ def is_input(x: Any) -> bool:
     return type(x) in (float, complex) or is_input_array(x) or isinstance(x, np.number | np.bool_)
 
 
-class Trace:
+class Trace(TermWriter):
     """One run of `f` on stand-ins. The engine calls the public methods while it runs."""
 
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, careful: bool) -> None:
@@ -71,17 +72,16 @@ class Trace:
         return computed or self.mode not in (EAGER, NO_GRAD)
 
     def _attempt(self, f: Callable[..., Any]) -> None:
+        super().__init__()
         self.start = next_order()
         self.length = Length()
         self.has_inlined = False
         self.inlining: list[Op] = []
         self.shadows: dict[Value, Shadow] = {}
         self.pinned: set[Term] = set()  # captured arrays whose numbers Python looked at
-        self.failures: list[Term] = []  # booleans: a check has failed
         self.nans: list[Term] = []  # booleans: a quick sweep has ended in NaN
         self.risky: list[Term] = []  # results of ops that raise an error on some data
         self.in_body = False  # that of a loop or a branch is being traced
-        self.closed: list[int] = []  # the orders at which bodies that are over began and ended
         self.ran_backward = False
         self.saw_layout = False  # whether a reshape is a view has mattered
         self.lent = False  # NumPy was given a read-only array for a stand-in
@@ -190,6 +190,12 @@ class Trace:
         tracer.zero_d = type(array) is np.ndarray and not array.ndim
         return tracer
 
+    def wrote(self, term: Term) -> None:
+        if not is_builtin(term.op) or _can_fail(term.op):
+            self.risky.append(term)
+        if term.order > self.length.next_check:
+            self.length.check()
+
     def look(self, x: Tracer, purpose: str) -> Any:
         """The numbers that `x` has in this call. The version will serve only calls that agree."""
         term = x.term
@@ -276,6 +282,13 @@ class Trace:
             )
 
         return unflatten(structure, [part(k)(*data) for k in range(len(leaves))])
+
+
+@functools.lru_cache
+def _can_fail(op: Op) -> bool:
+    """Whether an op of ours raises an error on some data, as `inv` does on a singular matrix."""
+    modules = [getattr(f, "__module__", None) or "" for f in (op.forward, *op.rules)]
+    return any("linalg" in module or "decompositions" in module for module in modules)
 
 
 def _selects(seeds: dict[Node, Any]) -> bool:

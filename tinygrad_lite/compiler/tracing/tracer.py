@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +33,20 @@ _ARITHMETIC = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.power, ew.negativ
 _ARITHMETIC |= {real, imag}
 _OF_MEMORY = {"flags", "setflags", "strides", "base", "data", "ctypes", "resize"}
 _NOTHING: frozenset[Term] = frozenset()
+
+
+class TermWriter:
+    """All that Tracers need in order to write down terms, while it is the mode's `trace`.
+
+    A Trace is one. A pass of the compiler uses a bare one, to write its new terms as NumPy code.
+    """
+
+    def __init__(self) -> None:
+        self.failures: list[Term] = []  # booleans: a check has failed
+        self.closed: list[int] = []  # the orders at which bodies that are over began and ended
+
+    def wrote(self, term: Term) -> None:
+        """Called with the result of each op."""
 
 
 class Tracer(Operand):
@@ -131,11 +144,7 @@ class Tracer(Operand):
         result = Tracer(trace, apply(op, terms, params), all(weak) and op in _ARITHMETIC, captured)
         if result.weak and op in (ew.divide, ew.power):  # where Python raises an error
             np.isfinite(result)._require()  # type: ignore[attr-defined]
-        if not is_builtin(op) or _can_fail(op):
-            trace.risky.append(result.term)
-        length = getattr(trace, "length", None)  # a pass of the compiler has no limit
-        if length and result._term.order > length.next_check:
-            length.check()
+        trace.wrote(result._term)
         return result
 
     # Looking at the numbers
@@ -306,13 +315,6 @@ class Tracer(Operand):
         else:
             new = new if type(new) is Tracer else self._like(new)
             self._term, self.captured, self._link = new.term, new.captured, None
-
-
-@functools.lru_cache
-def _can_fail(op: Op) -> bool:
-    """Whether an op of ours raises an error on some data, as `inv` does on a singular matrix."""
-    modules = [getattr(f, "__module__", None) or "" for f in (op.forward, *op.rules)]
-    return any("linalg" in module or "decompositions" in module for module in modules)
 
 
 def _check_index(index: Any, n: int) -> None:

@@ -12,21 +12,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...arrays.data import Array, dtype_of
-from ...graph.bundles import Bundle, JointSeveral, unpack
-from ...graph.facts import COMPOSITE, FORWARD_RULES, TAKING_CARE
-from ...graph.modes import current_mode
-from ...loops import ENDLESS, Course, Leaves, Step
-from ...ops.dispatch import array
-from ...transforms import batching
+from ....arrays.data import Array, dtype_of
+from ....graph.bundles import Bundle, JointSeveral, unpack
+from ....graph.facts import COMPOSITE, FORWARD_RULES, TAKING_CARE
+from ....graph.modes import current_mode
+from ....loops import ENDLESS, Course, Leaves, Step
+from ....ops.dispatch import array
+from ....transforms import batching
+from ..errors import RunPlain, describe
+from ..shadows import Field
+from ..terms import Term, parameter, rebuild
+from ..tracer import Tracer
 from .bodies import Kind, TracedBody, as_traced, term_of
-from .errors import RunPlain, describe
-from .loop_rules import in_stages, on_a_batch, pull_back, push_forward
-from .loops import STEPS, loop, loop_of, opened, parameter, rebuild, result_of
 from .plans import Plan
-from .shadows import Field
-from .terms import Term
-from .tracer import Tracer
+from .rules import in_stages, on_a_batch, pull_back, push_forward
+from .terms import STEPS, loop, loop_of, opened, result_of
 
 Run = Callable[[Step, Leaves], tuple[Leaves, Leaves]]  # the same loop, with this step and carry
 

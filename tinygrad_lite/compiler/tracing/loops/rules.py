@@ -7,17 +7,17 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ...arrays.data import Array, dtype_of, shape_of
-from ...core.node import history
-from ...core.value import Value
-from ...graph.bundles import Bundle, or_zeros
-from ...graph.modes import current_mode
-from ...loops import Course, Leaves, Step
-from ...ops.pieces import broadcast
-from ...transforms.base import export
-from ...transforms.batching import Batch
-from ...transforms.recording import Recording
-from ...transforms.vmap import vmap
+from ....arrays.data import Array, dtype_of, shape_of
+from ....core.node import history
+from ....core.value import Value
+from ....graph.bundles import Bundle, or_zeros
+from ....graph.modes import current_mode
+from ....loops import Course, Leaves, Step
+from ....ops.pieces import broadcast
+from ....transforms.base import export
+from ....transforms.batching import Batch
+from ....transforms.recording import Recording
+from ....transforms.vmap import vmap
 from .plans import Plan
 
 # For a `while` with a gradient: up to so many bytes of carry, the steps of a loop and its nesting.

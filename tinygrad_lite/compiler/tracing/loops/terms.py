@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.node import history
-from ...core.op import Op
-from ...ops.elementwise import maximum, where
-from .terms import Term, apply, as_function, constant, either
+from ....core.node import history
+from ....core.op import Op
+from ....ops.elementwise import maximum, where
+from ..terms import Term, apply, as_function, constant, either, parameter, rebuild
 
 STEPS = -1  # the result that says how many steps a loop took
 
@@ -91,12 +91,6 @@ result = Op(lambda results, k: results[k], (None,), "result")
 first_step = Op(lambda x: x, (None,), "first step")
 
 
-def parameter(like: Term) -> Term:
-    term = Term(None, (), {}, like.shape, like.dtype)
-    term.is_input = True
-    return term
-
-
 def loop_of(count: Term, given: dict[Term, Term], body: Body) -> Term:
     """A loop whose parameters get the inputs `given`."""
     body = replace(body, parameters=tuple(given))
@@ -114,20 +108,6 @@ def result_of(term: Term, k: int) -> Term:
     like = term if k == STEPS else body.results[k]
     shape = (body.length, *like.shape) if k in body.stacked else like.shape
     return Term(result, (term,), {"k": k}, shape, like.dtype)
-
-
-def rebuild(
-    outputs: Iterable[Term],
-    new: dict[Term, Term],
-    change: Callable[[Term], Term] = lambda term: term,
-) -> list[Term]:
-    """The outputs, with the terms in `new` replaced, and `change` applied to the others."""
-    outputs = list(outputs)
-    for term in history([x for x in outputs if x not in new], lambda term: term not in new):
-        inputs = tuple(new[x] for x in term.inputs)
-        copy = Term(term.op, inputs, term.params, term.shape, term.dtype)
-        new[term] = change(term if inputs == term.inputs else copy)
-    return [new[term] for term in outputs]
 
 
 def enclose(

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...graph.bundles import Bundle
-from ...loops import Course, Leaves
+from ....graph.bundles import Bundle
+from ....loops import Course, Leaves
+from ..terms import Term, constant, parameter, rebuild
 from .bodies import TracedBody
-from .loops import Body, parameter, rebuild, with_check
-from .terms import Term, constant
+from .terms import Body, with_check
 
 
 class Plan:

@@ -12,19 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays.data import Array, dtype_of
-from ...core.node import Node, history, next_order
-from ...core.value import NO_PARAMS, Value, current, data_of
-from ...graph.bundles import Bundle, pick, unpack
-from ...graph.modes import current_mode
-from ...graph.whole import Argument, holder_for, is_example, new_example, value_of
-from ...loops import Leaves, Step
-from ...ops.dispatch import array
-from ...ops.pieces import gather
-from .errors import RunPlain, describe
-from .loops import first_step, loop, parameter, result
-from .terms import Term, apply, constant
-from .tracer import Tracer
+from ....arrays.data import Array, dtype_of
+from ....core.node import Node, history, next_order
+from ....core.value import NO_PARAMS, Value, current, data_of
+from ....graph.bundles import Bundle, pick, unpack
+from ....graph.modes import current_mode
+from ....graph.whole import Argument, holder_for, is_example, new_example, value_of
+from ....loops import Leaves, Step
+from ....ops.dispatch import array
+from ....ops.pieces import gather
+from ..errors import RunPlain, describe
+from ..terms import Term, apply, constant, parameter
+from ..tracer import Tracer
+from .terms import first_step, loop, result
 
 
 class Kind(NamedTuple):
