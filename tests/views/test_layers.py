@@ -183,3 +183,39 @@ def test_assignments_several_results_and_complex_numbers_are_shown(capsys):
     assert shown["z"][1:] == ["(3+6j)", "∂ (6+12j)"]
     np.testing.assert_allclose(tl.explain(loss, x), [[0, 0], [0, 30]], atol=1e-12)
     assert "(6+12j)" in tl.explore(loss, names=locals()).html
+
+
+def in_place(x):
+    x.data[:] = 7
+
+
+def replaced(x):
+    x.data = np.full(x.shape, 7.0)
+
+
+@pytest.mark.parametrize("change", [in_place, replaced])
+@pytest.mark.parametrize(
+    "options, is_taken, shown",
+    [
+        ({}, False, "all 1"),
+        ({}, True, "not kept"),
+        ({"requires_grad": False}, False, "not kept"),
+        ({"requires_grad": False, "name": "x"}, False, "all 1"),
+    ],
+)
+def test_a_large_input_is_never_shown_with_later_numbers(change, options, is_taken, shown):
+    x = tl.Value(np.ones(5000), **options)
+    if is_taken:
+        assert x.data.flags.writeable
+    loss = np.sum(x + tl.Value(0.0))
+    change(x)
+    lines = cards(tl.draw(loss, names={"x": x}, every_op=True))
+    assert lines["x"][-1] == lines["v2"][-1] == shown
+
+
+@pytest.mark.parametrize("change", [in_place, replaced])
+def test_a_large_result_that_was_changed_is_computed_again(change):
+    h = tl.Value(np.ones(5000)) * 2
+    loss = h.sum()
+    change(h)
+    assert cards(tl.draw(loss, names={"h": h}))["h"][-1] == "all 2"

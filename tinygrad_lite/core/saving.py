@@ -37,8 +37,9 @@ def to_save(
             continue
         ours = not x.flags.writeable and (k == 0 or inputs[k - 1] is not None)
         shared = ours and (x.base is None or not is_sliver(x))  # which would keep all its base
-        if shared and k - 1 in wanted and inputs[k - 1].op is None:  # type: ignore[union-attr]
-            continue  # a parameter is there anyway, and its old numbers should outlast an update
+        source = inputs[k - 1] if shared and k else None
+        if source and source.op is None and (source.requires_grad or source.name):
+            continue  # the user holds it anyway, and its old numbers should outlast an update
         if x.size > (SMALL if shared else op.small) and k not in op.needs(wanted, len(arrays)):
             saved[k] = placeholder(x.shape, x.dtype)
         elif not shared:

@@ -23,27 +23,32 @@ def held_value(node: Node) -> Value | None:
     return value if isinstance(value, Value) and value.node is node else None
 
 
-def _kept(node: Node) -> Array | None:
-    if node.saved and not is_placeholder(node.saved[0]):
-        return node.saved[0]
-    value = held_value(node)
-    return None if value is None else data_of(value)
+def _is_kept(node: Node) -> bool:
+    return bool(node.saved) and not is_placeholder(node.saved[0])
 
 
+@np.errstate(all="ignore")
 def result_of(node: Node, known: dict[Node, Array | None]) -> Array | None:
     """A Node's result, computed again if need be; None if that needs an array that is gone.
 
     `known` collects what is worked out on the way.
     """
-    if node not in known and (kept := _kept(node)) is not None:
-        return kept
-    for step in history([node], lambda x: x not in known and _kept(x) is None):
+    if node not in known and _is_kept(node):
+        return node.saved[0]
+    for step in history([node], lambda x: x not in known and not _is_kept(x)):
         if step not in known:
-            args = arguments_of(step, known)
-            op = step.op if step.inputs and all(x is not None for x in args) else None
-            with np.errstate(all="ignore"):
-                known[step] = op and op.forward(*args, **step.params)
+            known[step] = _computed_again(step, known)
     return known[node]
+
+
+def _computed_again(node: Node, known: dict[Node, Array | None]) -> Array | None:
+    if node.op is None or not node.inputs:
+        return None  # a leaf may have been updated since, so today's numbers say nothing
+    args = arguments_of(node, known)
+    if all(x is not None for x in args):
+        return node.op.forward(*args, **node.params)
+    value = held_value(node)  # unless it is writable, it still has the result
+    return None if value is None or data_of(value).flags.writeable else data_of(value)
 
 
 def arguments_of(node: Node, known: dict[Node, Array | None]) -> list[Array | None]:

@@ -19,7 +19,7 @@ from ..core.value import Value, data_of
 from ..graph.bundles import Bundle
 from ..graph.careful import Partial, pull_partial, puller
 from ..graph.facts import is_builtin
-from ..graph.inspection import held_value, open_up
+from ..graph.inspection import arguments_of, open_up, result_of
 from ..graph.lifetime import check_not_gone
 from ..graph.modes import current_mode
 from ..graph.whole import is_example
@@ -68,24 +68,23 @@ class Graph:
         self.saved: dict[Node, Sequence[Array]] = {}  # a step's result, then its arguments
         self.recover_numbers()
 
-    @np.errstate(all="ignore")
     def recover_numbers(self) -> None:
-        """Find each node's numbers, or else compute them again. Some may be lost for good."""
+        """Find the numbers that each step saw, or compute them again. Some are lost for good."""
+        known: dict[Node, Array | None] = {}
         room = MOST_VERSIONS
         for node in self.nodes:
-            pairs = zip(node.inputs, node.saved[1:], strict=True)
-            args = [self.data[x] if x and is_placeholder(data) else data for x, data in pairs]
-            # What the graph saved comes first, as a weight may have been updated since.
-            found = [*node.saved[:1], *(user.saved[i + 1] for user, i in self.uses[node][:8])]
-            if (value := self.roots.get(node, held_value(node))) is not None:
-                found.append(data_of(value))
-            y = next((x for x in found if not is_placeholder(x)), found[0])
+            copies = [*node.saved[:1], *(user.saved[i + 1] for user, i in self.uses[node])]
+            if not self.uses[node]:
+                copies.append(data_of(self.roots[node]))
+            y = next((x for x in copies if not is_placeholder(x)), copies[0])
             if isinstance(node.op, Write) and y.size > node.op.small and is_placeholder(y):
                 room -= y.nbytes
-                self.skipped.update([node] * (room < 0))
-            is_lost = node in self.skipped or any(map(is_placeholder, args))
-            if node.op and is_placeholder(y) and not is_lost:
-                y = node.op.forward(*args, **node.params)
+                if room < 0:
+                    self.skipped.add(node)
+            if is_placeholder(y) and node not in self.skipped:
+                y = _or_else(result_of(node, known), y)
+            known[node] = None if is_placeholder(y) else y
+            args = map(_or_else, arguments_of(node, known), node.saved[1:])
             self.data[node], self.saved[node] = y, (y, *args)
 
     @cached_property
@@ -162,6 +161,10 @@ class Graph:
             if node in self.grads and i in node.wanted
         ]
         return conjugate(dense(reduce(add, parts))) if parts else None
+
+
+def _or_else(found: Array | None, placeholder: Array) -> Array:
+    return placeholder if found is None else found
 
 
 def op_of(step: Node) -> Op:
