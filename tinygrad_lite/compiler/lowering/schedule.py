@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from ...arrays.threads import cores
 from ...core.node import history
 from ..machine import register_bytes
-from .statements import INDEX, Buffer, Expr, Kernel, Step, Store, View, load, number
+from .statements import INDEX, Buffer, Expr, Kernel, Step, Store, View, load, move, number
 
 # In cycles, roughly: the least work for which threads are woken, and the least in one chunk.
 THREADS_FROM, CHUNK_FROM = 150_000, 6_000
 CHUNKS_PER_CORE = 4
+SHORT = 16  # cycles for one entry of a formula
 CHUNK = Expr("chunk", INDEX)  # the number of the chunk that a thread is working on
 
 
@@ -85,6 +87,7 @@ def _lay_out(kernel: Kernel) -> Kernel:
     elif kernel.shape and not kernel.is_routine:
         _order_loops(kernel)
         _choose_vectors(kernel, _exprs(kernel))
+        _take_rows_together(kernel)
     return kernel
 
 
@@ -174,6 +177,41 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
         columns = any(axis - 1 in axes and axis not in axes for axes in reduced)
         if wide and columns and kernel.shape[axis] <= 4 * width:
             kernel.lanes = kernel.shape[axis]
+
+
+def _take_rows_together(kernel: Kernel) -> None:
+    """Let a short formula that is summed along rows or down columns take a few rows in each turn.
+
+    Sums along the rows then overlap, and one down the columns goes to memory once for them all.
+    """
+    ndim, exprs = len(kernel.shape), _exprs(kernel)
+    axis, targets = ndim - 2, [varies(store.target, kernel) for store in kernel.stores]
+    if axis < 0 or kernel.vector_axis != ndim - 1 or _work(exprs) > SHORT or kernel.varying():
+        return
+    is_indexed = any(e.kind == "load" and e.inputs for e in exprs)
+    n = kernel.shape[axis]
+    rows = next((rows for rows in (4, 5, 3, 2) if n % rows == 0 and n > 2 * rows), None)
+    if not rows or is_indexed or all((axis in axes) == (axis + 1 in axes) for axes in targets):
+        return
+
+    def in_row(expr: Expr, row: int) -> Expr:
+        key = [slice(None)] * axis + [slice(row, None, rows)]
+        return move(expr, lambda view: view.indexed(kernel.shape, key))
+
+    stores = []
+    for store, axes in zip(kernel.stores, targets, strict=True):
+        parts = [
+            replace(store, target=in_row(store.target, row), value=in_row(store.value, row))
+            for row in range(rows)
+        ]
+        if axis not in axes:  # the rows all go to one place
+            for other in parts[1:] if store.combine else ():
+                parts[0].value = parts[0].value.op(store.combine, other.value)
+            del parts[1:]
+        stores += parts
+    kernel.stores, kernel.shape = stores, (*kernel.shape[:axis], n // rows, kernel.shape[-1])
+    if any(axis + 1 not in axes for axes in targets):
+        kernel.lanes = min(kernel.lanes, register_bytes() // stores[0].view.dtype.itemsize)
 
 
 def _share_out(kernel: Kernel, chunks: int) -> list[Kernel]:
