@@ -433,3 +433,13 @@ def test_work_that_is_shared_among_cores_gives_numpys_numbers_and_errors(dtype):
     x[-1, -1] = np.inf  # a helper thread starts from the back
     with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
         np.cos(tl.Value(x))
+
+
+@pytest.mark.parametrize("f", [np.var, np.std, lambda x: np.sqrt(x @ x)])
+def test_a_result_of_no_entries_has_a_tangent_of_zero(f):
+    def tangent(x):
+        return tl.jvp(lambda x: f(np.minimum(x, 1)[:0]), (x,), (x,))[1]
+
+    compiled = tl.jit(tangent)
+    for x in (np.ones(2), np.ones(0)):
+        assert [tangent(x), compiled(x), compiled(x)] == [0, 0, 0]

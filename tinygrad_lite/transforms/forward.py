@@ -90,6 +90,9 @@ class Pusher:
     def push_partial(self, tangents: dict[int, Partial]) -> Partial:
         """`push`, keeping track of the live entries (see `graph.careful`)."""
         op, values = self.op, {i: t.value for i, t in tangents.items()}
+        # All of an empty tangent is live, yet nothing that is computed from it is, such as its sum.
+        empty = {i: Partial(t, weights(None, t)) for i, t in values.items() if 0 in shape_of(t)}
+        tangents = tangents | empty
         if op is pick:
             value, live = self.push(values), tangents[0].live
             return Partial(value) if live is None else _only(live, value, value)
