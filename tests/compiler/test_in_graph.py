@@ -196,3 +196,13 @@ def test_an_op_that_cannot_be_traced_runs_on_every_call(capsys):
             assert_allclose(np.hstack(f(X + k)), [np.sin(X + k).sum(), *np.cos(X + k)])
         assert "2 NumPy call" in f.report()
     assert min(len(log), count[0], capsys.readouterr().out.count("\n")) >= 8
+
+
+def test_long_integers_among_several_results_keep_their_digits():
+    keys = np.array([2**62 + 1, -(2**62) - 3])
+
+    @tl.custom_gradient
+    def tagged(x):
+        return (np.array([math.sin(v) for v in x]), keys), lambda g: g[0] * np.cos(x)
+
+    assert tl.jit(tagged)(X)[1].tolist() == keys.tolist()

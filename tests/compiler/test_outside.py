@@ -8,6 +8,7 @@ import copy
 import ctypes
 import dataclasses
 import datetime
+import decimal
 import enum
 import fractions
 import functools
@@ -104,6 +105,56 @@ def test_mappings(wrap):
         lambda: inner.update(k=2.0),
         lambda: inner.update(late=1.0),
     )
+
+
+def test_an_objects_class_its_bases_and_its_dict():
+    class Plus:
+        def k(self):
+            return self.v
+
+    class Minus:
+        def k(self):
+            return -self.v
+
+    class Child(Plus):
+        pass
+
+    thing = Child()
+    thing.v = 2
+    follows(
+        lambda x: x * thing.k(),
+        lambda: setattr(Child, "__bases__", (Minus,)),
+        lambda: setattr(thing, "__class__", Plus),
+        lambda: setattr(thing, "__dict__", {"v": 5}),
+    )
+
+
+def test_the_precision_of_decimals():
+    with decimal.localcontext() as context:
+        follows(lambda x: x * float(decimal.Decimal(1) / 3), lambda: setattr(context, "prec", 2))
+
+
+def test_numpys_print_options(capsys):
+    def f(x):
+        print(x / 3, X / 7, np.arange(3) / 7)
+        with np.printoptions(precision=1):
+            print(x / 3, f"{x / 7}")
+
+    def sets_them(x):
+        print(x / 3)
+        np.set_printoptions(precision=4)
+        print(x / 3)
+
+    for plain in (f, sets_them):
+        compiled = tl.jit(plain)
+        for precision in (8, 2, 4, 4):
+            outputs = []
+            for function in (plain, compiled):
+                with np.printoptions(precision=precision):
+                    function(X)
+                    outputs.append((capsys.readouterr().out, np.get_printoptions()))
+            assert outputs[0] == outputs[1]
+        assert "not compiled" not in compiled.report()
 
 
 def test_a_config_parser_and_the_environment(monkeypatch):
@@ -443,6 +494,55 @@ def test_a_handler_is_not_baked_in(order, uses_the_result, backend):
     compiled = tl.jit(f)
     for sign in order:
         assert_allclose(compiled(sign * 4 * np.eye(2)), f(sign * 4 * np.eye(2)))
+
+
+@pytest.mark.parametrize("name", ["eigh", "eig", "svd", "pinv", "matrix_rank", "inv", "cholesky"])
+def test_an_op_raises_even_if_its_result_is_not_used(name):
+    op = getattr(np.linalg, name)
+    bad = np.zeros((3, 3)) if name in ("inv", "cholesky") else np.full((3, 3), np.nan)
+
+    def check(a):
+        op(a)
+        return a * 2
+
+    compiled = tl.jit(check)
+    assert_allclose(compiled(np.eye(3)), 2 * np.eye(3))
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(bad)
+
+
+def test_a_handler_in_the_body_of_a_loop():
+    def step(a, _):
+        try:
+            np.linalg.eigh(a)
+        except np.linalg.LinAlgError:
+            return np.ones_like(a), None
+        return a * 2, None
+
+    compiled = tl.jit(lambda a: tl.scan(step, a, length=2)[0])
+    assert_allclose(compiled(np.eye(3)), 4 * np.eye(3))
+    assert_allclose(compiled(np.full((3, 3), np.nan)), 2)
+
+
+def test_errors_that_are_asked_for_outside_reach_a_handler_inside():
+    @tl.jit
+    def f(x):
+        try:
+            return 1 / x
+        except FloatingPointError:
+            return -x
+
+    assert_allclose(f(X), 1 / X)
+    with np.errstate(divide="raise"):
+        assert_allclose(f(X - 1), 1 - X)
+
+
+@pytest.mark.parametrize("op", [operator.floordiv, operator.mod])
+def test_python_floats_stay_python_floats(op):
+    compiled = tl.jit(op)
+    assert repr(compiled(7.0, 2.0)) == repr(op(7.0, 2.0))
+    with pytest.raises(ZeroDivisionError):
+        compiled(7.0, 0.0)
 
 
 def test_floating_point_errors_reach_their_handlers():

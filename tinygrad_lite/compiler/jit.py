@@ -195,8 +195,8 @@ def _after_fork() -> None:
         _tracing = threading.RLock()
         while running:
             gc.enable()
-            for place, _ in running.pop().swapped:
-                place.set(place.held)
+            for slot, _ in running.pop().swapped:
+                slot.set(slot.held)
     else:
         _tracing.release()
     for function in _functions:

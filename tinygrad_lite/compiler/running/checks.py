@@ -13,14 +13,18 @@ from ...arrays.data import same_bits
 from ...core.value import Value
 from ...graph.modes import current_mode
 from ..machine import llvm
+from ..tracing.outside.facts import ABSENT, PLAIN, Slot, Summary, same
 from ..tracing.path import Look
-from ..tracing.places import ABSENT, PLAIN, Place, Summary, same
 from ..tracing.shadows import DATA, field_of
 from ..tracing.terms import Term
 from ..tracing.trace import Trace
 from ..tracing.tracer import Tracer
 from .bridge import builtin, matcher, words
 from .source import Source
+
+# Attributes that the walk names of its own accord. No other name is written into code.
+_OUR_NAMES = {"cell_contents", "__code__", "__defaults__", "__kwdefaults__"}
+_OUR_NAMES |= {"__class__", "__dict__", "__bases__"}
 
 
 class Miss(NamedTuple):
@@ -32,9 +36,9 @@ class Miss(NamedTuple):
 class Containers:
     """Checks lists, dicts and attributes. One native call passes the usual case."""
 
-    def __init__(self, summaries: list[Summary], places: list[Place]) -> None:
+    def __init__(self, summaries: list[Summary], slots: list[Slot]) -> None:
         self.summaries = {id(s.holder): s for s in summaries if type(s.holder) in (list, dict)}
-        self.places = [place for place in places if id(place.holder) in self.summaries]
+        self.slots = [slot for slot in slots if id(slot.holder) in self.summaries]
         self.words = words(self._describe())
         if self.compare():  # another thread has been at work since the trace
             self.words[1] = -1
@@ -42,7 +46,7 @@ class Containers:
 
     def _describe(self) -> list[int]:
         """The objects that are there now, for `holds`. They stay alive, so keep their addresses."""
-        held = {(id(place.holder), place.key): place.get() for place in self.places}
+        held = {(id(slot.holder), slot.key): slot.get() for slot in self.slots}
         found, self.alive = list[int](), [held, *(list(s.holder) for s in self.summaries.values())]
         for address, (holder, *_) in self.summaries.items():
             is_list = type(holder) is list
@@ -55,9 +59,9 @@ class Containers:
 
     def compare(self) -> Miss | None:
         """Some object is another one now, but may be an equal number or string."""
-        changed: Iterator[Summary | Place] = itertools.chain(
-            (s for s in self.summaries.values() if s.read(s.holder) != s.held),
-            (place for place in self.places if not same(place.get(), place.held)),
+        changed: Iterator[Summary | Slot] = itertools.chain(
+            (s for s in self.summaries.values() if s.has_changed()),
+            (slot for slot in self.slots if not same(slot.get(), slot.held)),
         )
         if first := next(changed, None):
             return Miss(f"`{first.path}` changed")
@@ -82,7 +86,8 @@ class Checks:
         self._kinds()
         self._pinned()
         arrays = [name for term, name in self.inputs.items() if term.shape]
-        if "is" in trace.outside.stored and len(arrays) > 1:  # and each name has its own stand-in
+        if trace.outside.mentions.compares_identity and len(arrays) > 1:
+            # Each name had a stand-in of its own.
             twice = Miss("it uses `is`, and one array goes by two names", True)
             code.add(
                 f"if len(set(map(id, [{', '.join(arrays)}]))) < {len(arrays)}: return {code(twice)}"
@@ -148,37 +153,37 @@ class Checks:
             code.add(f"{', '.join(parts)}, = {name}{'.values()' * bool(keys)}")
         return [leaf for pair in zip(parts, children, strict=True) for leaf in self._unpack(*pair)]
 
-    def _place(self, place: Place) -> str:
-        holder, key = self.code(place.holder), place.key
+    def _slot(self, slot: Slot) -> str:
+        holder, key = self.code(slot.holder), slot.key
         key = key if type(key) is int else self.code(key)
-        if place.is_item:
+        if slot.is_item:
             return f"{holder}[{key}]"
-        ours = place.key in ("cell_contents", "__code__", "__defaults__", "__kwdefaults__")
-        return f"{holder}.{place.key}" if ours else f"getattr({holder}, {key})"
+        return f"{holder}.{slot.key}" if slot.key in _OUR_NAMES else f"getattr({holder}, {key})"
 
     def _outside(self) -> None:
         trace, code, outside = self.trace, self.code, self.trace.outside
-        places = outside.places + [place for place, x in outside.swapped if type(x) is not Tracer]
-        containers = Containers(outside.summaries, places)
+        slots = outside.slots + [slot for slot, x in outside.swapped if type(x) is not Tracer]
+        containers = Containers(outside.summaries, slots)
         if containers.summaries:
             miss = code.fresh()
             changed = f"not {code(containers.holds)}() and ({miss} := {code(containers)}.compare())"
             code.add(f"if {changed}: return {miss}")
         for module, path in outside.namespaces():
-            absent = code(frozenset(outside.lines.keys() - vars(module).keys()))
+            absent = code(frozenset(outside.mentions.lines.keys() - vars(module).keys()))
             self.check(f"not {code(vars(module).keys())}.isdisjoint({absent})", f"`{path}` changed")
-        for s in (s for s in outside.summaries if id(s.holder) not in containers.summaries):
+        summaries = [s for s in outside.summaries if id(s.holder) not in containers.summaries]
+        for s in [*summaries, *outside.settings.values()]:
             self.check(f"{code(s.read)}({code(s.holder)}) != {code(s.held)}", f"`{s.path}` changed")
-        for place in (place for place in places if id(place.holder) not in containers.summaries):
-            if place.held is ABSENT and type(place.holder) is dict:
-                self.check(f"{code(place.key)} in {code(place.holder)}", f"`{place.path}` was set")
-            elif place.held is ABSENT:
-                self.same_object(f"{code(place)}.get()", ABSENT, f"`{place.path}`")
+        for slot in (slot for slot in slots if id(slot.holder) not in containers.summaries):
+            if slot.held is ABSENT and type(slot.holder) is dict:
+                self.check(f"{code(slot.key)} in {code(slot.holder)}", f"`{slot.path}` was set")
+            elif slot.held is ABSENT:
+                self.same_object(f"{code(slot)}.get()", ABSENT, f"`{slot.path}`")
             else:
-                self.same_object(self._place(place), place.held, f"`{place.path}`")
-        for place, tracer, term in trace.captured:
-            name = self.inputs[term] = code.let(self._place(place))
-            self.kinds.append((name, place.held, f"`{place.path}`"))
+                self.same_object(self._slot(slot), slot.held, f"`{slot.path}`")
+        for slot, tracer, term in trace.captured:
+            name = self.inputs[term] = code.let(self._slot(slot))
+            self.kinds.append((name, slot.held, f"`{slot.path}`"))
             self.mutable.append((tracer, term))
 
     def _value(self, value: Value) -> str:
@@ -229,8 +234,8 @@ class Checks:
                 self.check(f"{name}.strides != {example.strides}", f"the layout of {what} changed")
 
     def _pinned(self) -> None:
-        for place, _, term in self.trace.captured:
+        for slot, _, term in self.trace.captured:
             if term in self.trace.pinned and term.size:
-                old = self.code(np.array(place.held))
-                reason = f"`{place.path}`, whose numbers the function uses in plain Python, changed"
+                old = self.code(np.array(slot.held))
+                reason = f"`{slot.path}`, whose numbers the function uses in plain Python, changed"
                 self.check(f"not {self.code(same_bits)}({self.inputs[term]}, {old})", reason)

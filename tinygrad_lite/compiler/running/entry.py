@@ -89,11 +89,8 @@ class Entry(Checks):
         if looks := tuple(trace.path.looks):
             left = self._output(trace.path.left.term)
             lines.append(f"if {left}: return {code(functools.partial(_left, looks))}({left})")
-        for terms, miss in ((trace.failures, PLAIN_CALL), (trace.nans, LOST_BET)):
+        for terms, miss in zip(trace.alarms, (PLAIN_CALL, LOST_BET), strict=True):
             lines += [f"if {self._output(term)}: return {code(miss)}" for term in either(terms)]
-        if trace.outside.has_handler:  # which may wait for an op whose result is not even used
-            for term in trace.risky:
-                self._output(term)
         return lines
 
     # Changes of state

@@ -9,13 +9,13 @@ from typing import Any
 
 from .known import Role, origin, role, top
 
-Line = tuple[str, int]  # a file, and a line's number
+SourceLine = tuple[str, int]  # a file, and a line's number
 
 
 class JitError(TypeError):
     """Something that `jit` cannot compile faithfully."""
 
-    def __init__(self, message: str, where: Line | None = None) -> None:
+    def __init__(self, message: str, where: SourceLine | None = None) -> None:
         super().__init__(f"{message}\n  {describe(where)}")
 
     def __reduce__(self) -> Any:
@@ -29,7 +29,7 @@ class RunPlain(BaseException):
         self.reason, self.once = reason, once  # `once`: the next call may well compile
 
 
-def side_effect(path: str, where: Line | None = None) -> JitError:
+def side_effect(path: str, where: SourceLine | None = None) -> JitError:
     return JitError(
         f"the function changes `{path}`, which a compiled call would not do again. Return the "
         "result and store it outside, or keep the state in a Value and assign its .data",
@@ -37,7 +37,7 @@ def side_effect(path: str, where: Line | None = None) -> JitError:
     )
 
 
-def unknown_call(function: object, where: Line | None = None) -> JitError:
+def unknown_call(function: object, where: SourceLine | None = None) -> JitError:
     """Refuse a native function, by the name of the call in the user's code that led to it."""
     (module, name), frame, user = origin(function), sys._getframe(), users_frame()
     while frame is not user and frame.f_back:
@@ -62,12 +62,12 @@ def users_frame() -> FrameType:
     return frame
 
 
-def users_line() -> Line:
+def users_line() -> SourceLine:
     frame = users_frame()
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def describe(where: Line | None = None) -> str:
+def describe(where: SourceLine | None = None) -> str:
     file, line = where or users_line()
     text = linecache.getline(file, line).strip()
     return f"at {file}, line {line}" + (f": {text}" if text else "")

@@ -5,8 +5,12 @@ from __future__ import annotations
 import enum
 import functools
 import io
+import random
 import sys
 import types
+import weakref
+
+from ...transforms.base import Transformed
 
 PACKAGE = __name__.partition(".")[0]
 NUMERICAL = {"numpy", "scipy", "pandas"}
@@ -24,6 +28,11 @@ _HARMLESS_NAMES = {"fspath", "cpu_count", "intern", "_getframe", "exc_info", "ge
 _HARMLESS_NAMES |= {"_path_normpath", "_path_splitroot", "_path_splitroot_ex"}
 _LOCKS = {"lock", "RLock", "allocate_lock"}
 _WORLD = {"io", "_io", "posix", "nt", "time", "_socket"}
+
+CACHE = type(functools.cache(len))
+# Objects that hold others for good. The garbage collector can tell which.
+WRAPPERS: tuple[type, ...] = (types.MethodType, types.MappingProxyType, functools.partial)
+WRAPPERS += (property, classmethod, staticmethod, *map(type, ({}.keys(), {}.values(), {}.items())))
 
 
 class Role(enum.Enum):
@@ -58,6 +67,13 @@ def is_watched(module: str | None) -> bool:
     return role(module) in (Role.USERS, Role.STANDARD)
 
 
+def module_of(x: object) -> str:
+    """The name of a module itself, or that of the module that defines a class or an object's."""
+    if isinstance(x, types.ModuleType):
+        return x.__name__
+    return (x if isinstance(x, type) else type(x)).__module__
+
+
 def origin(function: object) -> tuple[str, str]:
     """The module and the name of a function that is not written in Python."""
     name, owner = getattr(function, "__name__", "__call__"), getattr(function, "__self__", None)
@@ -86,3 +102,30 @@ def is_pure(function: object) -> bool:
     if is_watched(module):
         return name in _HARMLESS_NAMES
     return name.rpartition(".")[2] not in _IMPURE_NAMES
+
+
+def is_unknown_function(x: object) -> bool:
+    """Whether `x` is native code that is not known to be pure."""
+    if isinstance(x, (type, types.FunctionType, CACHE, weakref.ref, *WRAPPERS)):
+        return False
+    is_native = is_native_in(type(x), "__call__")
+    return is_native and not is_pure(x) and not is_generator(getattr(x, "__self__", None))
+
+
+def is_native_in(kind: type, *names: str) -> bool:
+    """Whether a class has one of these attributes, and not as Python code that could be watched."""
+    python = types.FunctionType | Transformed | property | functools.partialmethod
+    found = (next((vars(c)[n] for c in kind.__mro__ if n in vars(c)), None) for n in names)
+    return not all(x is None or isinstance(x, python) or hasattr(x, "__wrapped__") for x in found)
+
+
+def is_table(x: object) -> bool:
+    return any(top(c.__module__) == "pandas" and "__array__" in vars(c) for c in type(x).__mro__)
+
+
+def is_generator(x: object) -> bool:
+    """Whether `x` gives random numbers, from a state that can be compared."""
+    if isinstance(x, random.Random):
+        return not isinstance(x, random.SystemRandom)
+    kinds = {c.__name__ for c in type(x).__mro__ if c.__module__.startswith("numpy.random")}
+    return not kinds.isdisjoint(("Generator", "RandomState", "BitGenerator", "SeedSequence"))

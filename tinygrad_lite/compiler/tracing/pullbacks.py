@@ -38,9 +38,8 @@ class Pullback:
                 raise RunPlain("its result carries a graph through a Value that it has changed")
 
         # The backward pass is a program of its own, and so has checks of its own.
-        outer, before = (trace.failures, trace.nans, trace.risky), _doings()
-        trace.failures, trace.nans, trace.risky = [], [], []
-        try:
+        doings = trace.doings
+        with trace.own_alarms() as alarms:
             seeds = [trace.input(np.ones(y.shape, y.dtype)[()]) for y in results]
             ends = [shadow.node for shadow in self.sources]
             given = {y.node: g for y, g in zip(results, seeds, strict=True)}
@@ -48,10 +47,8 @@ class Pullback:
             self.seeds = [g.term for g in seeds]
             found = [grads[node] for node in ends]
             self.gradients = [g.term if type(g) is Tracer else constant(g) for g in found]
-            self.doubts = either(trace.failures + trace.nans)
-        finally:
-            trace.failures, trace.nans, trace.risky = outer
-        if _doings() != before:
+            self.doubts = either(alarms.failures + alarms.nans)
+        if trace.doings != doings:
             raise RunPlain("its backward pass prints, or looks at data")
 
 
@@ -78,8 +75,3 @@ def _is_source(x: Array) -> bool:
 
 def _requires_grad(node: Node) -> bool:
     return node.requires_grad
-
-
-def _doings() -> tuple[int, int]:
-    trace = current_mode().trace
-    return len(trace.path.looks), len(trace.effects.script.calls)

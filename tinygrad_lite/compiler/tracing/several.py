@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -18,24 +17,33 @@ from ...ops.complex_parts import join
 from .terms import ShapeChanged, Term, example
 
 Forms = tuple[tuple[Shape, np.dtype], ...]
+_HALF = 2**32  # of a 64-bit integer
 
 
 def _forms(results: Bundle) -> Forms:
     return tuple((np.shape(y), np.result_type(y)) for y in results)
 
 
+def _halves(y: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Real arrays that a float can hold exactly."""
+    if y.dtype.kind == "c":
+        return y.real, y.imag
+    return divmod(y, _HALF) if _is_halved(y.dtype) else (y,)
+
+
+def _is_halved(dtype: np.dtype) -> bool:
+    return dtype.kind == "c" or (dtype.kind in "iu" and dtype.itemsize == 8)
+
+
 def _packed(op: Op, forms: Forms) -> Op:
     real = np.result_type(*(np.zeros((), dtype).real for _, dtype in forms))
 
-    @functools.wraps(op.forward)
     def forward(*args: Array, **params: object) -> np.ndarray:
         results = op.forward(*args, **params)
         if _forms(results) != forms:
             raise ShapeChanged
-        parts = [
-            (y.real, y.imag) if y.dtype.kind == "c" else (y,) for y in map(np.asarray, results)
-        ]
-        return np.concatenate(list(itertools.chain(*parts)), None, dtype=real)
+        parts = [half for y in results for half in _halves(np.asarray(y))]
+        return np.concatenate(parts, None, dtype=real)
 
     return (Op if is_builtin(op) else ForeignOp)(forward, (), op.name)
 
@@ -52,10 +60,15 @@ def several(op: Op, terms: Sequence[Term], params: Params, call: Callable[[Op], 
 
     forms = _forms(example(run, terms, is_ours=is_builtin(op)))
     flat = call((_packed_builtin if is_builtin(op) else _packed)(op, forms))
-    start, results = 0, []
+    results = []
     for shape, dtype in forms:
-        parts = []
-        for _ in range(2 if dtype.kind == "c" else 1):
-            parts.append(flat[start : (start := start + math.prod(shape))].reshape(shape))
-        results.append((join(*parts) if parts[1:] else parts[0]).astype(dtype))
+        count, size = 1 + _is_halved(dtype), math.prod(shape)
+        parts = [flat[k * size : (k + 1) * size].reshape(shape) for k in range(count)]
+        flat = flat[count * size :]
+        if dtype.kind == "c":
+            results.append(join(*parts).astype(dtype))
+        elif _is_halved(dtype):
+            results.append(parts[0].astype(dtype) * _HALF + parts[1].astype(dtype))
+        else:
+            results.append(parts[0].astype(dtype))
     return Bundle(results)

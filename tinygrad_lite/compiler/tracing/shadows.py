@@ -118,6 +118,5 @@ class ShadowNode(Node):
             raise RunPlain("its backward pass goes on into a graph that was made outside")
         if GRAD not in self.shadow.now:
             trace = current_mode().trace
-            may_end = trace.failures or trace.risky or trace.path.looks or trace.in_body
-            self.shadow.always_drops_grad = not may_end
+            self.shadow.always_drops_grad = not (trace.may_end_early or trace.in_body)
         self.shadow.now[GRAD] = grad

@@ -5,36 +5,36 @@ No real Value is touched: reads and writes of `.data` and `.grad` go to a shadow
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...arrays.data import NUMERIC, lift
+from ...arrays.data import NUMERIC, differentiable, lift
 from ...core.node import Node, history, next_order
 from ...core.op import Op
 from ...core.value import Value, data_of
 from ...graph.bundles import Bundle
-from ...graph.facts import SELECTING, TAKING_CARE, ForeignOp, is_builtin
+from ...graph.facts import BILINEAR, LINEAR, PATTERNS, SELECTING, TAKING_CARE, ForeignOp, is_builtin
 from ...graph.modes import EAGER, NO_GRAD, current_mode, switch
 from ...transforms.tree import flatten, unflatten
-from .changes import undo
-from .effects import Effects, Intercepted
 from .errors import JitError, RunPlain, describe, side_effect
 from .length import Length
 from .loops.bodies import check_nothing_escaped
 from .loops.op import trace_loop
-from .outside import Outside
+from .outside.changes import undo
+from .outside.effects import Effects, Intercepted
+from .outside.facts import PLAIN, Slot, is_input_array
+from .outside.walk import Outside
+from .outside.watch import Watch
 from .path import Path
-from .places import PLAIN, Place, is_input_array
 from .pullbacks import pullbacks
 from .selection import selected
 from .shadows import Shadow, ShadowNode
 from .terms import Term, constant, evaluate, example, leaf
-from .tracer import TermWriter, Tracer
-from .watch import Watch
+from .tracer import Alarms, TermWriter, Tracer
 
 running: list[Outside] = []  # of the traces whose stand-ins are in place
 
@@ -79,8 +79,7 @@ class Trace(TermWriter):
         self.inlining: list[Op] = []
         self.shadows: dict[Value, Shadow] = {}
         self.pinned: set[Term] = set()  # captured arrays whose numbers Python looked at
-        self.nans: list[Term] = []  # booleans: a quick sweep has ended in NaN
-        self.risky: list[Term] = []  # results of ops that raise an error on some data
+        self.may_end_early = False  # by an error, a failed check or another path
         self.in_body = False  # that of a loop or a branch is being traced
         self.ran_backward = False
         self.saw_layout = False  # whether a reshape is a view has mattered
@@ -94,26 +93,26 @@ class Trace(TermWriter):
             for x in self.leaves
         ]
         self.argument_terms = [x.term if type(x) is Tracer else None for x in self.arguments]
-        self.captured: list[tuple[Place, Tracer, Term]] = []
+        self.captured: list[tuple[Slot, Tracer, Term]] = []
         self._run(f)
 
-    def _stand_in(self, place: Place, held: Any) -> Any:
+    def _stand_in(self, slot: Slot, held: Any) -> Any:
         is_tuple = type(held) is tuple or (isinstance(held, tuple) and hasattr(held, "_make"))
         if is_tuple and any(map(is_input_array, held)):
             items = list(held)
             for k, x in enumerate(held):
-                entry = Place(held, k, True, x, f"{place.path}[{k}]")
+                entry = Slot(held, k, True, x, f"{slot.path}[{k}]")
                 if is_input_array(x) and x.ndim:
                     items[k] = self._stand_in(entry, x)
                 else:
                     self.outside.reach(x, entry.path)
-            self.outside.reach(type(held), place.path)
+            self.outside.reach(type(held), slot.path)
             return tuple.__new__(type(held), items)
         if not (is_input_array(held) and held.ndim):
             return Intercepted.of(held, self.effects)
         tracer = self.input(held)
         tracer.captured = frozenset([tracer.term])
-        self.captured.append((place, tracer, tracer.term))
+        self.captured.append((slot, tracer, tracer.term))
         return tracer
 
     def _run(self, f: Callable[..., Any]) -> None:
@@ -138,7 +137,7 @@ class Trace(TermWriter):
             for shadow in self.shadows.values():
                 if shadow.value.requires_grad != shadow.required_grad:
                     shadow.value.requires_grad = shadow.required_grad
-                    fault = side_effect("requires_grad", outside.where("requires_grad"))
+                    fault = side_effect("requires_grad", outside.mentions.where("requires_grad"))
         is_error = isinstance(failure, Exception) and not isinstance(failure, JitError)
         if is_error and (self.effects.began or self.lent):
             # The plain function prints what comes before the error, or does not meet it at all.
@@ -147,7 +146,7 @@ class Trace(TermWriter):
             raise stop
         leaves, structure = flatten(given)
         if structure != self.structure or any(map(operator.is_not, leaves, self.arguments)):
-            raise side_effect("a list or dict that it was given", outside.where(""))
+            raise side_effect("a list or dict that it was given", outside.mentions.where())
 
     def close(self) -> None:
         """Let go of the traced call's numbers now; the garbage collector may take long to come."""
@@ -169,7 +168,7 @@ class Trace(TermWriter):
             raise JitError(
                 f"a compiled function cannot return a new {type(x).__name__}; return numbers, "
                 "arrays and Values, in tuples, lists, dicts or named tuples",
-                self.outside.where(""),
+                self.outside.mentions.where(),
             )
         return x
 
@@ -190,11 +189,42 @@ class Trace(TermWriter):
         tracer.zero_d = type(array) is np.ndarray and not array.ndim
         return tracer
 
-    def wrote(self, term: Term) -> None:
-        if not is_builtin(term.op) or _can_fail(term.op):
-            self.risky.append(term)
+    def wrote(self, result: Tracer) -> None:
+        term = result._term
         if term.order > self.length.next_check:
             self.length.check()
+        if _may_raise(term):
+            self.may_end_early = True
+            # A user's op may be slow, so it is run in vain only if an `except` clause may wait.
+            if is_builtin(term.op) or self.outside.mentions.catches:
+                self._must_run(result)
+
+    def _must_run(self, result: Tracer) -> None:
+        """An op may be called just for its error, so it has to run even if its result is unused.
+
+        This check reads the result, and never fails.
+        """
+        if result.size:
+            first = np.real(result[(0,) * result.ndim])
+            self.alarms.failures.append((first < first).term)
+
+    def require(self, condition: Tracer) -> None:
+        self.may_end_early = True
+        super().require(condition)
+
+    @contextlib.contextmanager
+    def own_alarms(self) -> Iterator[Alarms]:
+        """For a part of the trace that becomes a program of its own, or may be thrown away."""
+        outer, self.alarms = self.alarms, Alarms([], [])
+        try:
+            yield self.alarms
+        finally:
+            self.alarms = outer
+
+    @property
+    def doings(self) -> int:
+        """How often the function has printed or looked at data, which such a part may not."""
+        return len(self.effects.script.calls) + len(self.path.looks)
 
     def look(self, x: Tracer, purpose: str) -> Any:
         """The numbers that `x` has in this call. The version will serve only calls that agree."""
@@ -207,6 +237,7 @@ class Trace(TermWriter):
                     f"{purpose} in the body of a loop or a branch depends on data, {describe()}\n"
                     "Use tl.cond or np.where there."
                 )
+            self.may_end_early = True
             return self.path.follow(x, purpose)
         self.pinned |= x.captured
         return evaluate(term)
@@ -215,14 +246,17 @@ class Trace(TermWriter):
         """The result of a user's op, traced like any other code; or None if it must stay a call."""
         if not self.inlines or op in self.inlining:
             return None
-        lists: list[list[Any]] = [self.failures, self.nans, self.risky, self.effects.script.calls]
-        lengths, self.has_inlined = list(map(len, lists)), True
+        printed, self.has_inlined = self.effects.script.calls, True
+        before = len(printed)
         self.inlining.append(op)
-        try:  # on copies, in case it writes into them
-            result = op.forward(*(x.copy("K") if hasattr(x, "copy") else x for x in args), **params)
+        try:
+            with self.own_alarms() as alarms:  # on copies, in case it writes into them
+                copies = [x.copy("K") if hasattr(x, "copy") else x for x in args]
+                result = op.forward(*copies, **params)
             parts = result if isinstance(result, Bundle) else [result]
-            prints = len(self.effects.script.calls) > lengths[-1]
-            if not prints and all(type(y) is Tracer or is_input(y) for y in parts):
+            if len(printed) == before and all(type(y) is Tracer or is_input(y) for y in parts):
+                self.alarms.failures.extend(alarms.failures)
+                self.alarms.nans.extend(alarms.nans)
                 own = [y.copy("K") if type(y) is Tracer else self.constant(y) for y in parts]
                 return Bundle(own) if parts is result else own[0]
         except Exception:
@@ -230,8 +264,7 @@ class Trace(TermWriter):
                 raise
         finally:
             self.inlining.pop()
-        for items, length in zip(lists, lengths, strict=True):
-            del items[length:]
+        del printed[before:]
         return None
 
     loop = staticmethod(trace_loop)
@@ -257,7 +290,7 @@ class Trace(TermWriter):
         traced = [x for x in results if type(x) is Tracer and x.size]
         if self.careful or any(np.isnan(x).any() for x in results if type(x) is not Tracer):
             return True
-        self.nans += [np.max(np.isnan(x)).term for x in traced]
+        self.alarms.nans.extend(np.max(np.isnan(x)).term for x in traced)
         return False
 
     def opaque(self, function: Callable[..., Any], operands: list[Any]) -> Any:
@@ -281,14 +314,21 @@ class Trace(TermWriter):
                 lambda *xs: np.array(flatten(function(*xs))[0][k])[()], (None,) * len(data), name
             )
 
-        return unflatten(structure, [part(k)(*data) for k in range(len(leaves))])
+        results = [part(k)(*data) for k in range(len(leaves))]
+        self._must_run(results[0])
+        return unflatten(structure, results)
 
 
-@functools.lru_cache
-def _can_fail(op: Op) -> bool:
-    """Whether an op of ours raises an error on some data, as `inv` does on a singular matrix."""
-    modules = [getattr(f, "__module__", None) or "" for f in (op.forward, *op.rules)]
-    return any("linalg" in module or "decompositions" in module for module in modules)
+def _may_raise(term: Term) -> bool:
+    """Whether an op may raise an error on some numbers, as `inv` does on a singular matrix.
+
+    Any may, unless it is known only to do arithmetic, to move entries or to find indices.
+    """
+    op = term.op
+    if not is_builtin(op):
+        return True
+    is_plain = op.elementwise or op in LINEAR or op in BILINEAR or op in SELECTING or op in PATTERNS
+    return not is_plain and differentiable(term.dtype)
 
 
 def _selects(seeds: dict[Node, Any]) -> bool:

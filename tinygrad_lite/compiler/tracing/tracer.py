@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,9 +30,22 @@ from .terms import Term, apply, constant, evaluate, kind_of, leaf
 MAX_OBJECT_ARRAY = 10_000  # entries; `np.asarray(tracer)` makes a term for each
 # On Python floats these give a Python float.
 _ARITHMETIC = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.power, ew.negative, ew.absolute}
-_ARITHMETIC |= {real, imag}
+_ARITHMETIC |= {real, imag, ew.floor_divide, ew.remainder}
+_RAISE_ON_FLOATS = {
+    ew.divide,
+    ew.power,
+    ew.floor_divide,
+    ew.remainder,
+}  # in place of inf or NaN
 _OF_MEMORY = {"flags", "setflags", "strides", "base", "data", "ctypes", "resize"}
 _NOTHING: frozenset[Term] = frozenset()
+
+
+class Alarms(NamedTuple):
+    """Booleans. If one is true in some call, what compiled code has computed there is not used."""
+
+    failures: list[Term]  # a check has failed, so the plain function has to run
+    nans: list[Term]  # a quick backward pass has ended in NaN, which a careful one may avoid
 
 
 class TermWriter:
@@ -42,11 +55,15 @@ class TermWriter:
     """
 
     def __init__(self) -> None:
-        self.failures: list[Term] = []  # booleans: a check has failed
+        self.alarms = Alarms([], [])
         self.closed: list[int] = []  # the orders at which bodies that are over began and ended
 
-    def wrote(self, term: Term) -> None:
+    def wrote(self, result: Tracer) -> None:
         """Called with the result of each op."""
+
+    def require(self, condition: Tracer) -> None:
+        """If any entry is false in some call, that call runs the plain function."""
+        self.alarms.failures.append(np.max(~condition).term)
 
 
 class Tracer(Operand):
@@ -142,9 +159,9 @@ class Tracer(Operand):
         if all(x.captured is not None for x in tracers):
             captured = _NOTHING.union(*(x.captured or () for x in tracers))
         result = Tracer(trace, apply(op, terms, params), all(weak) and op in _ARITHMETIC, captured)
-        if result.weak and op in (ew.divide, ew.power):  # where Python raises an error
-            np.isfinite(result)._require()  # type: ignore[attr-defined]
-        trace.wrote(result._term)
+        if result.weak and op in _RAISE_ON_FLOATS and differentiable(result.dtype):
+            trace.require(np.isfinite(result))
+        trace.wrote(result)
         return result
 
     # Looking at the numbers
@@ -260,8 +277,7 @@ class Tracer(Operand):
         return getattr(self._plain(f".{name}"), name)
 
     def _require(self) -> None:
-        """If any entry is false in some call, that call runs the plain function."""
-        self.owner.failures.append(np.max(~self).term)
+        self.owner.require(self)
 
     # Copies and changes in place. A term never changes; the tracer moves on to a new one.
 

@@ -121,17 +121,14 @@ class TracedBody:
     def _scope(self) -> Iterator[None]:
         """The body's checks are its own, and its terms are of no use after it."""
         trace = current_mode().trace
-        outer = trace.failures, trace.nans, trace.risky, trace.in_body
-        printed = len(trace.effects.script.calls)
-        self.failures: list[Term] = []
-        self.nans: list[Term] = []
-        trace.failures, trace.nans, trace.risky, trace.in_body = self.failures, self.nans, [], True
+        was_in_body, trace.in_body, doings = trace.in_body, True, trace.doings
         try:
-            yield
+            with trace.own_alarms() as self.alarms:
+                yield
         finally:
-            trace.failures, trace.nans, trace.risky, trace.in_body = outer
+            trace.in_body = was_in_body
             trace.closed[bisect.bisect(trace.closed, self.start) :] = self.start, next_order()
-        if len(trace.effects.script.calls) != printed:
+        if trace.doings != doings:
             raise RunPlain(f"it prints in the body of a loop or a branch, {describe()}")
 
     def unchanged(self) -> set[int]:
@@ -165,7 +162,7 @@ class TracedBody:
         used += zip(self.result_nodes, (Tracer(trace, t) for t in self.results), strict=True)
         values = {n: value_of(n, data) for n, data in used if n and is_shared(n, data)}
         roots = [x._term for _, data in used for x in _parts(data) if type(x) is Tracer]
-        roots += [*self.failures, *self.nans]
+        roots += [*self.alarms.failures, *self.alarms.nans]
         own = set(self.terms)
         self.inside = history(
             (t for t in roots if self.is_inside(t) and t not in own),

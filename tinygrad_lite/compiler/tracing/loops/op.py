@@ -50,9 +50,9 @@ def _write_down(count: Array, *args: Array, plan: Plan) -> Bundle:
     given = {p: term_of(x, p.dtype) for p, x in zip(parameters, args, strict=False)}
     term = _renamed(loop_of(term_of(count, np.dtype(np.int64)), given | plan.flags, plan.body))
     for name, k in plan.checks.items():
-        getattr(trace, name).append(result_of(term, k))
+        getattr(trace.alarms, name).append(result_of(term, k))
     if plan.course.must_end:
-        trace.failures.append(result_of(term, 0))
+        trace.require(~Tracer(trace, result_of(term, 0)))
     return Bundle(Tracer(trace, result_of(term, k)) for k in (*range(len(plan.kinds)), STEPS))
 
 

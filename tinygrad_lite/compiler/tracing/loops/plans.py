@@ -43,7 +43,7 @@ class Plan:
         )
         self.flags: dict[Term, Term] = {}  # more carries, which start as False
         self.checks: dict[str, int] = {}  # for each of the trace's lists, the result that joins it
-        for name, checks in (("failures", traced.failures), ("nans", traced.nans)):
+        for name, checks in traced.alarms._asdict().items():
             if checks:
                 body, self.checks[name] = with_check(self.flags, body, rebuild(checks, new))
         self.body = body

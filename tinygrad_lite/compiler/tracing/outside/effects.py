@@ -14,18 +14,24 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from ...graph.modes import current_mode, switch
-from ...transforms.tree import flatten, unflatten
-from .errors import RunPlain, describe, unknown_call, users_frame
-from .outside import Outside, is_unknown_function
-from .places import PLAIN
-from .tracer import Tracer
+import numpy as np
+
+from ....arrays.data import Array
+from ....graph.modes import current_mode, switch
+from ....transforms.tree import Structure, Tree, flatten, unflatten
+from ..errors import RunPlain, describe, unknown_call, users_frame
+from ..known import is_unknown_function
+from ..tracer import Tracer
+from .facts import PLAIN, PRINTING
+from .walk import Outside
 
 _MARKER = re.compile("\ue000(\\d+)\ue001")  # characters that Unicode leaves for private use
 _WRITING = {"write", "flush", "debug", "info", "warning", "error", "critical", "log"}
 
 
 class Effects:
+    """What a trace has printed so far, and the traced `numbers` in that text."""
+
     def __init__(self, outside: Outside) -> None:
         self.outside = outside
         self.numbers: list[Tracer] = []
@@ -37,7 +43,7 @@ class Effects:
     def began(self) -> bool:
         return bool(self.numbers or self.script.calls)
 
-    def text(self, x: Tracer, show: Callable[[Any], Any]) -> Any:
+    def text(self, x: Tracer, show: Callable[[Array], object]) -> Any:
         """A marker for `show(x)`; or the real text, if the function may do more than print it."""
         frame = _statement_frame()
         if not self._noting:
@@ -45,20 +51,29 @@ class Effects:
                 return show(x._plain("formatting"))
             self._unprinted[len(self.numbers)] = frame
         self.numbers.append(x.copy())
-        self.script.formats.append(show)
+        self.script.formats.append(self._with_print_options(show))
         return _Marker(f"\ue000{len(self.numbers) - 1}\ue001")
 
-    def note(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+    def note(self, function: Callable[..., object], args: Tree, kwargs: Tree) -> None:
+        """Put off a call of `print` or its kin."""
         leaves, structure = flatten((args, kwargs))
         self._noting = True
         try:
-            self.script.calls.append((function, list(map(self._argument, leaves)), structure))
+            leaves = list(map(self._argument, leaves))
         finally:
             self._noting = False
+        self.script.calls.append((self._with_print_options(function), leaves, structure))
 
-    def _argument(self, x: Any) -> Any:
+    def _with_print_options(self, function: Callable[..., object]) -> Callable[..., object]:
+        """The function will be called later, outside any `with np.printoptions` that it is in."""
+        setting = self.outside.settings.get(PRINTING)
+        if setting and setting.has_changed():
+            return np.printoptions(**np.get_printoptions())(function)
+        return function
+
+    def _argument(self, x: object) -> object:
         if type(x) is Tracer:
-            return self.text(x, _itself)
+            return self.text(x, lambda numbers: numbers)
         if isinstance(x, str):
             for k in map(int, _MARKER.findall(x)):
                 if self._unprinted.get(k) is _statement_frame():
@@ -74,6 +89,7 @@ class Effects:
             raise _not_just_printed()
 
     def finish(self) -> RunPlain | None:
+        """The objection to a marker that has gone anywhere but into print."""
         frames, self._unprinted = list(self._unprinted.values()), {}
         return _not_just_printed(frames[0].f_code) if frames else None
 
@@ -82,11 +98,11 @@ class Script:
     """What is left to do after a call, given that call's numbers."""
 
     def __init__(self) -> None:
-        self.formats: list[Callable[[Any], Any]] = []
-        self.calls: list[tuple[Callable[..., Any], list[Any], Any]] = []
+        self.formats: list[Callable[[Array], object]] = []
+        self.calls: list[tuple[Callable[..., object], list[object], Structure]] = []
 
-    def __call__(self, *numbers: Any) -> None:
-        def fill(x: Any) -> Any:
+    def __call__(self, *numbers: Array) -> None:
+        def fill(x: object) -> Any:
             if type(x) is _Shown:
                 return _Shown(fill(x.text), fill(x.code))
             if type(x) is _Marker:
@@ -105,7 +121,7 @@ class Intercepted:
         self._target, self._effects, self._trace = target, effects, current_mode().trace
 
     @staticmethod
-    def of(x: Any, effects: Effects) -> Intercepted | None:
+    def of(x: object, effects: Effects) -> Intercepted | None:
         logging = sys.modules.get("logging")
         logs = logging and (x is logging or isinstance(x, logging.Logger))
         if logs or x is print or isinstance(x, io.IOBase):
@@ -120,16 +136,17 @@ class Intercepted:
             return lambda *args: Intercepted(switch(trace=None)(found)(*args), self._effects)
         if callable(found):
             return Intercepted(found, self._effects if name in _WRITING else None)
-        current_mode().trace.outside.place(self._target, name, False, name, swap=False)
+        current_mode().trace.outside.slot(self._target, name, False, name, swap=False)
         return found
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         trace = current_mode().trace
         if trace is None:  # another thread, or an op's own code
             return self._target(*args, **kwargs)
         if self._effects is None or trace is not self._trace:
             raise unknown_call(self._target)
-        return self._effects.note(self._target, args, kwargs)
+        self._effects.note(self._target, args, kwargs)
+        return None
 
     def __iter__(self) -> Any:
         return self.__getattr__("__iter__")()
@@ -156,10 +173,6 @@ class _Shown:
 
     def __repr__(self) -> str:
         return self.code
-
-
-def _itself(x: Any) -> Any:
-    return x
 
 
 def _not_just_printed(code: CodeType | None = None) -> RunPlain:

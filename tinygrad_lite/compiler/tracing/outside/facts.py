@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import operator
 from collections import deque
 from collections.abc import Callable
@@ -9,14 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays.data import NUMERIC, same_bits
+from ....arrays.data import NUMERIC, same_bits
 
-ABSENT: Any = object()
+ABSENT = object()
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
+PRINTING, FLOAT_ERRORS = "numpy._core.arrayprint", "an `except` clause"
 
 
-class Place(NamedTuple):
-    """`holder[key]` or `holder.key`, and what it held before the trace."""
+class Slot(NamedTuple):
+    """A variable, `holder[key]` or `holder.key`, and what it held before the trace."""
 
     holder: Any
     key: Any
@@ -31,17 +33,15 @@ class Place(NamedTuple):
         except (LookupError, AttributeError, ValueError):
             return ABSENT
 
-    def set(self, value: Any) -> None:
-        if self.is_item and not self.owner:
-            put, remove, holder = operator.setitem, operator.delitem, self.holder
-        else:
-            put, remove, holder = setattr, delattr, self.owner or self.holder  # type: ignore
+    def set(self, value: object) -> None:
+        holder: Any = self.owner or self.holder
+        is_item = self.is_item and not self.owner
         if isinstance(holder, list | deque) and self.key == len(holder):
             holder.append(value)
         elif value is ABSENT:
-            remove(holder, self.key)
+            (operator.delitem if is_item else delattr)(holder, self.key)
         else:
-            put(holder, self.key, value)
+            (operator.setitem if is_item else setattr)(holder, self.key, value)
 
 
 class Summary(NamedTuple):
@@ -51,15 +51,36 @@ class Summary(NamedTuple):
     read: Callable[[Any], Any]
     held: Any
     path: str
-    undo: Callable[[], Any] | None = None
+    undo: Callable[[], object] | None = None
     owner: type | None = None
+
+    def has_changed(self) -> bool:
+        return bool(self.read(self.holder) != self.held)
+
+
+def settings_now() -> dict[str, Summary]:
+    """State that trusted code reads without being handed it, by what makes it matter."""
+    options, context = np.get_printoptions(), decimal.getcontext().copy()
+    settings = {
+        PRINTING: (np.get_printoptions, "np.printoptions", lambda: np.set_printoptions(**options)),
+        "decimal": (_digits, "decimal.getcontext()", lambda: decimal.setcontext(context)),
+        FLOAT_ERRORS: (lambda: "raise" in np.geterr().values(), "np.geterr()", None),
+    }
+    return {
+        user: Summary(get, operator.call, get(), name, undo)
+        for user, (get, name, undo) in settings.items()
+    }
+
+
+def _digits() -> tuple[int, str]:
+    return decimal.getcontext().prec, decimal.getcontext().rounding
 
 
 def is_input_array(x: Any) -> bool:
     return type(x) in (np.ndarray, np.memmap) and x.dtype.kind in NUMERIC
 
 
-def same(a: Any, b: Any) -> bool:
+def same(a: object, b: object) -> bool:
     """Whether a function could not tell these apart. `1`, `True` and `1.0` all differ."""
     return a is b or (type(a) is type(b) and isinstance(a, PLAIN) and repr(a) == repr(b))
 

@@ -6,15 +6,15 @@ import dis
 import gc
 import itertools
 import sys
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import Any
 
-from ...graph.modes import current_mode
+from ....graph.modes import current_mode
+from ..errors import RunPlain, describe, side_effect, unknown_call, users_frame
+from ..known import NUMERICAL, Role, is_pure, reaches_the_world, role, top
+from ..tracer import Tracer
 from .effects import Effects
-from .errors import RunPlain, describe, side_effect, unknown_call, users_frame
-from .known import NUMERICAL, Role, is_pure, reaches_the_world, role, top
-from .outside import CONTAINERS, Outside
-from .tracer import Tracer
+from .walk import CONTAINERS, Outside
 
 _RESIZING = {"append", "appendleft", "extend", "extendleft", "insert", "clear", "add", "discard"}
 _RESIZING |= {"pop", "popleft", "popitem", "remove", "update"}
@@ -74,7 +74,7 @@ class Watch:
             raise
 
     def _call(self, frame: FrameType) -> None:
-        module, code = frame.f_globals.get("__name__"), frame.f_code
+        module, code = frame.f_globals.get("__name__", ""), frame.f_code
         if role(module) is Role.OURS:
             return _ours.add(id(frame.f_globals)) if module in sys.modules else None
         is_setting = code.co_qualname in _ERROR_SETTINGS and current_mode().trace
@@ -91,9 +91,11 @@ class Watch:
                 raise RunPlain(f"it fills the cache of `{code.co_name}`", once=True)
             self.outside.enter(code, frame.f_globals)
         else:
+            self.outside.rely_on(module)
             self._trusted_call(frame, list(frame.f_locals.values()))
 
     def _trusted_call(self, frame: FrameType, args: list[Any]) -> None:
+        """Such code is not watched, so all that it is given counts as read."""
         name = frame.f_code.co_qualname
         if name in ("DataFrame.__getitem__", "NDFrame.__getattr__") and _is_column(*args[:2]):
             self.outside.hand_over(*args[:2])
@@ -104,7 +106,7 @@ class Watch:
         for x in args:
             self.outside.hand_over(x)
 
-    def _native_call(self, frame: FrameType, function: Any) -> None:
+    def _native_call(self, frame: FrameType, function: BuiltinFunctionType) -> None:
         if (judged := _judged_as(frame)) is not Role.USERS:
             if judged is Role.TRUSTED and reaches_the_world(function):
                 raise unknown_call(function)
@@ -149,5 +151,5 @@ def _judged_as(frame: FrameType) -> Role:
     return found
 
 
-def _is_column(table: Any, key: Any) -> bool:
+def _is_column(table: Any, key: object) -> bool:
     return type(key) is str and table.ndim == 2 and key in table.columns
