@@ -136,3 +136,29 @@ def test_products_with_diagonal_matrices(entry):
         for got, want in zip(compiled(a, v), f(a, v), strict=True):
             assert_array_equal(np.isnan(got), np.isnan(want))
             assert_allclose(got, want, 1e-11)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (40, 3, 3), (2, 5, 5)])
+def test_determinants_and_their_gradients(shape):
+    f = tl.jit(lambda a: (np.linalg.det(a), tl.grad(lambda a: np.linalg.det(a).sum())(a)))
+    (a,) = normal(shape)
+    det, slopes = f(a)
+    assert_allclose(det, np.linalg.det(a), 1e-11)
+    assert_allclose(slopes, np.linalg.det(a)[..., None, None] * np.linalg.inv(a).mT, 1e-9)
+    assert " 0 NumPy call" in f.report()
+
+
+@pytest.mark.parametrize("scale", [1, 1e-120, 1e120])
+def test_a_determinant_that_cancels_or_is_out_of_range_is_numpys(scale):
+    a = scale * (np.outer([1, 2, 3], [0.1, 0.7, 0.3]) + 1e-7 * np.eye(3))
+    with np.errstate(all="ignore"):
+        assert tl.jit(lambda a: np.linalg.det(a))(a) == np.linalg.det(a)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_a_convolution_is_native_unless_its_kernel_is_not_finite(mode):
+    f, (kernel, x) = tl.jit(lambda a, b: np.convolve(a, b, mode)), normal(6, 41)
+    assert_allclose(f(kernel, x), np.convolve(kernel, x, mode), 1e-12)
+    assert " 0 NumPy call" in f.report()
+    kernel[1] = np.inf
+    assert_allclose(f(kernel, x), np.convolve(kernel, x, mode), 1e-12)

@@ -264,3 +264,39 @@ def test_a_large_product_goes_to_blas(monkeypatch):
     compiled = tl.jit(f)
     assert_allclose(compiled(a, b), f(a, b), 1e-12, 1e-14)
     assert "NumPy: matmul of (20, 30), (30, 10)" in compiled.report()
+
+
+@pytest.mark.parametrize("shape", [(1,), (70,), (1, 9), (9, 1), (13, 21), (3, 1100), (5, 1, 6, 7)])
+def test_running_totals_equal_numpys_to_the_bit(shape, threads):
+    def totals(x):
+        arrays = x, x.T[::-1].astype(np.float32), x > 0
+        return [f(a, axis) for a in arrays for f in (np.cumsum, np.cumprod) for axis in (0, -1)]
+
+    (x,), compiled = normal(shape), tl.jit(totals)
+    x.flat[0] = -0.0
+    for got, want in zip(compiled(x), totals(x), strict=True):
+        assert (got.dtype, got.tobytes()) == (want.dtype, want.tobytes())
+    assert " 0 NumPy call" in compiled.report()
+
+
+@pytest.mark.parametrize("shape", [(20, 20), (15, 7), (3, 9, 33), (5, 1030)])
+def test_sums_along_rows_and_down_columns_in_one_kernel(shape, threads):
+    def sums(a, x):
+        return a @ x, (a * x).sum(-2), a * x, (a * x).max(-2), (a * x).min(-1)
+
+    args = normal(shape, shape[-1])
+    for got, want in zip(tl.jit(sums)(*args), sums(*args), strict=True):
+        assert_allclose(got, want, 1e-12, 1e-13)
+
+
+@pytest.mark.parametrize("writes", [1, 30])
+def test_a_copy_of_overlapping_windows_has_entries_of_its_own(writes):
+    def f(x):
+        y = np.exp(x)  # it takes as much memory as the windows of its first four entries would
+        windows = np.lib.stride_tricks.sliding_window_view(y[:4], 2).copy()
+        for k in range(writes):
+            windows[1, 0] += x[k % 6]
+        return windows * 2
+
+    (x,) = normal(6)
+    assert_allclose(tl.jit(f)(x), f(x), 1e-13)

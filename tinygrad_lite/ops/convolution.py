@@ -14,13 +14,20 @@ from .products import only_used
 from .shape import atleast_1d
 
 
+def kernel_and_signal(a: Array, b: Array, length: int) -> tuple[Array, Array]:
+    """The shorter array, reversed; and the longer, padded so that it fits `length` times."""
+    kernel, x = sorted([a, b], key=lambda v: v.shape[-1])  # sliding the long one would cost n²
+    zeros = length + kernel.shape[-1] - 1 - x.shape[-1]
+    widths = [(0, 0)] * (x.ndim - 1) + [(zeros - zeros // 2, zeros // 2)]
+    return kernel[..., ::-1], np.pad(x, widths)
+
+
 def _middle_of_convolution(a: Array, b: Array, length: int) -> Array:
     """The middle `length` entries of the full convolution along the last axis."""
-    kernel, x = sorted([a, b], key=lambda v: v.shape[-1])  # sliding the long one would cost n²
-    kernel, m, n = kernel[..., ::-1], kernel.shape[-1], x.shape[-1]
+    kernel, padded = kernel_and_signal(a, b, length)
+    m, n = sorted([a.shape[-1], b.shape[-1]])
     start = (n + m - 1 - length) // 2
-    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(m - 1 - start, start + length - n)])
-    if x.ndim == kernel.ndim == 1:
+    if padded.ndim == kernel.ndim == 1:
         y = np.correlate(padded, kernel.conj(), "valid")  # it conjugates again
     else:
         y = np.einsum("...ij,...j->...i", sliding_window_view(padded, m, -1), kernel)

@@ -78,13 +78,6 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     return copies.reshape(*before, n * int(repeats), *after)
 
 
-def _windows(x: Array, size: int, writeable: bool) -> Array:
-    """Each run of `size` entries along the last axis."""
-    if type(x) is np.ndarray:
-        return sliding_window_view(x, size, -1)
-    return x[..., sliding_window_view(np.arange(x.shape[-1]), size)]
-
-
 def _windows_rule(g: Array, y: Array, x: Array, size: int, writeable: bool) -> Array:
     # g[..., i, j] belongs to entry i + j. Add it up in as few slices as possible.
     rows = np.moveaxis(g, -1 if size <= g.shape[-2] else -2, 0)
@@ -92,7 +85,14 @@ def _windows_rule(g: Array, y: Array, x: Array, size: int, writeable: bool) -> A
     return assemble(*rows, shape=x.shape, keys=keys, tiles=False)
 
 
-windows = primitive(_windows, _windows_rule, kind=Sharing, linear=True, composite=True)
+# Each run of `size` entries along the last axis.
+windows = primitive(
+    lambda x, size, writeable: sliding_window_view(x, size, -1),
+    _windows_rule,
+    name="windows",
+    kind=Sharing,
+    linear=True,
+)
 
 
 @implements(sliding_window_view)

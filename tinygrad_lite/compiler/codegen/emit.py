@@ -80,8 +80,9 @@ class Emitter(Builder):
         starting = [store for store in kernel.stores if self.depths[store] == depth]
         if depth == self.ndim:
             totals = {s: self._accumulate(s, total, scope, lanes) for s, total in totals.items()}
-            for store in starting:
-                self._finish(store, scope[store.value], scope, lanes)
+            for store in kernel.stores:
+                if store.running or store in starting:
+                    self._finish(store, totals.get(store) or scope[store.value], scope, lanes)
             return totals
         totals = totals | {store: self._start(store, depth, lanes) for store in starting}
         for first, last, step in self._ranges(depth):
@@ -92,7 +93,9 @@ class Emitter(Builder):
 
             totals = self._loop(first, last, step, body, totals)
         for store in starting:
-            self._finish(store, totals.pop(store), scope, self._lanes_from(depth, lanes))
+            total = totals.pop(store)
+            if not store.running:
+                self._finish(store, total, scope, self._lanes_from(depth, lanes))
         return totals
 
     def _ranges(self, axis: int) -> list[tuple[Any, Any, int]]:
@@ -104,7 +107,7 @@ class Emitter(Builder):
         whole: Any = n - n % step
         first: Any = 0
         ends: list[Any] = [whole, n]
-        if axis == 0 and kernel.chunk:
+        if axis == kernel.chunk_axis and kernel.chunk:
             first = self.line(f"mul i64 %chunk, {kernel.chunk}")
             stop = Register(self.line(f"add i64 {first}, {kernel.chunk}"), INDEX)
             ends = [self.op("minimum", INDEX, stop, literal(end, INDEX)).name for end in ends]
@@ -115,8 +118,8 @@ class Emitter(Builder):
     def _varying_ranges(self, axis: int, end: Register, step: int) -> list[tuple[Any, Any, int]]:
         """Whole vectors, then what is left, one entry at a time."""
         kernel, first = self.kernel, literal(0, INDEX)
-        if axis == 0 and kernel.chunk:  # a fixed number of chunks, as long as they need to be
-            share = self.line(f"udiv {end}, {math.ceil(kernel.shape[0] / kernel.chunk) * step}")
+        if axis == kernel.chunk_axis and kernel.chunk:  # so many chunks, as long as they need to be
+            share = self.line(f"udiv {end}, {kernel.chunks * step}")
             length = self.line(f"mul i64 {self.line(f'add i64 {share}, 1')}, {step}")
             start = self.line(f"mul i64 %chunk, {length}")
             ends = start, self.line(f"add i64 {start}, {length}")
@@ -164,6 +167,8 @@ class Emitter(Builder):
         kernel, dtype = self.kernel, store.view.dtype
         lanes = rounded_up(self._lanes_from(depth, lanes))
         long = math.prod(kernel.shape[depth:]) > 64 * lanes and not kernel.is_product
+        if dtype.kind == "f" and store.combine == "add" and store.running:
+            return self.widen(literal(-0.0, dtype), lanes)  # adding 0.0 would change a first -0.0
         if dtype.kind == "f" and store.combine == "add" and long:
             dtype = DOUBLE  # so that a long float32 sum is no worse than NumPy's pairwise one
         return self.widen(self._identity(store, dtype), lanes)

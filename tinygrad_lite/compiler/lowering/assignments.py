@@ -19,6 +19,7 @@ from ...core.node import by_order
 from ...core.op import Op, Params
 from ...graph.facts import is_builtin
 from ...ops.elementwise import add, power
+from ...ops.patterns import windows
 from ...ops.pieces import Key, assemble, broadcast, gather, scatter
 from ...ops.products import matmul
 from ...ops.views import reshape, select, transpose
@@ -199,6 +200,8 @@ class _Plan:
             view = view.indexed(x.shape, term.params["key"])
         elif op is transpose:
             view = view.transposed(term.params["axes"], len(x.shape))
+        elif op is windows:
+            view = view.windows(term.shape)
         elif op is reshape:
             try:
                 view = view.reshaped(x.shape, term.shape)
@@ -298,7 +301,7 @@ class _Plan:
         put: _put,
         assemble: _assemble,
         **dict.fromkeys([put_at, add_at], _write_at),
-        **dict.fromkeys([select, transpose, reshape, broadcast], _view),
+        **dict.fromkeys([select, transpose, reshape, broadcast, windows], _view),
         **dict.fromkeys([*REDUCTIONS, matmul, gather, scatter], _compute),
     }
 

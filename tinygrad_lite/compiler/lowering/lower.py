@@ -19,9 +19,10 @@ from ...arrays.data import hollow
 from ...core.node import history
 from ...graph.facts import is_builtin
 from ...nn.convolution import CONVOLUTIONS, Sliding
+from ...ops.patterns import windows
 from ...ops.pieces import ALL, assemble, broadcast, gather, scatter
 from ...ops.products import matmul
-from ...ops.reductions import largest, smallest, total
+from ...ops.reductions import cumprod, cumsum, largest, smallest, total
 from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
 from ..rewriting.bets import eliminate
@@ -216,6 +217,20 @@ class _Lowering:
         self.store(shape, load(target), expr, combine, True)
         return load(target.reshaped(kept, term.shape))
 
+    def _running(self, term: Term, x: Term, axis: int) -> Expr:
+        """A running total. Its axis becomes the innermost loop."""
+        view, ndim = self.new(term), len(x.shape)
+        combine = "add" if term.op is cumsum else "multiply"
+        store = Store(load(view), self.exprs[x].cast(term.dtype), combine, True, running=True)
+        axes = [k for k in range(-ndim, 0) if k != axis and x.shape[k] > 1] + [axis]
+        kernel = Kernel(tuple(x.shape[k] for k in axes), [store], pinned=True, serial=not axes[1:])
+        kernel.change_views(lambda view: view.transposed(axes, ndim))
+        self.steps.append(kernel)
+        return load(view)
+
+    def _windows(self, term: Term, x: Term, size: int, writeable: bool) -> Expr:
+        return load(self.view(x).windows(term.shape))
+
     def _assemble(self, term: Term, *pieces: Term, shape: Shape, keys: Any, tiles: bool) -> Expr:
         sums: dict[Box, Expr] = {}
         for piece, key in zip(pieces, keys, strict=True):
@@ -281,11 +296,7 @@ class _Lowering:
         view: View = old.detail
         if term in self.homes:
             return view if view == self.homes[term] else None
-        is_all = view.buffer.nbytes == term.size * term.dtype.itemsize
-        repeats = any(
-            n > 1 and not s for n, s in zip(term.shape, view.full(len(term.shape)), strict=True)
-        )
-        if view.buffer not in self.owned or repeats or not is_all:
+        if view.buffer not in self.owned or not view.is_all(term.shape):
             return None
         return view if 2 * sum(t.size for t in self.readers(term, view)) <= term.size else None
 
@@ -376,6 +387,9 @@ class _Lowering:
         transpose: _transpose,
         select: _select,
         reshape: _reshape,
+        windows: _windows,
+        cumsum: _running,
+        cumprod: _running,
         assemble: _assemble,
         put: _put,
         put_at: _write_at,

@@ -56,6 +56,5 @@ def _is_plain(kernel: Kernel, written: set[Buffer]) -> bool:
     """Whether a statement is small, and no index that comes from data touches what is written."""
     exprs = history(e for store in kernel.stores for e in (store.target, store.value))
     most = MAX_CALLS if any(e.kind == "call" for e in exprs) else MAX_IN_ONE
-    return kernel.size <= most and not any(
-        e.inputs and e.detail.buffer in written for e in loads_in(exprs)
-    )
+    is_indexed = any(e.inputs and e.detail.buffer in written for e in loads_in(exprs))
+    return kernel.size <= most and not (is_indexed or kernel.stores[0].running)

@@ -50,8 +50,8 @@ def _repeated_chunks(kernel: Kernel, cycles: int) -> int:
 
 
 def identity_of(combine: str | None, dtype: np.dtype[Any]) -> Expr:
-    if combine == "add" or dtype.kind == "b":
-        return number(combine == "minimum", dtype)
+    if combine in ("add", "multiply") or dtype.kind == "b":
+        return number(combine in ("minimum", "multiply"), dtype)
     low, high = (
         (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     )
@@ -66,8 +66,8 @@ def varies(expr: Expr, kernel: Kernel) -> set[int]:
 
 def depth_of(store: Store, kernel: Kernel) -> int:
     """How many loops are around a store. In the loops inside those, it sums up in a register."""
-    if not store.combine:
-        return len(kernel.shape)
+    if store.running or not store.combine:
+        return len(kernel.shape) - store.running
     axes = varies(store.target, kernel)
     if kernel.vector_axis in axes and kernel.shape[kernel.vector_axis] == kernel.lanes:
         axes.remove(kernel.vector_axis)  # a single vector needs no loop
@@ -84,6 +84,8 @@ def _lay_out(kernel: Kernel) -> Kernel:
         skip = next((k for k, n in enumerate(kernel.shape[:-2]) if n > 1), 0)
         kernel.change_views(lambda view: view.transposed(range(skip, ndim), ndim))
         kernel.shape, kernel.vector_axis = kernel.shape[skip:], ndim - skip - 1
+    elif kernel.stores[0].running:
+        _choose_vectors(kernel, _exprs(kernel))
     elif kernel.shape and not kernel.is_routine:
         _order_loops(kernel)
         _choose_vectors(kernel, _exprs(kernel))
@@ -156,6 +158,7 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
     gathered = [varies(e.inputs[0], kernel) for e in exprs if e.kind == "load" and e.inputs]
     # Two lanes of a scattered store might hit the same entry.
     barred = {k for s in kernel.stores for e in s.target.inputs for k in varies(e, kernel)}
+    barred.update([ndim - 1] if kernel.stores[0].running else [])
 
     def apart(axis: int) -> int:
         """The views whose entries are not side by side, and so move one at a time."""
@@ -215,20 +218,23 @@ def _take_rows_together(kernel: Kernel) -> None:
 
 
 def _share_out(kernel: Kernel, chunks: int) -> list[Kernel]:
-    """Split a kernel's first axis into chunks. Returns kernels that sum up the chunks' results."""
+    """Split one of a kernel's axes into chunks. Returns kernels that sum up the chunks' results."""
     scattered = any(store.target.inputs for store in kernel.stores)
     if chunks < 2 or not kernel.shape or kernel.serial or scattered:
         return []
-    if kernel.varying() and any(0 not in varies(store.target, kernel) for store in kernel.stores):
+    # A few long rows are cut across, as the vectors that they meet are. Each core keeps its part.
+    is_wide = len(kernel.shape) == 2 and kernel.shape[0] < 16 and kernel.shape[1] >= 1024
+    axis = kernel.chunk_axis = int(is_wide and kernel.vector_axis == 1 and not kernel.is_product)
+    if kernel.varying() and any(axis not in varies(s.target, kernel) for s in kernel.stores):
         return []  # the chunks' own results would have no fixed size
-    step = kernel.lanes if kernel.vector_axis == 0 else 1
-    chunk = math.ceil(kernel.shape[0] / (chunks * step)) * step
-    count = math.ceil(kernel.shape[0] / chunk)
-    if count == 1:
+    step = kernel.lanes if kernel.vector_axis == axis else 1
+    chunk = math.ceil(kernel.shape[axis] / (chunks * step)) * step
+    if chunk >= kernel.shape[axis]:
         return []
     kernel.chunk, after = chunk, []
+    count = kernel.chunks
     for store in kernel.stores:
-        if 0 not in varies(store.target, kernel):  # each chunk needs a result of its own
+        if axis not in varies(store.target, kernel):  # each chunk needs a result of its own
             view, size = store.view, store.view.dtype.itemsize
             parts = Buffer(view.buffer.nbytes * count)
             store.target = load(view._replace(buffer=parts), CHUNK * view.buffer.nbytes)

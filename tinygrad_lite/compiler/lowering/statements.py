@@ -88,6 +88,20 @@ class View(NamedTuple):
             by += stride * (chosen.start if isinstance(chosen, range) else chosen)
         return self.moved(strides + [stride for _, stride in axes], by)
 
+    def windows(self, shape: Shape) -> View:
+        """Overlapping runs along the last axis, as `sliding_window_view` gives in this shape."""
+        *outer, step = self.full(len(shape) - 1)
+        return self.moved([*outer, *(step if n > 1 else 0 for n in shape[-2:])])
+
+    def is_all(self, shape: Shape) -> bool:
+        """Whether this shows each entry of its buffer once."""
+        size = self.dtype.itemsize
+        for stride, n in sorted(zip(map(abs, self.full(len(shape))), shape, strict=True)):
+            if n > 1 and stride != size:
+                return False
+            size *= n
+        return size == self.buffer.nbytes
+
     def reshaped(self, old: Shape, new: Shape) -> View:
         """The same entries in a new shape. Raises NeedsCopy if they are not evenly spaced."""
         axes = [(n, stride) for n, stride in zip(old, self.full(len(old)), strict=True) if n > 1]
@@ -228,8 +242,9 @@ class Store:
 
     target: Expr
     value: Expr
-    combine: str | None = None  # "add", "maximum" or "minimum"
+    combine: str | None = None  # "add", "multiply", "maximum" or "minimum"
     reduces: bool = False  # it starts from `combine`'s identity, not from what the target holds
+    running: bool = False  # it reduces the last loop, and stores the total so far at each turn
     overwrites: bool = False  # earlier statements may have written or read the target
 
     @property
@@ -252,7 +267,8 @@ class Kernel:
     is_product: bool = False  # a matrix product, whose loops are already laid out
     pinned: bool = False  # a copy for the next kernels, which would waste memory if made sooner
     serial: bool = False  # turns of its first loop write to the same places
-    chunk: int = 0  # threads share out the first axis in chunks this long; 0 for no threads
+    chunk: int = 0  # threads share out `chunk_axis` in chunks this long; 0 for no threads
+    chunk_axis: int = 0
 
     def change_views(self, how: Callable[[View], View]) -> None:
         self.change_loads(lambda e: load(how(e.detail), *e.inputs))
@@ -280,6 +296,10 @@ class Kernel:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def chunks(self) -> int:
+        return math.ceil(self.shape[self.chunk_axis] / self.chunk) if self.chunk else 1
 
 
 class Call(NamedTuple):

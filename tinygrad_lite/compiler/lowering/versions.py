@@ -54,9 +54,7 @@ class Place:
 
     def is_all(self) -> bool:
         """Whether this is each entry of a version of our own, once."""
-        version = version_of(self.view)
-        fills = math.prod(self.shape) * self.view.dtype.itemsize == version.nbytes
-        return fills and not version.is_given and self.distinct() == self.shape
+        return self.view.is_all(self.shape) and not version_of(self.view).is_given
 
 
 @dataclass(eq=False)

@@ -6,14 +6,17 @@ function, and the next one compiles without bets.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ...graph.facts import ForeignOp
 from ...graph.modes import switch
+from ...ops.convolution import convolve, kernel_and_signal
 from ...ops.elementwise import multiply, negative
-from ...ops.linalg import det_sign, inv, log_abs_det, solve
+from ...ops.linalg import cofactors, det, det_sign, inv, log_abs_det, solve
 from ...ops.products import matmul
 from ...ops.views import transpose
 from ..tracing.terms import Term, constant
@@ -25,6 +28,7 @@ DIAGONAL_FROM = 8  # rows; a smaller product costs no more than the check
 # A pivot this small beside the largest entry might be 0 in LAPACK. Or the rows are badly scaled,
 # and the transpose needs other pivots.
 SMALL_PIVOT = 1e-8
+CANCELLED = 1e-6  # a sum this small beside its terms has lost too many digits
 
 # A copy of the first argument, changed in place by a routine of `elimination`.
 eliminate = ForeignOp(NotImplemented, (None, None), "eliminate")
@@ -45,10 +49,10 @@ class Bets(TermWriter):
         rule = self.RULES.get(term.op)
         if rule is None or not all(x.size for x in term.inputs):
             return term
-        if term.op is not matmul and term.inputs[0].shape[-1] > MAX_ROWS:
+        if term.op not in (matmul, convolve) and term.inputs[0].shape[-1] > MAX_ROWS:
             return term
         with switch(trace=self):
-            result = rule(self, *(Tracer(self, x) for x in term.inputs))
+            result = rule(self, *(Tracer(self, x) for x in term.inputs), **term.params)
             return term if result is None else result.astype(term.dtype).term
 
     def _hope(self, condition: Any) -> None:
@@ -84,6 +88,11 @@ class Bets(TermWriter):
             return None
         self._hope(np.isfinite(result))  # or the zeros would spread NaN
         return result + 0.0  # a sum is not -0.0
+
+    def _convolve(self, a: Any, b: Any, length: int) -> Any:
+        kernel, padded = kernel_and_signal(a, b, length)
+        self._hope(np.isfinite(kernel))  # or the padding's zeros would give NaN
+        return (sliding_window_view(padded, kernel.shape[-1], -1) * kernel[..., None, :]).sum(-1)
 
     # One LU factorisation serves a matrix and its transpose. As in NumPy, it is in float64.
 
@@ -124,10 +133,36 @@ class Bets(TermWriter):
         factors = self._factors(a)
         return 1 - 2 * ((_pivots(factors) * factors[..., -1, :] < 0).sum(-1) & 1)
 
+    def _det(self, a: Any) -> Any:
+        if a.shape[-1] not in (2, 3):
+            return self._det_sign(a) * np.exp(self._log_abs_det(a))
+        rows = a.astype(DOUBLE)
+        result = (rows[..., 0, :] * self._cofactors(rows)[..., 0, :]).sum(-1)
+        self._hope(abs(result) > CANCELLED * math.prod(np.moveaxis(abs(rows).sum(-1), -1, 0)))
+        return result
+
+    def _cofactors(self, a: Any) -> Any:
+        a, n = a.astype(DOUBLE), a.shape[-1]
+        if n not in (2, 3):
+            self._hope(abs(self._log_abs_det(a)) < 700)  # or the determinant is out of range
+            return self._det(a)[..., None, None] * self._inv(a).mT
+
+        def cofactor(i: int, j: int) -> Any:
+            m = [[a[..., k, c] for c in range(n) if c != j] for k in range(n) if k != i]
+            minor = m[0][0] if n == 2 else m[0][0] * m[1][1] - m[0][1] * m[1][0]
+            return (-1) ** (i + j) * minor
+
+        result = np.stack([cofactor(i, j) for i, j in np.ndindex(n, n)], -1).reshape(a.shape)
+        self._hope(np.isfinite(result))
+        return result
+
     RULES: dict[Any, Any] = {
         matmul: _matmul,
         solve: _solve,
         inv: _inv,
+        det: _det,
+        cofactors: _cofactors,
+        convolve: _convolve,
         log_abs_det: _log_abs_det,
         det_sign: _det_sign,
     }

@@ -6,7 +6,6 @@ to call, so a driver first fills them in, following a list of links.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -89,8 +88,7 @@ class Library:
         kernels, others = [], []
         for position, step in enumerate(steps):
             for kernel in kernels_of(step):
-                chunks = math.ceil(kernel.shape[0] / kernel.chunk) if kernel.chunk else 1
-                address = self.addresses[self.names[kernel]]
+                chunks, address = kernel.chunks, self.addresses[self.names[kernel]]
                 if rows and chunks == rows[-1][2] == 1:  # a jump costs less than a step
                     tables[-1] = address
                 else:
