@@ -207,10 +207,8 @@ def _take_rows_together(kernel: Kernel) -> None:
             replace(store, target=in_row(store.target, row), value=in_row(store.value, row))
             for row in range(rows)
         ]
-        if axis not in axes:  # the rows all go to one place
-            for other in parts[1:] if store.combine else ():
-                parts[0].value = parts[0].value.op(store.combine, other.value)
-            del parts[1:]
+        while store.combine and axis not in axes and parts[1:]:  # the rows all go to one place
+            parts[0].value = parts[0].value.op(store.combine, parts.pop().value)
         stores += parts
     kernel.stores, kernel.shape = stores, (*kernel.shape[:axis], n // rows, kernel.shape[-1])
     if any(axis + 1 not in axes for axes in targets):
