@@ -66,3 +66,14 @@ def test_jit_computes_activations_again_rather_than_keep_them(monkeypatch):
         peaks.append(peak(compiled, *arguments))
     assert peaks[1] < 0.7 * peaks[0]
     assert_allclose(compiled(*arguments), gradient(*arguments), rtol=1e-9)
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu_makes_no_large_temporaries(approximate):
+    def f(x):
+        return tl.vjp(lambda x: tl.gelu(x, approximate), x)[1](x)[0]
+
+    x = np.linspace(-8, 8, 2 * 5 * 70_001, dtype=np.float32).reshape(2, 5, -1).transpose(2, 0, 1)
+    x[0] = 0
+    assert peak(f, x) < 6 * x.nbytes
+    assert_array_equal(f(x)[::1000], f(x[::1000]))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
-from ..arrays.data import lift
+from ..arrays.blocks import in_blocks
+from ..arrays.data import Array, lift
 from ..arrays.idioms import masked
 from ..arrays.operand import TABLE, Operand
 from ..core.op import Op
@@ -22,14 +22,14 @@ from .reductions import from_end, kept, largest, reduction, total
 ROOT_PI, ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
 
-def _floats(x: Any) -> Any:
+def _floats(x: Array) -> Array:
     x = array(x)
     if x.dtype.kind == "c":
         raise TypeError("this function takes real numbers, not complex ones; use .real or abs()")
     return x if x.dtype.kind == "f" else x.astype(float)
 
 
-def _logistic(x: Any) -> Any:
+def _logistic(x: Array) -> Array:
     if type(x) is np.float64 and x > -700:  # it cannot overflow, and `errstate` is slow
         return 1 / (1 + np.exp(-x))
     with np.errstate(over="ignore"):
@@ -53,7 +53,7 @@ rectify = elementwise(
 TABLE.update({Operand.sigmoid: logistic, Operand.relu: rectify})
 
 
-def _gap(a: Any, b: Any) -> Any:
+def _gap(a: Array, b: Array) -> Array:
     """a - b, where equal infinities are a tie."""
     return np.where((a == b) & np.isinf(a), 0, a - b)
 
@@ -67,36 +67,80 @@ TABLE[np.logaddexp2] = lambda a, b: logaddexp(lift(a) * LN2, lift(b) * LN2) / LN
 
 
 @functools.cache
-def _erfc_polynomial(single: bool) -> tuple[float, float, list[float]]:
-    """NumPy has no erf. Fit p in erfc(z) = exp(-z²) * t * p(a*t + b), where t = 3 / (3 + z)."""
+def _erfc_polynomial(single: bool) -> list[float]:
+    """NumPy has no erf. Fit p in erfc(z) / 2 = exp(-z²) * t * p(t), where t = 3 / (3 + z)."""
     reach, degree = (10, 7) if single else (26, 21)
     low = 3 / (3 + reach)
     t = low + (1 - low) * (1 + np.cos(np.linspace(0, np.pi, 200))) / 2
     z = np.round((3 / t - 3) * 2**20) / 2**20  # short enough for z*z to be exact
-    t, a, b = 3 / (3 + z), 2 / (1 - low), -(1 + low) / (1 - low)
-    exact = [math.erfc(v) * math.exp(v * v) for v in z]
-    chebyshev = np.polynomial.chebyshev
-    return a, b, chebyshev.cheb2poly(chebyshev.chebfit(a * t + b, exact / t, degree)).tolist()
+    t = 3 / (3 + z)
+    exact = [math.erfc(v) * math.exp(v * v) / 2 for v in z]
+    fitted = np.polynomial.Chebyshev.fit(t, exact / t, degree)
+    return list(map(float, fitted.convert(kind=np.polynomial.Polynomial).coef))
 
 
-def _normal_cdf(x: Any) -> Any:
-    a, b, (*rest, top) = _erfc_polynomial(x.dtype.itemsize <= 4)
+@in_blocks
+def _normal_cdf(x: Array) -> Array:
+    *rest, top = _erfc_polynomial(x.dtype.itemsize <= 4)
     t = 3 * ROOT_2 / (3 * ROOT_2 + abs(x))
-    u, p = a * t + b, top
+    tail = top * t
     for coefficient in reversed(rest):
-        p *= u
-        p += coefficient
+        tail += coefficient
+        tail *= t
     with np.errstate(over="ignore"):
-        p *= t * np.exp(x * x * -0.5) / 2
-    return abs((x > 0) - p)
+        tail *= np.exp(x * x * -0.5)
+    return abs((x > 0) - tail)
+
+
+def _normal_pdf(x: Array) -> Array:
+    return np.exp(x * x * -0.5) * (1 / (ROOT_2 * ROOT_PI))
 
 
 normal_cdf = elementwise(
-    _normal_cdf, lambda g, y, x: g / (ROOT_2 * ROOT_PI) * np.exp(x * x * -0.5), composite=True
+    _normal_cdf, lambda g, y, x: g * _normal_pdf(x), reads=("x",), composite=True
 )
 
 
-def _below_max(x: Any, axis: tuple[int, ...]) -> tuple[Any, Any]:
+@in_blocks
+def _gelu_rule(g: Array, y: Array, x: Array) -> Array:
+    if type(x) is np.ndarray:  # to divide it out of `y` is far quicker than to compute it again
+        with np.errstate(invalid="ignore"):
+            cdf = y / x
+        cdf[abs(x) < 4 * np.finfo(x.dtype).tiny] = 0.5
+    else:
+        cdf = normal_cdf(x)
+    return g * (cdf + x * _normal_pdf(x))
+
+
+exact_gelu = elementwise(
+    in_blocks(lambda x: x * normal_cdf(x)), _gelu_rule, name="gelu", composite=True
+)
+
+
+def _tanh_gate(x: Array) -> tuple[Array, Array]:
+    """The estimate of `normal_cdf(x)` is sigmoid(u). This gives u, and x times its slope."""
+    x = np.clip(x, -30, 30)  # further out the gate is 0 or 1, and the cube could overflow
+    scale = 2 * ROOT_2 / ROOT_PI
+    bend = x * x * (0.044715 * scale)
+    return x * (scale + bend), x * (scale + 3 * bend)
+
+
+@in_blocks
+def _tanh_gelu_rule(g: Array, y: Array, x: Array) -> Array:
+    u, growth = _tanh_gate(x)
+    return g * logistic(u) * (1 + logistic(-u) * growth)
+
+
+tanh_gelu = elementwise(
+    in_blocks(lambda x: x * logistic(_tanh_gate(x)[0])),
+    _tanh_gelu_rule,
+    name="gelu_tanh",
+    reads=("x",),
+    composite=True,
+)
+
+
+def _below_max(x: Array, axis: tuple[int, ...]) -> tuple[Array, Array]:
     """`x` less its maximum, which keeps `exp` in range; and that maximum."""
     if not x.size:
         return x.copy(), total(x, axis=axis, keepdims=True)
@@ -107,19 +151,19 @@ def _below_max(x: Any, axis: tuple[int, ...]) -> tuple[Any, Any]:
     return x - top, top
 
 
-def _logsumexp(x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
+def _logsumexp(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
     shifted, top = _below_max(x, axis)
     result = np.log(total(np.exp(shifted), axis=axis, keepdims=True)) + top
     return result if keepdims else result.squeeze(axis)
 
 
-def _softmax(x: Any, axis: tuple[int, ...]) -> Any:
+def _softmax(x: Array, axis: tuple[int, ...]) -> Array:
     e = np.exp(_below_max(x, axis)[0])
     e /= total(e, axis=axis, keepdims=True)
     return e
 
 
-def _log_softmax(x: Any, axis: tuple[int, ...]) -> Any:
+def _log_softmax(x: Array, axis: tuple[int, ...]) -> Array:
     shifted = _below_max(x, axis)[0]
     shifted -= np.log(total(np.exp(shifted), axis=axis, keepdims=True))
     return shifted
@@ -154,32 +198,28 @@ log_total = primitive(
 )
 
 
-def sigmoid(x: Any) -> Any:
+def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x)), of a Value or of plain numbers."""
     return x.sigmoid() if type(x) is Value else logistic(_floats(x))
 
 
-def relu(x: Any) -> Any:
+def relu(x: Array) -> Array:
     """max(x, 0). Its derivative at 0 is 0."""
     return x.relu() if type(x) is Value else rectify(x)
 
 
-def softplus(x: Any) -> Any:
+def softplus(x: Array) -> Array:
     """log(1 + exp(x)), without overflow."""
     return logaddexp(x, 0.0)
 
 
-def gelu(x: Any, approximate: str = "none") -> Any:
+def gelu(x: Array, approximate: str = "none") -> Array:
     """x times the standard normal distribution function, or with "tanh" the usual estimate."""
     only(approximate=(approximate, ["none", "tanh"]))
-    x = _floats(x)
-    if approximate == "tanh":
-        near = np.clip(x, -30, 30)  # further out the gate is 0 or 1, and its slope would overflow
-        return x * logistic((near + 0.044715 * near**3) * (2 * ROOT_2 / ROOT_PI))
-    return x * normal_cdf(x)
+    return (tanh_gelu if approximate == "tanh" else exact_gelu)(_floats(x))
 
 
-def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:
+def logsumexp(x: Array, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """log(sum(exp(x))) along `axis`, by default over everything, without overflow."""
     return reduction(log_total, _floats(x), axis, keepdims)
 
@@ -187,13 +227,13 @@ def logsumexp(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool 
 UFUNC_METHODS[np.logaddexp, "reduce"] = TABLE[logsumexp] = logsumexp
 
 
-def softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:
+def softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
     """exp(x), scaled to sum to 1 along `axis`."""
     x = _floats(x)
     return normalise(x, axis=from_end(axis, x.ndim))
 
 
-def log_softmax(x: Any, axis: int | tuple[int, ...] | None = -1) -> Any:
+def log_softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
     """log(softmax(x)), accurate where the softmax itself rounds to 0."""
     x = _floats(x)
     return log_normalise(x, axis=from_end(axis, x.ndim))
