@@ -1,4 +1,5 @@
 import copy
+import signal
 
 import numpy as np
 import pytest
@@ -165,3 +166,71 @@ def test_groups_have_their_own_settings(wrap):
     other.load_state_dict(optimizer.state_dict())
     assert_equal(other.state_dict(), optimizer.state_dict())
     assert other.param_groups[1]["name"] == "head"
+
+
+def test_zero_grad_can_keep_zeros_and_step_takes_a_closure():
+    p, unused = tl.Value(np.ones(2)), tl.Value(1.0)
+    optimizer = SGD([p, unused], lr=0.25)
+
+    def closure():
+        loss = np.sum(p * p)
+        loss.backward()
+        return loss
+
+    assert optimizer.step(closure).item() == 2
+    optimizer.zero_grad(set_to_none=False)
+    assert_equal([p.data, p.grad, unused.grad], [[0.5, 0.5], [0, 0], None])
+
+
+@pytest.mark.parametrize("kind", [SGD, AdamW])
+def test_a_schedule_for_any_setting_does_not_keep_compiling(kind):
+    def train(wrap):
+        p = tl.Value(np.ones(3, np.float32))
+        optimizer = kind([p], lr=0.1)
+
+        @wrap
+        def step():
+            optimizer.zero_grad()
+            np.sum(p**3).backward()
+            optimizer.step()
+
+        for k in range(1, 7):
+            optimizer.weight_decay = k / 10
+            optimizer.param_groups[0].update(
+                {"momentum": k / 10} if kind is SGD else {"betas": (k / 10, 0.9)}
+            )
+            step()
+        assert optimizer.state_dict()["param_groups"][0]["weight_decay"] == 0.6
+        return p.data, step
+
+    expected, _ = train(lambda step: step)
+    result, compiled = train(tl.jit)
+    assert_allclose(result, expected, rtol=1e-5)
+    assert len(compiled._versions) <= 2
+
+
+def test_ctrl_c_waits_for_the_end_of_a_step():
+    class Interrupted(Adam):
+        def update(self, p, g, state, group):
+            signal.raise_signal(signal.SIGINT)
+            return super().update(p, g, state, group)
+
+    p = tl.Value(np.zeros(300_000))
+    optimizer, p.grad = Interrupted([p], lr=1), 2
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            optimizer.step()
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert_allclose(p.data, -1)
+    assert_allclose(optimizer.state[p]["exp_avg"].data, 0.2)
+
+
+def test_a_parameter_that_has_changed_its_shape_is_refused():
+    a, b = tl.Value(np.ones(2)), tl.Value(np.ones(3))
+    optimizer = Adam([a, b])
+    a.data, b.data = np.ones(3), np.ones(2)
+    a.grad = b.grad = 1
+    with pytest.raises(ValueError, match=r"from \(2,\) to \(3,\).*new optimiser"):
+        optimizer.step()

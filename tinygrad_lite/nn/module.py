@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays.hints import MODULE, with_hints
 from ..checkpoint import stored_numbers
-from ..core.value import Value, numbers_of
+from ..core.value import Value, grad_of, numbers_of
 from ..graph.groups import group
 from ..graph.modes import current_mode
 from ..ops.dispatch import array
@@ -196,10 +196,10 @@ class Module:
             p.requires_grad = requires_grad
         return self
 
-    def zero_grad(self) -> None:
-        """Set every parameter's `.grad` to None."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set every parameter's `.grad` to None; or, with False, those that exist to zeros."""
         for p in self.parameters():
-            p.grad = None
+            p.grad = None if set_to_none or grad_of(p) is None else 0
 
     def _state(self) -> dict[str, _Entry]:
         entries = [entry for entry in _walk(self) if entry.is_state]
