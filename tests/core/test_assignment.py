@@ -252,7 +252,7 @@ def test_a_write_costs_what_it_touches(fill):
 
         def count(frame, event, _):
             nonlocal total
-            if event == "return" and frame.f_code.co_name in ("record", "chain_rule"):
+            if event == "return" and frame.f_code.co_name in ("record", "backward"):
                 now, peak = tracemalloc.get_traced_memory()
                 total += peak - count.last
                 count.last = now

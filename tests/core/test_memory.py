@@ -60,7 +60,6 @@ def test_a_lessons_graph_outlasts_a_training_loop(monkeypatch):
 
 def test_a_large_graph_goes_unless_it_is_retained(monkeypatch):
     monkeypatch.setattr(lifetime, "LIMIT", 100_000)
-    monkeypatch.setattr(lifetime, "_allowance", 0)
     x = tl.Value(np.ones(20_000))
     h = x * x
     y = np.sum(h * h)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from contextvars import ContextVar
@@ -30,6 +31,7 @@ class Call:
 
 
 running_call: ContextVar[Call | None] = ContextVar("call", default=None)
+current_call = running_call.get
 
 
 class Source(NamedTuple):
@@ -40,9 +42,14 @@ class Source(NamedTuple):
 def calling_line(skip: int) -> Line:
     """The innermost line that is not ours or NumPy's. The first `skip` frames are known to be."""
     frame = sys._getframe(skip)
-    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
-        frame = frame.f_back
-    return frame.f_code, frame.f_lasti
+    while _is_library((code := frame.f_code).co_filename) and (caller := frame.f_back):
+        frame = caller
+    return code, frame.f_lasti
+
+
+@functools.cache
+def _is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
 
 
 def is_plotting() -> bool:

@@ -42,6 +42,16 @@ def dtype_of(data: Array) -> np.dtype:
     return _DOUBLE if type(data) is float else getattr(data, "dtype", None) or np.dtype(type(data))
 
 
+def boxed(x: Array) -> Array:
+    """A Python float as NumPy's, which has a shape and a dtype. Anything else stays as it is."""
+    return float64(x) if type(x) is float else x
+
+
+def one(shape: Shape, dtype: np.dtype) -> Array:
+    """The gradient that a backward pass starts with."""
+    return np.ones(shape, dtype) if shape else dtype.type(1)
+
+
 def cast(x: Array, dtype: np.dtype) -> Array:
     """A gradient in another dtype. That of a real number is real."""
     if x.dtype == dtype:

@@ -60,6 +60,8 @@ def extreme(ufunc: np.ufunc, x: Any, axis: Axes, keepdims: bool) -> Any:
 
 def masked(x: Any, keep: Any) -> Any:
     """`np.where(keep, x, 0)`. Multiplying the bits by 1 or 0 does that with no branches."""
+    if type(keep) is np.bool_ and type(x) is np.float64:
+        return x if keep else np.float64(0)
     plain = type(keep) is np.ndarray and type(x) in (np.ndarray, np.float32, np.float64)
     if plain and keep.size >= 512 and x.itemsize <= 8:
         bits = x.view(f"i{x.itemsize}")

@@ -70,7 +70,7 @@ def operate(function: Callable[..., Any], self: Any, other: Any, reflected: bool
     """A binary operator."""
     if getattr(other, "__array_ufunc__", True) is None:  # NumPy's way to say "ask me"
         return NotImplemented
-    if hasattr(type(other), "tocsr"):
+    if not isinstance(other, Operand) and hasattr(other, "tocsr"):
         return self._with_sparse(function, other, reflected)
     compute = TABLE.get(function, function)
     return compute(other, self) if reflected else compute(self, other)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
-from typing import Protocol, Self, TypeVar
+from typing import TypeVar
 
 from ..arrays.callers import Call, Line
 from ..arrays.data import Array
 from .op import Op, Params
 
 next_order = itertools.count().__next__
-by_order = attrgetter("order")
+by_order, requires_grad = attrgetter("order"), attrgetter("requires_grad")
 
 
 class Node:
@@ -26,7 +26,11 @@ class Node:
         *("op", "inputs", "saved", "params", "wanted", "requires_grad", "order"),
         *("grad", "name", "holder", "call", "line", "__weakref__"),
     )
+    grad: Array | None
+    name: str | None
     holder: Callable[[], object]  # a weak reference to the Value that was made with this Node
+    call: Call | None  # this and the next say where in the user's program the step was made
+    line: Line | None
 
     def __init__(
         self,
@@ -43,21 +47,10 @@ class Node:
         self.wanted = wanted  # the positions of the arguments that require a gradient
         self.requires_grad = bool(wanted)
         self.order = next_order()  # counts up, so a Node comes after its inputs
-        self.grad: Array | None = None
-        self.name: str | None = None
-        # For people who read the graph: where in their program the step was made.
-        self.call: Call | None = None
-        self.line: Line | None = None
+        self.grad = self.name = self.call = self.line = None
 
 
-class HasInputs(Protocol):
-    """All that `history` needs of a Node."""
-
-    @property
-    def inputs(self) -> Sequence[Self | None]: ...
-
-
-N = TypeVar("N", bound=HasInputs)
+N = TypeVar("N")  # a Node, or anything else that has its `inputs` and `order`
 
 
 def history(roots: Iterable[N], include: Callable[[N], object] | None = None) -> list[N]:
@@ -69,7 +62,7 @@ def history(roots: Iterable[N], include: Callable[[N], object] | None = None) ->
     nodes = list(dict.fromkeys(roots))
     seen = set(nodes)
     for node in nodes:  # the list grows as the loop runs
-        for x in node.inputs:
+        for x in node.inputs:  # type: ignore[attr-defined]
             if x is not None and x not in seen:
                 seen.add(x)
                 if include is None or include(x):

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from numpy import float64
+
 from ..arrays.data import Array, Shape, cast, own
 from ..arrays.idioms import add_up
 from ..arrays.leader import call_op
@@ -18,6 +20,7 @@ from ..arrays.naming import Named
 # then give a gradient with a graph of its own: that is all there is to higher derivatives.
 Rule = Callable[..., Array]
 Params = dict[str, Any]  # an op's keywords, such as `axis`; they have no gradient
+Shares = dict[int, Array]  # a gradient for some of the arguments, by their positions
 
 
 @dataclass(eq=False, repr=False)
@@ -37,14 +40,14 @@ class Op(Named):
 
     def backward(
         self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
-    ) -> list[Array]:
+    ) -> Shares:
         """The chain rule for one step: the share of `g` that goes to each wanted argument.
 
         `saved` is the result, followed by the arguments.
         """
         if isinstance(g, Deferred):  # see below; only indexing and the like make these
             g = g.dense()
-        shares = []
+        shares = {}
         for i in wanted:
             rule = self.rules[i]
             if rule is None:
@@ -53,35 +56,39 @@ class Op(Named):
                     "tl.elementwise or tl.primitive, or pass that argument as `.detach()`"
                 )
             share, x = rule(g, *saved, **params), saved[i + 1]
-            fits = share.shape == x.shape and share.dtype is x.dtype
-            shares.append(share if fits else fit(share, x))
+            both_are_numbers = type(share) is float64 is type(x)
+            shares[i] = share if both_are_numbers else fit(share, x)
         return shares
 
     def needs(self, wanted: Sequence[int], count: int) -> set[int]:
         """The positions, among `count` saved arrays, of those that the wanted rules read."""
         if self.reads is None:
             return set(range(count))
-        return {k for i in wanted for k in _positions(self.rules[i], self.reads[i], count)}
+        return _positions_read(self.rules, self.reads, tuple(wanted), count)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
 
-@functools.cache
-def _positions(rule: Rule | None, names: str, count: int) -> list[int]:
-    if rule is None or not names:
-        return []
-    parameters = inspect.signature(rule).parameters.values()
-    after_g = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY][1:]
-    # A parameter such as `*indices` stands for all the rest.
-    return [k for k in range(count) if after_g[min(k, len(after_g) - 1)] in names.split()]
+@functools.lru_cache(maxsize=1024)
+def _positions_read(
+    rules: tuple[Rule | None, ...], reads: tuple[str, ...], wanted: tuple[int, ...], count: int
+) -> set[int]:
+    positions = set()
+    for i in wanted:
+        if (rule := rules[i]) and reads[i]:
+            parameters = inspect.signature(rule).parameters.values()
+            names = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY][1:]  # after `g`
+            names += names[-1:] * count  # a parameter such as `*indices` stands for all the rest
+            positions |= {k for k in range(count) if names[k] in reads[i].split()}
+    return positions
 
 
 def fit(share: Array, x: Array) -> Array:
     """Give a rule's result the shape and the dtype of the argument `x` that it is for."""
     if share.shape != x.shape:
         share = unbroadcast(share, x.shape)
-    return cast(share, x.dtype)
+    return share if share.dtype is x.dtype else cast(share, x.dtype)
 
 
 def unbroadcast(g: Array, shape: Shape) -> Array:

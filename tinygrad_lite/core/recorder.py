@@ -17,9 +17,9 @@ V = TypeVar("V")
 class Recorder(Generic[V]):
     record: Callable[..., V]
     # `graph/` wraps this one for good: after a NaN, it calls `backward` again with more care.
-    backward: Callable[[Sequence[Node], Gradients, bool], Gradients] = backward
+    backward: Callable[[Sequence[Node], Gradients, Gradients], Gradients] = backward
     # It is told of each graph that has been used, and whether that must be retained.
     finished: Callable[[Sequence[Node], bool], None] = lambda steps, retain: None
     resolve: Callable[[V], V] = lambda value: value  # the Value that holds this one's numbers
     recording: bool = True  # False under `tl.no_grad()`
-    locating: bool = True  # each Node notes where it was made
+    on_show: bool = True  # people may look at this graph, so Nodes keep more than the rules need

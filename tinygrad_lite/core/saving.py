@@ -17,7 +17,7 @@ from ..arrays.data import SCALARS, Array, is_sliver, placeholder, snapshot
 from .node import Node
 from .op import Op
 
-SMALL = Op.small
+SMALL_OFF_SHOW = 512  # where nobody will look, all that speaks for keeping an array is time
 
 
 def gradient_is_worth_keeping(node: Node) -> bool:
@@ -26,22 +26,26 @@ def gradient_is_worth_keeping(node: Node) -> bool:
 
 
 def to_save(
-    op: Op, arrays: Sequence[Array], inputs: Sequence[Node | None], wanted: Sequence[int]
+    op: Op, arrays: list[Array], inputs: Sequence[Node | None], wanted: Sequence[int], on_show: bool
 ) -> list[Array]:
-    """What to keep of `arrays`, which are the op's result and then its arguments."""
-    saved = list(arrays)
+    """Turn `arrays`, which are the op's result and then its arguments, into what is to be kept."""
+    small = Op.small if on_show else SMALL_OFF_SHOW
     for k, x in enumerate(arrays):
         if type(x) is not ndarray:
             if type(x) not in SCALARS:
-                saved[k] = snapshot(x)  # it stands in for an array, and can change as one does
+                arrays[k] = snapshot(x)  # it stands in for an array, and can change as one does
             continue
-        ours = not x.flags.writeable and (k == 0 or inputs[k - 1] is not None)
-        shared = ours and (x.base is None or not is_sliver(x))  # which would keep all its base
-        source = inputs[k - 1] if shared and k else None
-        if source and source.op is None and (source.requires_grad or source.name):
-            continue  # the user holds it anyway, and its old numbers should outlast an update
-        if x.size > (SMALL if shared else op.small) and k not in op.needs(wanted, len(arrays)):
-            saved[k] = placeholder(x.shape, x.dtype)
-        elif not shared:
-            saved[k] = snapshot(x)
-    return saved
+        source = inputs[k - 1] if k else None
+        ours = (source or not k) and not x.flags.writeable
+        if ours and (x.base is None or not is_sliver(x)):  # which would keep all its base
+            if x.size <= small:
+                continue
+            if source and source.op is None and (source.requires_grad or source.name):
+                continue  # the user holds it anyway, and its old numbers should outlast an update
+            if k in op.needs(wanted, len(arrays)):
+                continue
+        elif x.size <= op.small or k in op.needs(wanted, len(arrays)):
+            arrays[k] = snapshot(x)
+            continue
+        arrays[k] = placeholder(x.shape, x.dtype)
+    return arrays

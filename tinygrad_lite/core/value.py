@@ -16,17 +16,19 @@ from numpy import float64
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..arrays import hints
-from ..arrays.callers import calling_line, running_call
+from ..arrays.callers import calling_line, current_call
 from ..arrays.data import (
     SCALARS,
     Array,
     Shape,
     as_data,
+    boxed,
     conjugate,
     differentiable,
     dtype_of,
     freeze,
     lift,
+    one,
     shape_of,
     snapshot,
     thaw,
@@ -35,7 +37,7 @@ from ..arrays.operand import Operand, operate, provided, refuse_to_lose_gradient
 from .arithmetic import add, divide, multiply, subtract
 from .backward import steps_behind
 from .node import Node
-from .op import Op, Params, dense
+from .op import Op, Params
 from .recorder import Recorder
 from .saving import to_save
 
@@ -53,36 +55,41 @@ def record(
     data: list[Array] = []
     inputs: list[Node | None] = []
     wanted: list[int] = []
-    has_history = False
+    has_arrays = False
     for x in args:
-        source = None
         if isinstance(x, Value):
-            source, x = x.node, x._data
-            if type(x) is float:
-                x = float64(x)  # Python's floats raise errors where NumPy's give inf and NaN
+            source = x.node
             if source.requires_grad:
                 wanted.append(len(inputs))
-            elif source.name is not None or source.inputs:
-                has_history = True  # it needs no gradient, but who named it wants to see its uses
-        inputs.append(source)
+            inputs.append(source)
+            x = x._data
+            if type(x) is float:
+                x = float64(x)  # Python's floats raise errors where NumPy's give inf and NaN
+        else:
+            inputs.append(None)
         data.append(x)
+        if type(x) not in SCALARS:
+            has_arrays = True
 
     y = (forward or op.forward)(*data, **params)
     if type(y) is not float64:
         if not differentiable(dtype_of(y)):  # comparisons and indices leave the graph
             return thaw(y)
-        y = op.own(y, data)
+        y, has_arrays = op.own(y, data), True
 
     recorder = current()
-    if not (recorder.recording and (wanted or has_history)):
+    if not (recorder.recording and (wanted or any(map(_is_named, inputs)))):
         return value_at(leaf(requires_grad=False), y)
-    saved: Sequence[Array] = y, *data
-    if not SCALARS.issuperset(map(type, saved)):
-        saved = to_save(op, saved, inputs, wanted)
+    saved = to_save(op, [y, *data], inputs, wanted, recorder.on_show) if has_arrays else (y, *data)
     node = Node(op, inputs, saved, params, wanted)
-    if recorder.locating:
-        node.call, node.line = running_call.get(), calling_line(skip=3)
+    if recorder.on_show:
+        node.call, node.line = current_call(), calling_line(3)
     return value_at(node, y)
+
+
+def _is_named(node: Node | None) -> bool:
+    """A constant needs no graph, but whoever has named it wants to see its uses, and theirs."""
+    return node is not None and (node.name is not None or bool(node.inputs))
 
 
 DEFAULT: Recorder[Value] = Recorder(record)
@@ -104,14 +111,15 @@ def value_at(node: Node, data: Array) -> Value:
     return value
 
 
-def _arithmetic(op: Op, value: Value, other: ArrayLike | Value, reflected: bool = False) -> Value:
-    if type(value) in FAMILIAR and type(other) in FAMILIAR:
-        return current().record(op, (other, value) if reflected else (value, other), NO_PARAMS)
-    return operate(op, value, other, reflected)  # it converts lists, and lets other classes decide
+def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ArrayLike | Value], Value]:
+    """The method for `value * other` or one of its kin; if `reflected`, for `other * value`."""
 
+    def method(value: Value, other: ArrayLike | Value) -> Value:
+        if type(value) in FAMILIAR and type(other) in FAMILIAR:
+            return current().record(op, (other, value) if reflected else (value, other), NO_PARAMS)
+        return operate(op, value, other, reflected)  # it converts lists, and asks other classes
 
-def _reflected(op: Op) -> Callable[[Value, ArrayLike | Value], Value]:
-    return lambda self, other: _arithmetic(op, self, other, reflected=True)
+    return method
 
 
 @hints.with_hints(hints.VALUE)
@@ -148,21 +156,10 @@ class Value(Operand):
         self._data, self.node = as_data(data, dtype), leaf(requires_grad)
         self.node.name, self.node.holder = name, weakref.ref(self)
 
-    def __add__(self, other: ArrayLike | Value) -> Value:
-        return _arithmetic(add, self, other)
-
-    def __sub__(self, other: ArrayLike | Value) -> Value:
-        return _arithmetic(subtract, self, other)
-
-    def __mul__(self, other: ArrayLike | Value) -> Value:
-        return _arithmetic(multiply, self, other)
-
-    def __truediv__(self, other: ArrayLike | Value) -> Value:
-        return _arithmetic(divide, self, other)
-
-    # `2 * value` and its kin
-    __radd__, __rsub__ = _reflected(add), _reflected(subtract)
-    __rmul__, __rtruediv__ = _reflected(multiply), _reflected(divide)
+    __add__, __radd__ = _operator(add), _operator(add, reflected=True)
+    __sub__, __rsub__ = _operator(subtract), _operator(subtract, reflected=True)
+    __mul__, __rmul__ = _operator(multiply), _operator(multiply, reflected=True)
+    __truediv__, __rtruediv__ = _operator(divide), _operator(divide, reflected=True)
 
     @staticmethod
     def _apply(op: Op, args: Sequence[Array], params: Params) -> Value:
@@ -180,24 +177,25 @@ class Value(Operand):
                 "this Value has no graph: it comes from constants, from tl.no_grad() or from "
                 ".detach(); compute it from a Value that requires a gradient"
             )
-        if gradient is None and (self.size != 1 or self.dtype.kind == "c"):
+        dtype = self.dtype
+        if gradient is not None:
+            seed = boxed(conjugate(self._like_self(gradient, "gradient")))
+        elif self.size == 1 and dtype.kind != "c":
+            seed = one(self.shape, dtype)  # the derivative of a number with respect to itself
+        else:
             raise ValueError(
-                f"backward() needs a scalar that is real, but this Value is {self.dtype} of shape "
+                f"backward() needs a scalar that is real, but this Value is {dtype} of shape "
                 f"{self.shape}; reduce it with .sum() or abs(), or pass a `gradient` of that shape"
             )
-        # The derivative of a number with respect to itself is 1, and all else follows from that.
-        seed = self._like_self(1.0 if gradient is None else gradient, "gradient")
-        seed = float64(seed) if type(seed) is float else conjugate(seed)
-        steps = steps_behind(root)
-        grads = current().backward(steps, {root: seed}, True)
-        with adding_up:
-            for node, g in grads.items():
-                if type(g) is not float64:
-                    g = freeze(conjugate(dense(g)))  # only complex numbers have another conjugate
-                if node.op is not None:
-                    node.grad = g
-                elif node.requires_grad:  # a leaf's gradient adds up, from pass to pass
-                    node.grad = freeze(g if node.grad is None else node.grad + g)
+        steps, on_the_way = steps_behind(root), dict[Node, Array]()
+        at_the_leaves = current().backward(steps, {root: seed}, on_the_way)
+        for node, g in on_the_way.items():
+            node.grad = g if type(g) is float64 else freeze(conjugate(g))
+        with adding_up:  # a leaf's gradient adds up, from pass to pass
+            for node, g in at_the_leaves.items():
+                g = float(g) if type(g) is float64 else freeze(conjugate(g))
+                if node.requires_grad:
+                    node.grad = g if node.grad is None else freeze(node.grad + g)
         current().finished(steps, retain_graph)
 
     # The graph may share `_data` and `node.grad`, so users get a copy that is theirs to change.

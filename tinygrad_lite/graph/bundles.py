@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays.data import Array, differentiable, dtype_of, hollow, own, shape_of
 from ..core.node import Node
-from ..core.op import Deferred, Op, Params, dense, fit
+from ..core.op import Deferred, Op, Params, Shares, dense, fit
 from ..core.value import data_of
 from .facts import SELECTING
 from .whole import value_of
@@ -26,7 +26,7 @@ class Bundle(tuple[Array, ...]):
     shape, ndim, size, dtype = (), 0, 1, np.dtype(float)
 
 
-class Shares(Deferred):
+class Parts(Deferred):
     """The gradient of a Bundle, while it is being added up."""
 
     shape, dtype = Bundle.shape, Bundle.dtype
@@ -34,9 +34,9 @@ class Shares(Deferred):
     def __init__(self, parts: Sequence[Array | None]) -> None:
         self.parts = parts
 
-    def __add__(self, other: Shares) -> Shares:
+    def __add__(self, other: Parts) -> Parts:
         pairs = zip(self.parts, other.parts, strict=True)
-        return Shares([b if a is None else a if b is None else a + b for a, b in pairs])
+        return Parts([b if a is None else a if b is None else a + b for a, b in pairs])
 
     def dense(self) -> Bundle:
         return Bundle(self.parts)
@@ -63,9 +63,9 @@ class Joint(Op):
 
     def backward(
         self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
-    ) -> list[Array]:
+    ) -> Shares:
         shares = self.rules[0](dense(g), *saved, wanted=tuple(wanted), **params)  # type: ignore[misc]
-        return [fit(or_zeros(shares[i], saved[i + 1]), saved[i + 1]) for i in wanted]
+        return {i: fit(or_zeros(shares[i], saved[i + 1]), saved[i + 1]) for i in wanted}
 
     def needs(self, wanted: Sequence[int], count: int) -> set[int]:
         return super().needs([0], count)
@@ -84,7 +84,7 @@ class _Pick(Op):
 
 pick = _Pick(
     lambda bundle, k, count: bundle[k],
-    (lambda g, y, bundle, k, count: Shares([g if i == k else None for i in range(count)]),),
+    (lambda g, y, bundle, k, count: Parts([g if i == k else None for i in range(count)]),),
     name="pick",
     reads=("",),
 )

@@ -14,11 +14,11 @@ from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
 
-from ..arrays.data import LARGE, Array, shape_of
+from ..arrays.data import LARGE, SCALARS, Array, shape_of
 from ..arrays.operand import Operand
-from ..core.backward import Gradients, Pull, backward, chain_rule
+from ..core.backward import Gradients, Pull, backward
 from ..core.node import Node
-from ..core.op import Deferred, Op, Params, dense, fit, unbroadcast
+from ..core.op import Deferred, Op, Params, Shares, dense, fit, unbroadcast
 from ..core.value import DEFAULT, Value, numbers_of
 from .bundles import Bundle
 from .facts import BILINEAR, LINEAR, PATTERNS, RESTRICTIONS, SELECTING, TAKING_CARE
@@ -71,30 +71,33 @@ def any_live(live: Array) -> Array:
 def call_rule(op: Op, i: int, g: Array, operands: Sequence[Array], params: Params) -> Array:
     """The rule for argument `i`. For an elementwise op, the result is still shaped as `g`."""
     rule = op.rules[i] if op.elementwise else None
-    return rule(g, *operands, **params) if rule else op.backward(g, operands, params, [i])[0]
+    return rule(g, *operands, **params) if rule else op.backward(g, operands, params, [i])[i]
 
 
 def pull_partial(
     node: Node, g: Partial, operands: Sequence[Array], wanted: Sequence[int]
-) -> list[Partial]:
+) -> dict[int, Partial]:
     """`op.backward`, keeping track of the live entries."""
     op, params = node.op, node.params
     assert op is not None
+
+    def shares(of: Array) -> Iterable[tuple[int, Array]]:
+        return op.backward(of, operands, params, wanted).items()
+
     if op in SELECTING or (op in LINEAR and not op.elementwise):  # these only move entries
-        shares = op.backward(g.value, operands, params, wanted)
-        if g.live is None and not (op in SELECTING and any(x and x.op for x in node.inputs)):
-            return list(map(Partial, shares))
-        live = g.live if isinstance(g.live, Deferred) else weights(g.live, operands[0])
-        return list(map(Partial, shares, op.backward(live, operands, params, wanted)))
+        values, lives = shares(g.value), {}
+        if g.live is not None or (op in SELECTING and any(x and x.op for x in node.inputs)):
+            live = g.live if isinstance(g.live, Deferred) else weights(g.live, operands[0])
+            lives = dict(shares(live))
+        return {i: Partial(share, lives.get(i)) for i, share in values}
     g = g.dense()
     if op in TAKING_CARE:
-        return list(map(Partial.seed, op.backward(g.value, operands, params, wanted)))
+        return {i: Partial.seed(share) for i, share in shares(g.value)}
     if g.live is None:
-        return list(map(Partial, op.backward(g.value, operands, params, wanted)))
+        return {i: Partial(share) for i, share in shares(g.value)}
     if op.elementwise or op in PATTERNS or op in RESTRICTIONS or op in BILINEAR:
-        return [_live_share(op, i, g, operands, params) for i in wanted]
-    shares = op.backward(g.value, operands, params, wanted)
-    return [_where(any_live(g.live), share) for share in shares]
+        return {i: _live_share(op, i, g, operands, params) for i in wanted}
+    return {i: _where(any_live(g.live), share) for i, share in shares(g.value)}
 
 
 def _live_share(op: Op, i: int, g: Partial, operands: Sequence[Array], params: Params) -> Partial:
@@ -111,7 +114,8 @@ def _live_share(op: Op, i: int, g: Partial, operands: Sequence[Array], params: P
         reached, operands = RESTRICTIONS[op](g.live, i, *operands)
     else:  # it is bilinear, so on ones its rules count the live results that each entry reaches
         ones = [weights(None, operand) for operand in operands]
-        used = [n != 0 for n in op.backward(weights(g.live, y), ones, params, (0, 1))]
+        counts = op.backward(weights(g.live, y), ones, params, (0, 1))
+        used = counts[0] != 0, counts[1] != 0
         reached, operands = used[i], list(operands)
         operands[2 - i] = np.where(used[1 - i], operands[2 - i], 0)
     return _where(reached, call_rule(op, i, g.value, operands, params))
@@ -121,26 +125,29 @@ def _where(reached: Array, share: Array) -> Partial:
     return Partial(np.where(reached, dense(share), 0)[()], weights(reached, share))
 
 
-def puller(wanted: Wanted, operands_of: Operands = saved_in, careful: bool = False) -> Pull:
-    """The engine's `chain_rule`, for just the `wanted` inputs, on other operands, or with care."""
+def puller(wanted: Wanted, operands_of: Operands = saved_in, careful: bool = False) -> Pull | None:
+    """How `backward` takes a step: for the `wanted` inputs, on other operands, or with care."""
     if wanted is None and operands_of is saved_in and not careful:
-        return chain_rule
+        return None
 
-    def pull_wanted(node: Node, g: Array) -> Iterable[tuple[int, Array]]:
+    def pull(node: Node, g: Array) -> Shares:
         assert node.op is not None
-        chosen = [i for i in node.wanted if wanted is None or node.inputs[i] in wanted]
+        chosen = node.wanted
+        if wanted is not None:
+            chosen = [i for i in chosen if node.inputs[i] in wanted]
         if careful:
-            return zip(chosen, pull_partial(node, g, operands_of(node), chosen), strict=True)
-        return zip(chosen, node.op.backward(g, operands_of(node), node.params, chosen), strict=True)
+            return pull_partial(node, g, operands_of(node), chosen)
+        return node.op.backward(g, operands_of(node), node.params, chosen)
 
-    return pull_wanted
+    return pull
 
 
 def has_nan(g: Array) -> bool:
-    g = g._data if isinstance(g, Value) else g
     if type(g) is np.ndarray:  # one quick pass, whose result is NaN only if an entry is
         flat = g if g.ndim == 1 else g.ravel("K")
         g = np.vdot(flat, flat) if g.size < LARGE else flat.min()  # BLAS would wake its threads
+    elif isinstance(g, Value):
+        return has_nan(g._data)
     return g != g
 
 
@@ -153,20 +160,16 @@ def any_nan(results: Iterable[Array], seeds: Gradients | None = None) -> bool:
 @unwatched
 @np.errstate(all="ignore")
 def gradients(
-    steps: Sequence[Node],
-    ends: Sequence[Node],
-    seeds: Gradients,
-    wanted: Wanted = None,
-    keep: bool = False,
+    steps: Sequence[Node], seeds: Gradients, kept: Gradients | None = None, wanted: Wanted = None
 ) -> Gradients:
-    """`backward` on plain numbers: quickly, and again with care if `ends` get a NaN."""
+    """`backward` on plain numbers: quickly, and again with care if that ends in a NaN."""
     if not current_mode().observer:
-        grads = backward(steps, seeds, keep, puller(wanted))
-        results = {node: dense(grads[node]) for node in ends if node in grads}
-        grads.update(results)
-        if not any_nan(results.values(), seeds):
+        grads = backward(steps, seeds, kept, puller(wanted))
+        if not SCALARS.issuperset(map(type, grads.values())):
+            grads = {node: dense(g) for node, g in grads.items()}
+        if not any_nan(grads.values(), seeds):
             return grads
-    return carefully(steps, seeds, wanted, keep)
+    return carefully(steps, seeds, kept, wanted)
 
 
 @unwatched
@@ -174,25 +177,28 @@ def gradients(
 def carefully(
     steps: Sequence[Node],
     seeds: Gradients,
+    kept: Gradients | None = None,
     wanted: Wanted = None,
-    keep: bool = False,
     operands_of: Operands = saved_in,
 ) -> Gradients:
     """`backward`, such that entries that were never used contribute nothing."""
     observer = current_mode().observer
+    on_the_way: Gradients | None = {} if observer or kept is not None else None
     partials = {node: Partial.seed(g) for node, g in seeds.items()}
-    partials = backward(steps, partials, keep or bool(observer), puller(wanted, operands_of, True))
+    partials = backward(steps, partials, on_the_way, puller(wanted, operands_of, careful=True))
     if observer:
-        observer.swept({node: g.dense() for node, g in partials.items()})
+        observer.swept(on_the_way | {node: g.dense() for node, g in partials.items()})
+    if kept is not None and on_the_way:
+        kept.update({node: g.value for node, g in on_the_way.items()})
     return {node: dense(g.value) for node, g in partials.items()}
 
 
-def _checked_backward(steps: Sequence[Node], seeds: Gradients, keep: bool) -> Gradients:
+def _checked_backward(steps: Sequence[Node], seeds: Gradients, kept: Gradients) -> Gradients:
     """What `Value.backward` runs."""
-    leaves = [node for node in steps if node.op is None]
-    grads = gradients(steps, leaves, seeds, keep=keep)
+    grads = gradients(steps, seeds, kept)
     if Value in map(type, grads.values()):  # a user's rule has used a Value from outside
-        grads = {node: numbers_of(g) if isinstance(g, Value) else g for node, g in grads.items()}
+        for found in (grads, kept):
+            found.update({x: numbers_of(g) for x, g in found.items() if isinstance(g, Value)})
     return grads
 
 

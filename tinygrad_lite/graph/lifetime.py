@@ -9,8 +9,8 @@ from __future__ import annotations
 import operator
 import os
 import weakref
-from collections.abc import Sequence
-from typing import Never
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Never
 
 import numpy as np
 
@@ -61,45 +61,51 @@ def check_not_gone(nodes: Sequence[Node]) -> None:
 
 if hasattr(os, "register_at_fork"):  # another thread may hold the lock at that moment
     os.register_at_fork(after_in_child=adding_up._at_fork_reinit)  # type: ignore[attr-defined]
-_graphs: list[list[weakref.ref[Node]]] = []  # oldest first; weak, so that dropping a loss frees it
-_allowance = 0  # bytes that may be added before the next count
 
 
-def expire_later(steps: Sequence[Node]) -> None:
+class _Graph(NamedTuple):
+    steps: list[weakref.ref[Node]]  # weak, so that dropping a loss frees its graph
+    size: int  # in bytes, when it was last counted
+
+    def alive(self) -> Iterator[Node]:
+        return filter(None, map(operator.call, self.steps))
+
+
+_graphs: list[_Graph] = []  # oldest first
+_total = 0  # of their sizes
+
+
+def expire_later(nodes: Sequence[Node]) -> None:
     """Note a graph that has been through `backward()`, and let go of what exceeds the limit."""
-    global _allowance
-    with_arrays = [node.saved for node in steps if type(node.saved) is list]
+    global _total
+    steps = [node for node in nodes if node.inputs]
+    size = _size(steps, _arrays(steps))
     with adding_up:
-        _graphs.append(list(map(weakref.ref, steps)))
-        _allowance -= len(steps) * NODE_BYTES + sum(map(_most_bytes, with_arrays))
-        if _allowance < 0:
-            kept = _release_the_excess()
-            # Counting takes as long as the kept graphs are large, so wait for as much again.
-            _allowance = min(max(kept, LIMIT // 200), LIMIT - kept)
-
-
-def _most_bytes(saved: Sequence[Array]) -> int:
-    """A quick bound on what a Node keeps, with room for its gradient."""
-    return 2 * sum([x.nbytes + ARRAY_BYTES for x in _arrays(saved)])
+        for age in (2, 1):  # most loops have dropped their earlier losses by now
+            if len(_graphs) >= age and not any(_graphs[-age].alive()):
+                _total -= _graphs.pop(-age).size
+        _graphs.append(_Graph(list(map(weakref.ref, steps)), size))
+        _total += size
+        if _total > LIMIT:
+            _total = _release_the_excess()
 
 
 def retain(steps: Sequence[Node]) -> None:
     """Keep this graph, even if an earlier pass has noted it."""
     spared = set(steps)
     with adding_up:
-        _graphs[:] = [[ref for ref in graph if ref() not in spared] for graph in _graphs]
+        for graph in _graphs:
+            graph.steps[:] = [ref for ref in graph.steps if ref() not in spared]
 
 
 def _release_the_excess() -> int:
     """Keep the newest graph up to the limit, and older ones up to half of it. Return their size."""
     kept, counted, newer = 0, set[int](), set[Node]()
-    survivors: list[list[weakref.ref[Node]]] = []
+    survivors = []
     for age, graph in enumerate(reversed(_graphs)):
-        alive = filter(None, map(operator.call, graph))
-        steps = [node for node in alive if node.inputs and node not in newer]
-        arrays = {id(x): x for node in steps for x in _arrays(node.saved) if id(x) not in counted}
-        size = len(steps) * NODE_BYTES + sum(x.nbytes + ARRAY_BYTES for x in arrays.values())
-        size += sum(_gradient_bytes(node) for node in steps)
+        steps = [node for node in graph.alive() if node.inputs and node not in newer]
+        arrays = {key: x for key, x in _arrays(steps).items() if key not in counted}
+        size = _size(steps, arrays)
         if kept + size > (LIMIT // 2 if age else LIMIT):
             for node in steps:
                 node.op, node.inputs, node.saved, node.params = released, (), NO_NUMBERS, {}
@@ -108,18 +114,25 @@ def _release_the_excess() -> int:
             kept += size
             counted.update(arrays)
             newer.update(steps)
-            survivors.append(list(map(weakref.ref, steps)))
+            survivors.append(_Graph(list(map(weakref.ref, steps)), size))
     _graphs[:] = survivors[::-1]
     return kept
 
 
-def _gradient_bytes(node: Node) -> int:
-    y = node.saved[0]
-    return y.nbytes if type(y) is np.ndarray and y.size <= Op.small else 0
+def _size(steps: Sequence[Node], arrays: dict[int, np.ndarray]) -> int:
+    return len(steps) * NODE_BYTES + sum([x.nbytes + ARRAY_BYTES for x in arrays.values()])
 
 
-def _arrays(saved: Sequence[Array]) -> list[np.ndarray]:
-    """The arrays whose memory a Node holds. An op with several results may name some more."""
-    if isinstance(saved[0], tuple):
-        saved = [*saved[0], *getattr(saved[0], "held", ()), *saved[1:]]
-    return [x.base if type(x.base) is np.ndarray else x for x in saved if type(x) is np.ndarray]
+def _arrays(steps: Sequence[Node]) -> dict[int, np.ndarray]:
+    """The arrays whose memory these Nodes hold, by their `id`."""
+    held: list[Array] = []
+    for node in steps:
+        if type(node.saved) is list:  # plain numbers are saved as a tuple
+            y = node.saved[0]
+            held += node.saved
+            if isinstance(y, tuple):  # an op with several results may name some more
+                held += *y, *getattr(y, "held", ())
+            elif y.size <= Op.small:
+                held.append(node.grad)
+    owners = [x.base if type(x.base) is np.ndarray else x for x in held if type(x) is np.ndarray]
+    return {id(x): x for x in owners}

@@ -5,6 +5,7 @@ A context variable holds the mode, so threads stay apart.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Sequence
@@ -98,17 +99,24 @@ def _record_repeatable(
     return result
 
 
+@functools.cache
+def _recorder(traced: bool, observed: bool, repeated: bool, **flags: bool) -> Recorder[Value]:
+    recorder = dataclasses.replace(DEFAULT, **flags)  # type: ignore[arg-type]
+    if traced:
+        recorder.record, recorder.resolve = _record_traced, _stand_in
+    elif observed:
+        recorder.record = _record_observed
+    if repeated and not observed:
+        recorder.record = _record_repeatable
+    return recorder
+
+
 def set_mode(mode: Mode) -> Tokens:
-    hidden = mode.in_transform or mode.trace  # nobody will look at this graph
-    new = Recorder(record, DEFAULT.backward, DEFAULT.finished, DEFAULT.resolve)
-    new.recording, new.locating = mode.recording, not hidden
-    if mode.trace:
-        new.record, new.resolve = _record_traced, _stand_in
-    elif mode.observer:
-        new.record = _record_observed
-    if mode.repeat_from is not None and not mode.observer:
-        new.record = _record_repeatable
-    return _mode.set(mode), in_charge.set(new)
+    traced, observed = mode.trace is not None, mode.observer is not None
+    on_show = not (mode.in_transform or traced)
+    repeated = mode.repeat_from is not None
+    recorder = _recorder(traced, observed, repeated, recording=mode.recording, on_show=on_show)
+    return _mode.set(mode), in_charge.set(recorder)
 
 
 def reset_mode(tokens: Tokens) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays.data import LARGE, Array, Shape, dtype_of, hollow, shape_of
-from ..core.op import Deferred, Op, Params, dense, fit
+from ..core.op import Deferred, Op, Params, Shares, dense, fit
 from .define import primitive
 
 ALL = slice(None)
@@ -117,9 +117,9 @@ class Variadic(Op):
 
     def backward(
         self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
-    ) -> list[Array]:
+    ) -> Shares:
         g, rule = dense(g), self.rules[0]
-        return [fit(rule(g, i, **params), saved[i + 1]) for i in wanted]  # type: ignore[misc]
+        return {i: fit(rule(g, i, **params), saved[i + 1]) for i in wanted}  # type: ignore[misc]
 
     def needs(self, wanted: Sequence[int], count: int) -> set[int]:
         return set()

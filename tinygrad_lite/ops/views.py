@@ -19,7 +19,7 @@ from ..arrays.data import Array, Shape
 from ..arrays.leader import call_op
 from ..arrays.operand import Operand
 from ..core.node import Node
-from ..core.op import Op, Params
+from ..core.op import Op, Params, Shares
 from ..core.value import FAMILIAR, Value, current
 from ..graph.modes import Mode, current_mode, reset_mode, set_mode
 from ..graph.whole import hand_over
@@ -48,12 +48,12 @@ class ViewOp(Sharing):
 
     def backward(
         self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
-    ) -> list[Array]:
+    ) -> Shares:
         y, x = saved
         if type(g) is Pieces and g.rest is None and y.size > FEW * FEW:  # noqa: SIM102
             if sum(piece.size for _, piece in g.pieces) * FEW < y.size:
                 moved = [(in_base(p, y.shape, self, params, x.shape), h) for p, h in g.pieces]
-                return [Pieces(x, moved)]
+                return {0: Pieces(x, moved)}
         return super().backward(g, saved, params, wanted)
 
 

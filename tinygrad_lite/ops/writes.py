@@ -13,7 +13,7 @@ import numpy as np
 
 from ..arrays.data import Array, dtype_of, hollow, shape_of
 from ..arrays.operand import Operand
-from ..core.op import Op, Params, dense
+from ..core.op import Op, Params, Shares, dense
 from ..core.value import Value, current, leaf, value_at
 from ..graph.whole import Example, hand_over
 from .define import primitive
@@ -29,17 +29,17 @@ class Write(OnPart):
 
     def backward(
         self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
-    ) -> list[Array]:
+    ) -> Shares:
         """The same as the rules give, but the gradient of the whole array is changed in place."""
         _, x, values, *indices = saved
-        g, shares = _buffer(g), []
+        g, shares = _buffer(g), {}
         if 1 in wanted:
-            shares = [share.copy("K") for share in super().backward(g, saved, params, [1])]
-        if 0 not in wanted:
-            return shares
-        if self is not add_at:
-            g = overwrite(self, g, _zeros(values, g), *indices, **params)
-        return [Pieces(x, [], g), *shares]
+            shares[1] = super().backward(g, saved, params, [1])[1].copy("K")
+        if 0 in wanted:
+            if self is not add_at:
+                g = overwrite(self, g, _zeros(values, g), *indices, **params)
+            shares[0] = Pieces(x, [], g)
+        return shares
 
 
 def _buffer(g: Array) -> Array:

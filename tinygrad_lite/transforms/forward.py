@@ -82,7 +82,7 @@ class Pusher:
         def rule(g: list[Array]) -> list[Array]:
             given = Bundle(g) if several else g[0]
             shares = self.op.backward(given, self.operands, self.params, list(tangents))
-            return list(map(dense, shares))
+            return list(map(dense, shares.values()))
 
         parts = self.transpose(rule, self.y if several else [self.y], list(tangents.values()))
         return Bundle(map(array, parts)) if several else array(parts[0])
@@ -149,7 +149,7 @@ def _check_linear(node: Node, wanted: list[int]) -> None:
         mixed = zip(first, second, parts, strict=True)
         g = [np.asarray(a * u + b * v, np.result_type(y, 1.0))[()] for u, v, y in mixed]
         shares = node.op.backward(Bundle(g) if several else g[0], saved, node.params, wanted)  # type: ignore[union-attr]
-        return np.concatenate([np.ravel(sample_of(share)) for share in shares])
+        return np.concatenate([np.ravel(sample_of(share)) for share in shares.values()])
 
     params = node.params
     if any(isinstance(p, Operand) for p in params.values()):

@@ -142,11 +142,11 @@ class Recording:
                 seeds[y.node] = seeds[y.node] + g if y.node in seeds else g
                 careful = careful or isinstance(g, Value)
         if quick:
-            grads = backward(steps, seeds, False, puller(wanted))
+            grads = backward(steps, seeds, pull=puller(wanted))
         elif careful:
-            grads = carefully(steps, seeds, wanted, False, operands_of if nested else saved_in)
+            grads = carefully(steps, seeds, None, wanted, operands_of if nested else saved_in)
         else:
-            grads = gradients(steps, self.sources, seeds, wanted)
+            grads = gradients(steps, seeds, wanted=wanted)
         return [dense(grads[x.node]) if x.node in grads else _zeros(x) for x in self.inputs]
 
     def show_observer(self, tangents: Sequence[Array] | None = None) -> None:
@@ -158,7 +158,7 @@ class Recording:
                 for k, y in enumerate(self.outputs)
                 if self._follows(y)
             }
-            carefully(self.plan.steps, seeds, self.plan.wanted)
+            carefully(self.plan.steps, seeds, wanted=self.plan.wanted)
 
     @np.errstate(all="ignore")
     def push(self, tangents: Sequence[Array], quick: bool = False) -> list[Array]:

@@ -80,7 +80,7 @@ def _causes(node: Node, operands: Sequence[Array], entries: Array) -> dict[int, 
             dtype_of(x)
         )
         if np.any(suspect) and has_rule and not any(isinstance(z, Bundle) for z in (x, y)):
-            (share,) = pull_partial(node, Partial(weights(entries, y), entries), operands, [i])
+            share = pull_partial(node, Partial(weights(entries, y), entries), operands, [i])[i]
             suspect = suspect & (dense(share.live) != 0)
         if np.any(suspect):
             causes[i] = suspect
@@ -104,7 +104,7 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
             uses[input_of(node, i)].append((node, i))
 
     def share(node: Node, i: int, g: Array) -> Array:
-        return dense(pull_partial(node, Partial(g, grads[node].live), saved(node), [i])[0].value)
+        return dense(pull_partial(node, Partial(g, grads[node].live), saved(node), [i])[i].value)
 
     harmed: set[Node] = set()
     culprit = None

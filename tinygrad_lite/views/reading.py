@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from operator import add
 
@@ -120,7 +120,7 @@ class Graph:
         grads: dict[Node, Partial] = {}
         pull = puller(wanted, self.saved.__getitem__, careful=True)
 
-        def keep_and_pull(node: Node, g: Partial) -> Iterable[tuple[int, Partial]]:
+        def keep_and_pull(node: Node, g: Partial) -> dict[int, Partial]:
             if node not in self.skipped:
                 g = grads[node] = g.dense()
             return pull(node, g)
@@ -156,7 +156,7 @@ class Graph:
         if len(uses) == len(self.uses[x]) and x not in self.roots:
             return conjugate(self.grads[x].value)
         parts = [
-            pull_partial(node, self.grads[node], self.saved[node], [i])[0].value
+            pull_partial(node, self.grads[node], self.saved[node], [i])[i].value
             for node, i in uses
             if node in self.grads and i in node.wanted
         ]

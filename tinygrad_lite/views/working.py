@@ -79,7 +79,7 @@ class Working:
             for x in (self.graph.grad(node), *self.graph.saved[node])
         )
         with switch(recording=True), np.errstate(all="ignore"):
-            share = dense(op_of(node).backward(g, operands, node.params, [i])[0])
+            share = dense(op_of(node).backward(g, operands, node.params, [i])[i])
         if not isinstance(share, Value) or len(history([share.node])) > 24:
             return None
         written = Graph([share], "explain", None)

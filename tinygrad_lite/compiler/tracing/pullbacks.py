@@ -43,7 +43,7 @@ class Pullback:
             seeds = [trace.input(np.ones(y.shape, y.dtype)[()]) for y in results]
             ends = [shadow.node for shadow in self.sources]
             given = {y.node: g for y, g in zip(results, seeds, strict=True)}
-            grads = gradients(nodes[::-1], ends, given)
+            grads = gradients(nodes[::-1], given)
             self.seeds = [g.term for g in seeds]
             found = [grads[node] for node in ends]
             self.gradients = [g.term if type(g) is Tracer else constant(g) for g in found]
