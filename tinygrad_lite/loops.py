@@ -27,13 +27,25 @@ NUMBERS = [bool, int, float, complex]  # each can hold those before it
 
 
 class Course(NamedTuple):
-    """How a compiled loop runs."""
+    """How a loop runs."""
 
     length: int  # the most steps that it may take
     reverse: bool = False
     until_false: bool = False  # it ends once the first thing in its carry is false
     must_end: bool = False  # if it has not by then, the call must run without compilation
     is_users: bool = True  # nothing may be assumed about the body
+
+
+def take_steps(
+    step: Step, count: int, carry: Leaves, rows: Leaves, course: Course
+) -> tuple[Leaves, dict[int, Leaves]]:
+    """What any loop means. Returns the last carry, and each step's `y` by the index of its row."""
+    ys = {}
+    for t in reversed(range(count)) if course.reverse else range(count):
+        carry, ys[t] = step(carry, [x[t] for x in rows])
+        if course.until_false and not carry[0]:
+            break
+    return carry, ys
 
 
 def scan(
@@ -71,19 +83,16 @@ def _scan(
             )
         return carried.leaves(result[0], carry), stacked.leaves(result[1])
 
-    carry = carried.leaves(init)
+    carry, course = carried.leaves(init), Course(length, bool(reverse))
     if not length:  # only a step can tell what shape the results have
         with np.errstate(all="ignore"):
             _, y = step(list(map(_own, carry)), [np.zeros(x.shape[1:], x.dtype)[()] for x in rows])
         ys = [np.zeros((0, *shape_of(leaf)), dtype_of(leaf)) for leaf in y]
     elif trace := current_mode().trace:
-        carry, ys = trace.loop(step, length, carry, rows, Course(length, bool(reverse)))
+        carry, ys = trace.loop(step, length, carry, rows, course)
     else:
-        table = []
-        for t in range(length)[:: -1 if reverse else 1]:
-            carry, y = step(carry, [x[t] for x in rows])
-            table.append(y)
-        columns = zip(*table[:: -1 if reverse else 1], strict=True)
+        carry, table = take_steps(step, length, carry, rows, course)
+        columns = zip(*map(table.__getitem__, range(length)), strict=True)
         ys = [np.stack([stacked.cast(k, x) for x in column]) for k, column in enumerate(columns)]
     return carried.tree(carry), stacked.tree(ys)
 

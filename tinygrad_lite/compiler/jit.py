@@ -114,7 +114,7 @@ class Jitted(Transformed, Generic[P, R]):
             trace = Trace(self.f, args, kwargs, self._careful)
             once = trace.plain and trace.plain.once
             self._in_vain = bool(
-                once or (streak >= NEW_PATHS and not trace.plain and trace.pullbacks)
+                once or (streak >= NEW_PATHS and not trace.plain and trace.backward_passes)
             )
             if self._in_vain and streak >= PLAIN_CALLS:
                 self._pause = self._pause or FIRST_PAUSE

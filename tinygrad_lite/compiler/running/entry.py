@@ -22,8 +22,8 @@ from ...graph.lifetime import NO_NUMBERS, no_graph
 from ...ops.assignment import root_of
 from ...transforms.base import as_it_is
 from ...transforms.tree import container
+from ..tracing.backward import BackwardPass
 from ..tracing.path import MAX_LOOKS, Look
-from ..tracing.pullbacks import Pullback
 from ..tracing.selection import selected
 from ..tracing.shadows import DATA, GRAD, is_large
 from ..tracing.terms import Term, constant, cut, either
@@ -170,9 +170,9 @@ class Entry(Checks):
             numbers = ", ".join(self._data(x, x.weak) for x in trace.effects.numbers)
             lines.append(f"{code(trace.effects.script)}({numbers})")
         names: dict[int, str] = {}
-        for pullback in trace.pullbacks:
-            variables = {y.node: code.fresh() for y in pullback.results}
-            lines.append(f"{', '.join(variables.values())}, = {self._in_graph(pullback)}")
+        for backward in trace.backward_passes:
+            variables = {y.node: code.fresh() for y in backward.results}
+            lines.append(f"{', '.join(variables.values())}, = {self._in_graph(backward)}")
             for y in (y for y in trace.results if isinstance(y, Value) and y.node in variables):
                 names[id(y)] = variables[y.node]
                 lines += [f"{variables[y.node]}.name = {code(y.name)}"] * (y.name is not None)
@@ -183,19 +183,19 @@ class Entry(Checks):
         leaves = iter([names[id(x)] for x in trace.results])
         return [*lines, f"return {self._tree(trace.result_structure, leaves)}"]
 
-    def _in_graph(self, pullback: Pullback) -> str:
+    def _in_graph(self, backward: BackwardPass) -> str:
         """An expression for results that have a graph, of one step."""
-        code, several = self.code, len(pullback.results) > 1
-        call = (CompiledCallOfSeveral if several else CompiledCall)(pullback, self.trace.careful)
+        code, several = self.code, len(backward.results) > 1
+        call = (CompiledCallOfSeveral if several else CompiledCall)(backward, self.trace.careful)
         self.calls.append(call)
         if not self.trace.careful:
             code.add(f"if {code(call)}.has_lost_a_bet: return {code(LOST_BET)}")
         # The arguments as they are now, before the call or anybody else changes them.
-        values = [code.let(f"{code(as_it_is)}({self._value(x.value)})") for x in pullback.sources]
+        values = [code.let(f"{code(as_it_is)}({self._value(x.value)})") for x in backward.sources]
         ours = set(self.fields.values())
         for name in map(self.inputs.get, call.inputs[len(values) :]):
             values.append(code.let(f"{code(snapshot)}({name}, {name in ours})"))
-        y = "".join(f"{self._data(y._data, weak=False)}, " for y in pullback.results)
+        y = "".join(f"{self._data(y._data, weak=False)}, " for y in backward.results)
         y = f"{code(Bundle)}(({y}))," if several else y
         kept = "".join(f"{self._data(Tracer(self.trace, term), False)}, " for term in call.kept)
         return f"{code(call)}.record({y} ({', '.join(values)},), ({kept}))"

@@ -15,18 +15,17 @@ from ...arrays.data import Array, freeze
 from ...arrays.operand import Operand
 from ...core.node import Node, history
 from ...core.value import NO_PARAMS, Value, value_at
-from ...extension.recomputing import Block
 from ...graph.bundles import Bundle, Joint, Several, or_zeros, unpack
 from ...graph.facts import OPENED, is_builtin
 from ...graph.modes import current_mode
 from ...ops.pieces import assemble, broadcast, gather, scatter
 from ...ops.views import ViewOp
 from ...transforms.recording import pulled_back
+from ..tracing.backward import BackwardPass
 from ..tracing.loops.terms import loop, result
-from ..tracing.pullbacks import Pullback
+from ..tracing.replay import Replay, Traced, terms_read
 from ..tracing.shadows import DATA
-from ..tracing.terms import REDUCTIONS, WRITES, Term, cut, evaluate, leaf, rebuild
-from ..tracing.tracer import Tracer
+from ..tracing.terms import REDUCTIONS, WRITES, Term, cut
 from .program import write_program
 from .source import Source
 
@@ -37,27 +36,29 @@ MAX_KEPT = 500  # arrays; beyond this, the backward pass does better to compute 
 class CompiledCall(Joint):
     """Its arguments are the `inputs` of the trace, and then the arrays `kept` for its gradient."""
 
-    def __init__(self, pullback: Pullback, careful: bool) -> None:
-        super().__init__(self._forward, (self._rule,), pullback.block.name)
-        self.block, self.block_inputs = pullback.block, pullback.inputs
-        results = [y._data.term for y in pullback.results]
-        used = [x for x, _ in self.block_inputs]
-        used += [x for step in self.block.steps for x in step.params.values()]
-        recorded = [x._term for x in used if type(x) is Tracer]
-        self.terms = history(results + recorded)
+    def __init__(self, backward: BackwardPass, careful: bool) -> None:
+        super().__init__(self._forward, (self._rule,), backward.name)
+        results = [y._data.term for y in backward.results]
+        self.terms = history(results + terms_read(backward.steps))
 
-        outputs, needs = _what_to_keep(pullback.gradients + pullback.doubts, set(history(results)))
+        outputs, needs = _what_to_keep(backward.gradients + backward.doubts, set(history(results)))
         self.kept = list(needs.values())
-        sources = [term for shadow in pullback.sources if (term := shadow.first[DATA])]
+        sources = [term for shadow in backward.sources if (term := shadow.first[DATA])]
         read = [t for t in self.terms + history(outputs) if t.is_input and t not in needs]
-        self.inputs = [t for t in dict.fromkeys(sources + read) if t not in pullback.seeds]
+        self.inputs = [t for t in dict.fromkeys(sources + read) if t not in backward.seeds]
         self.wanted = range(len(sources))
+        nodes = {shadow.first[DATA]: shadow.node for shadow in backward.sources}
+        self.replay = Replay(
+            [Traced(term, nodes.get(term)) for term in self.inputs + self.kept],
+            backward.steps,
+            [Traced(y._data.term, y.node) for y in backward.results],
+        )
 
         code, self.lock, self.has_lost_a_bet = Source(), threading.Lock(), False
-        variables = {term: code.fresh() for term in [*pullback.seeds, *self.inputs, *needs]}
+        variables = {term: code.fresh() for term in [*backward.seeds, *self.inputs, *needs]}
         lost = "" if careful else "None"
         names, self.report = write_program(code, variables, outputs, "False", lost, {})
-        if pullback.doubts:
+        if backward.doubts:
             code.add(f"if {names.pop()}: return None")
         typed = zip(names, outputs, strict=False)
         shares = [
@@ -93,21 +94,7 @@ class CompiledCall(Joint):
 
     def step_by_step(self, *args: Array) -> Bundle:
         """The results, computed by the steps that the trace recorded."""
-        given = dict(zip(self.inputs + self.kept, args, strict=True))
-        known = {term: leaf(getattr(x, "_data", x)) for term, x in given.items()}
-
-        def number(x: Array) -> Array:
-            if type(x) is not Tracer:
-                return x
-            found = evaluate(rebuild([x._term], known)[0])
-            return np.asarray(found).item() if x.weak else _numpy(found)
-
-        steps = [
-            step._replace(params={name: number(x) for name, x in step.params.items()})
-            for step in self.block.steps
-        ]
-        inputs = (given[x._term] if is_source else number(x) for x, is_source in self.block_inputs)
-        return Block(steps, self.block.results, self.name).forward(*inputs)
+        return Bundle(self.replay(*args))
 
     def forget_the_example(self) -> None:
         for term in self.terms:

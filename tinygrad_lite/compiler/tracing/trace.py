@@ -20,9 +20,9 @@ from ...graph.bundles import Bundle
 from ...graph.facts import BILINEAR, LINEAR, PATTERNS, SELECTING, TAKING_CARE, ForeignOp, is_builtin
 from ...graph.modes import EAGER, NO_GRAD, current_mode, switch
 from ...transforms.tree import flatten, unflatten
+from .backward import backward_passes
 from .errors import JitError, RunPlain, describe, side_effect
 from .length import Length
-from .loops.bodies import check_nothing_escaped
 from .loops.op import trace_loop
 from .outside.changes import undo
 from .outside.effects import Effects, Intercepted
@@ -30,7 +30,6 @@ from .outside.facts import PLAIN, Slot, is_input_array
 from .outside.walk import Outside
 from .outside.watch import Watch
 from .path import Path
-from .pullbacks import pullbacks
 from .selection import selected
 from .shadows import Shadow, ShadowNode
 from .terms import Term, constant, evaluate, example, leaf
@@ -128,8 +127,8 @@ class Trace(TermWriter):
                 with watch:
                     results, self.result_structure = flatten(f(*given[0], **given[1]))
                     self.results = list(map(self._result, results))
-                    check_nothing_escaped()
-                    self.pullbacks = pullbacks(self.results, name)
+                    self._check_nothing_escaped()
+                    self.backward_passes = backward_passes(self.results, name)
         except (Exception, RunPlain) as error:
             failure = error
         finally:
@@ -147,6 +146,14 @@ class Trace(TermWriter):
         leaves, structure = flatten(given)
         if structure != self.structure or any(map(operator.is_not, leaves, self.arguments)):
             raise side_effect("a list or dict that it was given", outside.mentions.where())
+
+    def _check_nothing_escaped(self) -> None:
+        """Read all that outlives the trace. A Tracer objects if a body has left its term there."""
+        if self.closed:
+            fields = [x for shadow in self.shadows.values() for x in shadow.now.values()]
+            for x in (*self.results, *self.arguments, *fields, *(x for _, x, _ in self.captured)):
+                for data in (x._data, x.node.grad) if isinstance(x, Value) else [x]:
+                    getattr(data, "term", None)
 
     def close(self) -> None:
         """Let go of the traced call's numbers now; the garbage collector may take long to come."""

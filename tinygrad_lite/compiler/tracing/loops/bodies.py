@@ -1,30 +1,28 @@
-"""Run the body of a loop once on stand-ins, and keep it as a function that can be run again.
-
-The user's own function cannot be kept: by the backward pass, its variables may hold other things.
-"""
+"""Run the body of a loop once on stand-ins, and keep it as a function that can be run again."""
 
 from __future__ import annotations
 
 import bisect
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ....arrays.data import Array, dtype_of
 from ....core.node import Node, history, next_order
+from ....core.op import Op
 from ....core.value import NO_PARAMS, Value, current, data_of
-from ....graph.bundles import Bundle, pick, unpack
+from ....graph.bundles import Bundle, unpack
 from ....graph.modes import current_mode
 from ....graph.whole import Argument, holder_for, is_example, new_example, value_of
-from ....loops import Leaves, Step
-from ....ops.dispatch import array
+from ....loops import Course, Leaves, Step
 from ....ops.pieces import gather
 from ..errors import RunPlain, describe
-from ..terms import Term, apply, constant, parameter
+from ..replay import Replay, Traced, terms_read
+from ..terms import Term, apply, constant, parameter, rebuild
 from ..tracer import Tracer
-from .terms import first_step, loop, result
+from .terms import Body, first_step, with_check
 
 
 class Kind(NamedTuple):
@@ -79,42 +77,33 @@ def _is_followed(node: Node) -> bool:
     return node.requires_grad or is_example(node)
 
 
-def _detached(x: Array) -> Array:
-    if not isinstance(x, Value):
-        return x
-    return x.detach() if is_example(x.node) else data_of(x)
-
-
-def _parts(x: Array) -> Sequence[Array]:
-    return x if isinstance(x, Bundle) else [x]
+def _node_of(x: Array) -> Node | None:
+    return x.node if isinstance(x, Value) else None
 
 
 class TracedBody:
-    """One step, as a function of the carry, a row, and whatever else it used: `shared`.
-
-    A gradient or a batch follows Nodes, so those are run again op by op. Whatever else was
-    computed has left only terms, and those are run again too.
-    """
+    """One step of a loop. Its parameters are the carry, a row of each stack, and whatever else it
+    used, which is `shared` by all steps. Its results are the next carry, and then `y`."""
 
     def __init__(
-        self, step: Step, kinds: list[Kind], carry: Leaves, rows: Leaves, last: bool
+        self, step: Step, kinds: list[Kind], carry: Leaves, rows: Leaves, reverse: bool
     ) -> None:
-        """`kinds` are those of the carry. With `last`, the first step takes the last row."""
+        """`kinds` are those of the carry."""
+        first_row = constant(np.int64(-1 if reverse else 0))
         firsts = [term_of(x, kind.dtype) for x, kind in zip(carry, kinds, strict=True)]
-        firsts += [apply(gather, [term_of(x), constant(np.int64(-last))], {}) for x in rows]
-        self.kinds, self.start = kinds, next_order()
-        # For each argument, the term that stands for it. Those of `shared` are added below.
-        self.terms = [Term(first_step, (x,), {}, x.shape, x.dtype) for x in firsts]
-        pairs = zip([*kinds, *map(Kind.of, rows)], self.terms, strict=True)
-        given = [kind.holding(term) for kind, term in pairs]
-        self.nodes = [x.node if isinstance(x, Value) else None for x in given]  # as for `terms`
+        firsts += [apply(gather, [term_of(x), first_row], {}) for x in rows]
+        self.kinds, self.row_count, self.start = kinds, len(rows), next_order()
+        terms = [Term(first_step, (x,), {}, x.shape, x.dtype) for x in firsts]
+        given = list(map(Kind.holding, [*kinds, *map(Kind.of, rows)], terms))
+        self.parameters = list(map(Traced, terms, map(_node_of, given)))
         with self._scope():
             later, ys = step(given[: len(carry)], given[len(carry) :])
-            self.result_kinds = list(map(Kind.of, [*later, *ys]))
-            self.later_kinds = [a.join(b) for a, b in zip(kinds, self.result_kinds, strict=False)]
-            dtypes = [kind.dtype for kind in self.later_kinds] + [None] * len(ys)
-            self.results = list(map(term_of, [*later, *ys], dtypes))
-        self.result_nodes = [x.node if isinstance(x, Value) else None for x in (*later, *ys)]
+            self.later_kinds = list(map(Kind.join, kinds, map(Kind.of, later)))
+            self.y_kinds = list(map(Kind.of, ys))
+            terms = [term_of(x, k.dtype) for x, k in zip(later, self.later_kinds, strict=True)]
+            terms += map(term_of, ys)
+        self.results = list(map(Traced, terms, map(_node_of, [*later, *ys])))
+        self.steps = history(filter(self._is_step, (y.node for y in self.results)), self._is_step)
         self._find_shared()
 
     @contextlib.contextmanager
@@ -131,96 +120,89 @@ class TracedBody:
         if trace.doings != doings:
             raise RunPlain(f"it prints in the body of a loop or a branch, {describe()}")
 
+    def _is_step(self, node: Node | None) -> bool:
+        return bool(node and node.op and _is_followed(node) and node.order > self.start)
+
+    def _is_inside(self, term: Term) -> bool:
+        return term.order > self.start and not term.is_input
+
+    def _find_shared(self) -> None:
+        """Add to the parameters the terms and the Values from outside."""
+        trace = current_mode().trace
+        own_terms, own_nodes = {p.term for p in self.parameters}, {p.node for p in self.parameters}
+
+        def is_computed(term: Term) -> bool:
+            return self._is_inside(term) and term not in own_terms
+
+        def is_shared(node: Node, data: Array) -> bool:
+            # A leaf that holds the body's own numbers belongs to a transform within the body.
+            is_own = (
+                type(data) is Tracer and self._is_inside(data._term) and node.order > self.start
+            )
+            return _is_followed(node) and not (is_own or self._is_step(node) or node in own_nodes)
+
+        read = terms_read(self.steps) + [y.term for y in self.results]
+        read += self.alarms.failures + self.alarms.nans
+        self.inside = history(filter(is_computed, read), is_computed)
+        read += [x for term in self.inside for x in term.inputs]
+        terms = [term for term in dict.fromkeys(read) if not self._is_inside(term)]
+
+        used = [pair for n in self.steps for pair in zip(n.inputs, n.saved[1:], strict=True)]
+        used += [(y.node, Tracer(trace, y.term)) for y in self.results]
+        values = {n: value_of(n, data) for n, data in used if n and is_shared(n, data)}
+
+        self.shared = [*(Tracer(trace, term) for term in terms), *values.values()]
+        self.parameters += map(Traced, terms)
+        self.parameters += [Traced(parameter(term_of(x)), node) for node, x in values.items()]
+
     def unchanged(self) -> set[int]:
         """The positions of the arrays in the carry that come out as they went in."""
-        return {
-            k
-            for k, term in enumerate(self.terms[: len(self.kinds)])
-            if term.size > 1 and self.results[k] is term and self.result_nodes[k] is self.nodes[k]
-        }
+        carry = enumerate(self.parameters[: len(self.kinds)])
+        return {k for k, x in carry if x.term.size > 1 and self.results[k] == x}
 
     def constants(self) -> set[bytes]:
         return {np.asarray(t.value).tobytes() for t in self.inside if t.is_constant}
 
-    def is_inside(self, term: Term) -> bool:
-        return term.order > self.start and not term.is_input
 
-    def _find_shared(self) -> None:
-        """Add to the parameters the Values and the terms from outside."""
+class TracedLoop:
+    """All that the op of a loop needs. `step` is for its rules, and `body` is for the compiler.
 
-        def is_step(node: Node) -> bool:
-            return _is_followed(node) and node.op is not None and node.order > self.start
+    The results of both are the next carry, `y`, and if a gradient needs it, the carry as it was.
+    """
 
-        def is_shared(node: Node, data: Array) -> bool:
-            # A leaf that holds the body's own numbers belongs to a transform within the body.
-            is_own = type(data) is Tracer and self.is_inside(data._term) and node.order > self.start
-            return _is_followed(node) and not (is_own or is_step(node) or node in self.nodes)
+    def __init__(self, traced: TracedBody, course: Course, op: Op) -> None:
+        self.course, self.op = course, op
+        self.carries = n = len(traced.kinds)
+        self.first_shared = n + traced.row_count
+        self.kinds, results = traced.kinds + traced.y_kinds, traced.results
+        if any(kind.requires_grad for kind in self.kinds):
+            self.kinds, results = self.kinds + traced.kinds, results + traced.parameters[:n]
+        self.step = Replay(traced.parameters, traced.steps, results)
+        # The results that have derivatives, and those of them that are carried.
+        self.followed = [k for k, kind in enumerate(self.kinds) if kind.requires_grad]
+        self.moving = [k for k in self.followed if k < n]
 
-        trace = current_mode().trace
-        self.steps = history((n for n in self.result_nodes if n and is_step(n)), is_step)
-        used = [pair for n in self.steps for pair in zip(n.inputs, n.saved[1:], strict=True)]
-        used += zip(self.result_nodes, (Tracer(trace, t) for t in self.results), strict=True)
-        values = {n: value_of(n, data) for n, data in used if n and is_shared(n, data)}
-        roots = [x._term for _, data in used for x in _parts(data) if type(x) is Tracer]
-        roots += [*self.alarms.failures, *self.alarms.nans]
-        own = set(self.terms)
-        self.inside = history(
-            (t for t in roots if self.is_inside(t) and t not in own),
-            lambda t: self.is_inside(t) and t not in own,
+        new = {p.term: parameter(p.term) for p in traced.parameters}
+        parameters = tuple(new.values())
+        outputs = rebuild([y.term for y in results], new)
+        self.body = Body(
+            parameters,
+            rows=frozenset(parameters[n : self.first_shared]),
+            carried={p: k for k, p in enumerate(parameters[:n])},
+            results=dict(enumerate(outputs)),
+            go_on=outputs[0] if course.until_false else constant(np.True_),
+            length=course.length,
+            reverse=course.reverse,
+            trace_again=self._again,
         )
-        reached = dict.fromkeys([*roots, *(x for t in self.inside for x in t.inputs)])
-        outside = [t for t in reached if not self.is_inside(t)]
-        self.shared = [*(Tracer(trace, t) for t in outside), *values.values()]
-        self.terms += outside + [parameter(term_of(x)) for x in values.values()]
-        self.nodes += [None] * len(outside) + list(values)
+        # Each sort of alarm is one more carry, which starts as False.
+        self.flags: dict[Term, Term] = {}
+        self.alarms: dict[str, int] = {}
+        for name, terms in traced.alarms._asdict().items():
+            if terms:
+                self.body, self.alarms[name] = with_check(
+                    self.flags, self.body, rebuild(terms, new)
+                )
 
-    def __call__(self, args: Sequence[Array], run_loop: Callable[..., Bundle]) -> Leaves:
-        """The next carry, and then `y`."""
-        values = {node: x for node, x in zip(self.nodes, args, strict=True) if node}
-        known = dict(zip(self.terms, map(_detached, args), strict=True))
-
-        def computed(term: Term) -> Array:
-            for t in [] if term in known else history([term], lambda t: t not in known):
-                inputs = [known[x] for x in t.inputs]
-                if t.op is loop:
-                    known[t] = unpack(run_loop(*inputs, plan=t.params["body"].plan))
-                elif t.op is result:
-                    known[t] = _detached(inputs[0][t.params["k"]])
-                else:
-                    known[t] = t.op(*inputs, **t.params) if t.op else t.value
-            return known[term]
-
-        def again(x: Array) -> Array:
-            if type(x) is not Tracer:
-                return x
-            new = computed(x._term)
-            return Tracer(x.owner, new.term, x.weak) if type(new) is Tracer else new
-
-        for node in self.steps:
-            assert node.op is not None
-            (y, *saved), inputs = node.saved, []
-            for i, (source, x) in enumerate(zip(node.inputs, saved, strict=True)):
-                if source in values:
-                    keeps_gradient = i in node.wanted or node.op is pick
-                    inputs.append(values[source] if keeps_gradient else _detached(values[source]))
-                elif type(x) is Tracer and x.weak and node.op.elementwise and y.dtype.kind == "f":
-                    inputs.append(array(again(x)).astype(y.dtype))  # a batch would not give way
-                else:
-                    inputs.append(again(x))
-            values[node] = new = node.op(*inputs, **{k: again(p) for k, p in node.params.items()})
-            parts = unpack(new) if isinstance(y, Bundle) else [new]
-            for old, part in zip(_parts(y), parts, strict=True):
-                if type(old) is Tracer:
-                    known.setdefault(old._term, _detached(part))
-        pairs = zip(self.result_nodes, self.results, strict=True)
-        return [values[node] if node in values else computed(term) for node, term in pairs]
-
-
-def check_nothing_escaped() -> None:
-    """Read all that outlives the trace. A Tracer objects if a body has left its term there."""
-    if not (trace := current_mode().trace).closed:
-        return
-    changed = [x for shadow in trace.shadows.values() for x in shadow.now.values()]
-    for x in (*trace.results, *trace.arguments, *changed, *(x for _, x, _ in trace.captured)):
-        for data in (x._data, x.node.grad) if isinstance(x, Value) else [x]:
-            getattr(data, "term", None)
+    def _again(self, count: Array, *inputs: Array) -> Bundle:
+        return unpack(self.op(count, *inputs[: len(self.step.parameters)], loop=self))

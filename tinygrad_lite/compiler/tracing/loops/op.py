@@ -1,4 +1,4 @@
-"""A loop under `jit`, as one op: `run_loop(count, *carry, *rows, *shared, plan=)`.
+"""A loop under `jit`, as one op: `run_loop(count, *carry, *rows, *shared, loop=)`.
 
 Its results are the last carry, the stacked `y`s, the stacked carries if a gradient needs them, and
 the number of steps taken.
@@ -16,24 +16,24 @@ from ....arrays.data import Array, dtype_of
 from ....graph.bundles import Bundle, JointSeveral, unpack
 from ....graph.facts import COMPOSITE, FORWARD_RULES, TAKING_CARE
 from ....graph.modes import current_mode
-from ....loops import ENDLESS, Course, Leaves, Step
+from ....loops import ENDLESS, Course, Leaves, Step, take_steps
 from ....ops.dispatch import array
 from ....transforms import batching
 from ..errors import RunPlain, describe
 from ..shadows import Field
 from ..terms import Term, parameter, rebuild
 from ..tracer import Tracer
-from .bodies import Kind, TracedBody, as_traced, term_of
-from .plans import Plan
+from . import terms
+from .bodies import Kind, TracedBody, TracedLoop, as_traced, term_of
 from .rules import in_stages, on_a_batch, pull_back, push_forward
-from .terms import STEPS, loop, loop_of, opened, result_of
+from .terms import STEPS, loop_of, opened, result_of
 
-Run = Callable[[Step, Leaves], tuple[Leaves, Leaves]]  # the same loop, with this step and carry
+Runner = Callable[[Step, Leaves], tuple[Leaves, Leaves]]  # the same loop, with this step and carry
 
 
 def _renamed(term: Term) -> Term:
     """A loop with parameters of its own, since the passes tell loops apart by those."""
-    if term.op is not loop:
+    if term.op is not terms.loop:
         return term
     count, given, body = opened(term)
     new = {p: parameter(p) for p in given}
@@ -45,40 +45,38 @@ def _renamed(term: Term) -> Term:
     return loop_of(count, {new[p]: x for p, x in given.items()}, body)
 
 
-def _write_down(count: Array, *args: Array, plan: Plan) -> Bundle:
-    trace, parameters = current_mode().trace, plan.body.parameters
-    given = {p: term_of(x, p.dtype) for p, x in zip(parameters, args, strict=False)}
-    term = _renamed(loop_of(term_of(count, np.dtype(np.int64)), given | plan.flags, plan.body))
-    for name, k in plan.checks.items():
+def _write_down(count: Array, *args: Array, loop: TracedLoop) -> Bundle:
+    trace, body = current_mode().trace, loop.body
+    given = {p: term_of(x, p.dtype) for p, x in zip(body.parameters, args, strict=True)}
+    term = _renamed(loop_of(term_of(count, np.dtype(np.int64)), given | loop.flags, body))
+    for name, k in loop.alarms.items():
         getattr(trace.alarms, name).append(result_of(term, k))
-    if plan.course.must_end:
-        trace.require(~Tracer(trace, result_of(term, 0)))
-    return Bundle(Tracer(trace, result_of(term, k)) for k in (*range(len(plan.kinds)), STEPS))
+    results = Bundle(Tracer(trace, result_of(term, k)) for k in (*range(len(loop.kinds)), STEPS))
+    if loop.course.must_end:
+        trace.require(~results[0])
+    return results
 
 
-def _one_by_one(count: Array, *args: Array, plan: Plan) -> Bundle:
+def _one_by_one(count: Array, *args: Array, loop: TracedLoop) -> Bundle:
     """The same results from a Python loop, for a graph that is opened after its trace is over."""
-    n, course, later = plan.carries, plan.course, plan.carries + plan.rows
-    carry, rows, shared = list(args[:n]), args[n:later], args[later:]
-    blanks = [
-        np.zeros(t.shape, t.dtype) for t in list(plan.body.results.values())[n : len(plan.kinds)]
-    ]
-    taken: dict[int, Leaves] = {}
-    for t in reversed(range(count)) if course.reverse else range(count):
-        results = plan([*carry, *(row[t] for row in rows), *shared])
-        carry, taken[t] = results[:n], results[n:]
-        if course.until_false and not carry[0]:
-            break
-    steps = [taken.get(t, blanks) for t in range(course.length if blanks else 0)]
-    return Bundle([*carry, *map(np.stack, zip(*steps, strict=True)), np.int64(len(taken))])
+    n, shared = loop.carries, loop.first_shared
+
+    def step(carry: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
+        results = loop.step(*carry, *row, *args[shared:])
+        return results[:n], results[n:]
+
+    carry, ys = take_steps(step, count, list(args[:n]), list(args[n:shared]), loop.course)
+    blanks = [np.zeros(y.term.shape, y.term.dtype) for y in loop.step.results[n:]]
+    table = [ys.get(t, blanks) for t in range(loop.course.length if blanks else 0)]
+    return Bundle([*carry, *map(np.stack, zip(*table, strict=True)), np.int64(len(ys))])
 
 
-class _Loop(JointSeveral):
-    def __call__(self, *args: Array, plan: Plan) -> Array:  # type: ignore[override]
-        return (super().__call__ if current_mode().trace else _one_by_one)(*args, plan=plan)
+class _RunLoop(JointSeveral):
+    def __call__(self, *args: Array, loop: TracedLoop) -> Array:  # type: ignore[override]
+        return (super().__call__ if current_mode().trace else _one_by_one)(*args, loop=loop)
 
 
-run_loop = _Loop(_write_down, (pull_back,), "loop")
+run_loop = _RunLoop(_write_down, (pull_back,), "loop")
 COMPOSITE.add(run_loop)
 TAKING_CARE.add(run_loop)
 FORWARD_RULES[run_loop] = push_forward
@@ -120,20 +118,22 @@ def trace_loop(
         kinds, earlier = traced.later_kinds, constants
 
     if course.length == ENDLESS and any(kind.requires_grad for kind in kinds):
-        return in_stages(lambda c, _: (traced([*c, *traced.shared], run_loop), []), carry), []
-    plan = Plan(traced, course, len(rows), run_loop)
+        return in_stages(step, carry), []
+    loop = TracedLoop(traced, course, run_loop)
     pairs = zip(carry, kinds, strict=True)
     carry = [x if dtype_of(x) == kind.dtype else array(x).astype(kind.dtype) for x, kind in pairs]
-    parts = unpack(run_loop(count, *carry, *rows, *traced.shared, plan=plan))
+    parts = unpack(run_loop(count, *carry, *rows, *traced.shared, loop=loop))
     # If one argument of an op is a Value, so is each result. Undo that where it is needless.
     results = [
         x if uneven or kind.requires_grad or kind.is_example else kind.holding(term_of(x))
-        for kind, x in zip(plan.kinds, parts, strict=False)
+        for kind, x in zip(loop.kinds, parts, strict=False)
     ]
     return results[: len(carry)], results[len(carry) : len(traced.results)]
 
 
-def _with_state(state: list[Field], step: Step, carry: Leaves, run: Run) -> tuple[Leaves, Leaves]:
+def _with_state(
+    state: list[Field], step: Step, carry: Leaves, run: Runner
+) -> tuple[Leaves, Leaves]:
     """Carry what the body changes of Values from outside: a random key, or running statistics."""
     n, first = len(carry), [shadow.read(name) for shadow, name in state]
 
@@ -157,7 +157,7 @@ def _with_state(state: list[Field], step: Step, carry: Leaves, run: Run) -> tupl
     return last[:n], ys
 
 
-def _without(fixed: set[int], step: Step, carry: Leaves, run: Run) -> tuple[Leaves, Leaves]:
+def _without(fixed: set[int], step: Step, carry: Leaves, run: Runner) -> tuple[Leaves, Leaves]:
     """Arrays that each step only passes on need no place in the carry, or in its stack."""
 
     def whole(moving: Leaves) -> Leaves:

@@ -6,12 +6,12 @@ A branch is a loop of one step or none.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from ....arrays.data import Array
 from ....core.node import history
 from ....core.op import Op
 from ....ops.elementwise import maximum, where
@@ -36,7 +36,7 @@ class Body:
     go_on: Term
     length: int  # of the stacks, and the most that the count may be
     reverse: bool
-    plan: object  # what `loop_op` needs in order to trace the loop again
+    trace_again: Callable[..., Sequence[Array]]  # the loop as it was traced, on other inputs
 
     @property
     def outputs(self) -> list[Term]:
@@ -62,7 +62,7 @@ class Body:
         return replace(self, results=results, go_on=outputs[-1])
 
 
-def _run_on_numpy(count: Any, *inputs: Any, body: Body) -> dict[int, Any]:
+def _run_on_numpy(count: int, *inputs: Array, body: Body) -> dict[int, Array]:
     given = dict(zip(body.parameters, inputs, strict=True))
     terms = history(body.outputs)
     values = given | {term: term.value for term in terms if term.is_constant}
@@ -85,8 +85,19 @@ def _run_on_numpy(count: Any, *inputs: Any, body: Body) -> dict[int, Any]:
     return stacks | {k: values[p] for p, k in body.carried.items()} | {STEPS: np.int64(steps)}
 
 
-loop = Op(_run_on_numpy, (), "loop")
-result = Op(lambda results, k: results[k], (None,), "result")
+class _Loop(Op):
+    def __call__(self, *inputs: Array, body: Body) -> Sequence[Array]:  # type: ignore[override]
+        """A `Replay` calls the op of each term, on arguments that may be stand-ins or batches."""
+        return body.trace_again(*inputs)
+
+
+class _Result(Op):
+    def __call__(self, results: Sequence[Array], k: int) -> Array:  # type: ignore[override]
+        return results[k]
+
+
+loop = _Loop(_run_on_numpy, (), "loop")
+result = _Result(lambda results, k: results[k], (None,), "result")
 # While a body is traced, its parameters are these: so the first step can be evaluated.
 first_step = Op(lambda x: x, (None,), "first step")
 

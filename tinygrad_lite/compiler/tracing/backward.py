@@ -9,7 +9,6 @@ import numpy as np
 from ...arrays.data import Array
 from ...core.node import Node, history
 from ...core.value import Value
-from ...extension.recomputing import Block
 from ...graph.careful import gradients
 from ...graph.modes import current_mode
 from .errors import RunPlain
@@ -20,22 +19,19 @@ from .tracer import Tracer
 MAX_GROUPS = 16
 
 
-class Pullback:
+class BackwardPass:
     """For some results: the steps that led to them, and the gradients of the Values they used."""
 
     def __init__(self, results: list[Value], name: str) -> None:
-        trace, self.results = current_mode().trace, results
+        trace, self.results, self.name = current_mode().trace, results, name
         nodes = history([y.node for y in results], _requires_grad)
-        self.block, inputs = Block.of([n for n in nodes if n.op], [y.node for y in results], name)
-        self.block.name = name
-        # Each input of the block, and whether it is the data of a Value from outside.
-        self.inputs: list[tuple[Array, bool]] = [
-            (getattr(x, "_data", x), _is_source(x)) for x in inputs
-        ]
+        self.steps = [node for node in nodes if node.op]
         self.sources: list[Shadow] = [n.shadow for n in nodes if type(n) is ShadowNode]
-        for x in inputs:
-            if _is_source(x) and x._data.term is not x.node.shadow.first.get(DATA):
-                raise RunPlain("its result carries a graph through a Value that it has changed")
+        for node in self.steps:
+            for i in node.wanted:
+                x = node.inputs[i]
+                if type(x) is ShadowNode and node.saved[i + 1].term is not x.shadow.first.get(DATA):
+                    raise RunPlain("its result carries a graph through a Value that it has changed")
 
         # The backward pass is a program of its own, and so has checks of its own.
         doings = trace.doings
@@ -52,7 +48,7 @@ class Pullback:
             raise RunPlain("its backward pass prints, or looks at data")
 
 
-def pullbacks(results: list[Array], name: str) -> list[Pullback]:
+def backward_passes(results: list[Array], name: str) -> list[BackwardPass]:
     """One for each group of results that use the same Values: one that is not used has no .grad."""
     trace = current_mode().trace
     groups: dict[frozenset[Node], dict[Node, Value]] = defaultdict(dict)
@@ -66,11 +62,7 @@ def pullbacks(results: list[Array], name: str) -> list[Pullback]:
         groups[used][y.node] = y
     if len(groups) > MAX_GROUPS:
         raise RunPlain(f"over {MAX_GROUPS} of its results have graphs from different Values")
-    return [Pullback(list(group.values()), name) for group in groups.values()]
-
-
-def _is_source(x: Array) -> bool:
-    return isinstance(x, Value) and type(x.node) is ShadowNode
+    return [BackwardPass(list(group.values()), name) for group in groups.values()]
 
 
 def _requires_grad(node: Node) -> bool:
