@@ -16,6 +16,7 @@ from ..ops.dispatch import array
 from ..ops.pieces import broadcast
 from .base import Transformed, as_it_is, export, reaches_outside, to_plain
 from .batching import batch
+from .draws import refusing_draws
 from .tree import flatten, leaves_like, unflatten
 
 # For each `vmap` that is running, by its index: the arguments of `_replay` for a look ahead.
@@ -50,7 +51,7 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
     batches[index.node] = indices
     _running[index.node] = dict(batches), start, sizes[0]
     try:
-        with switch(examples=(*current_mode().examples, index)):
+        with switch(examples=(*current_mode().examples, index)), refusing_draws(f, *leaves):
             outputs, out_structure = flatten(f(*args, **kwargs))
     finally:
         del _running[index.node]
