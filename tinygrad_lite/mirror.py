@@ -141,7 +141,13 @@ class Mirrored:
 def _mirrored(found: Any, path: str) -> Any:
     if not callable(found) or isinstance(found, type):
         return found
-    return Mirrored(found, path, partial(_shuffle, found) if path.endswith("shuffle") else None)
+    ours = {"shuffle": _shuffle, "permutation": _permutation}.get(getattr(found, "__name__", ""))
+    return Mirrored(found, path, ours and partial(ours, found))
+
+
+def _permutation(permutation: Function, x: Any, axis: int = 0) -> Any:
+    x = stacked(x)
+    return np.take(x, permutation(x.shape[axis]), axis) if x.ndim else permutation(int(x))
 
 
 def _shuffle(shuffle: Function, x: Any, axis: int = 0) -> None:

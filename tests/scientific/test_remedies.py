@@ -98,3 +98,16 @@ def test_matplotlib_draws_the_numbers_of_values():
     assert_allclose(axes.hist(v, 3)[1], [1, 2, 3, 4])
     with pytest.raises(TypeError, match="would lose"):
         float(v[0])
+
+
+@pytest.mark.parametrize("call", ["ndimage.laplace(v)", "stats.zscore(v)"])
+def test_any_failure_of_scipy_on_values_is_explained(call):
+    f = function(f"return scipy.{call}", scipy=tinygrad_lite.scipy)
+    with pytest.raises(Exception, match="This part of SciPy does not take Values"):
+        tl.jacobian(f)(X)
+
+
+def test_a_permutation_of_values():
+    body = "return np.random.default_rng(3).permutation(np.outer(v, [1, 2, 3]), axis=1)"
+    y, tangent = tl.jvp(function(body, tinygrad_lite.numpy), [X], [2 * X])
+    assert_array_equal([y, tangent], [function(body)(X), function(body)(2 * X)])

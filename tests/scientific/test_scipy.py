@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
 from tests.ops import checks
-from tinygrad_lite.scipy import linalg, special, stats
+from tinygrad_lite.scipy import fft, linalg, special, stats
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 rng = np.random.default_rng(0)
@@ -103,3 +103,34 @@ def test_distributions_and_functions_can_be_pickled():
     prior, function = pickle.loads(pickle.dumps((stats.norm(1, scale=2), special.logsumexp)))
     assert tl.grad(prior.logpdf)(3.0) == -0.5
     assert function is special.logsumexp
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("assume_a", [None, "sym", "her", "pos"])
+def test_solve_reads_the_entries_that_scipy_reads(assume_a, lower):
+    a, b = rng.normal(size=(2, 3, 3))
+    a = a + 1j * b * ~np.eye(3, dtype=bool) + 9 * np.eye(3)
+    options = {"assume_a": assume_a, "lower": lower}
+    for right in b, b[0]:
+        got = linalg.solve(tl.Value(a), right, **options)
+        assert_allclose(got.data, scipy.linalg.solve(a, right, **options))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "linalg.solve(a, a[0], transposed=True)",
+        "linalg.inv(a, check_finite=False)",
+        "linalg.det([a[0], [1, 2]])",
+        "linalg.norm(a, 2)",
+        "fft.irfft(fft.rfft(a, 4, 0, workers=1) ** 2, norm='ortho', axis=0)",
+        "fft.fftshift(fft.fft2(a)).real",
+    ],
+)
+def test_what_scipy_shares_with_numpy(call):
+    ours = eval(f"lambda a: {call}", {"linalg": linalg, "fft": fft})
+    theirs = eval(f"lambda a: {call}", {"linalg": scipy.linalg, "fft": scipy.fft})
+    a, along = rng.normal(size=(2, 2, 2))
+    y, tangent = tl.jvp(ours, [a], [along])
+    assert_allclose(y, theirs(a))
+    checks.assert_near(tangent, checks.slope(theirs, [a], [along]))

@@ -74,6 +74,50 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *_: bool, **__: bool) -> An
     return solve_triangular(c, solve_triangular(c, b, first, lower), second, lower)
 
 
+@instead_of(scipy.linalg.solve)
+def solve(
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Any:
+    a = _as_assumed(np.atleast_2d(array(a)), assume_a, lower)
+    return np.linalg.solve(a.mT if transposed else a, np.atleast_1d(array(b)))
+
+
+def _as_assumed(a: Any, assume_a: str | None, lower: bool) -> Any:
+    """The matrix that SciPy takes `a` for. Of a symmetric one, it reads one triangle."""
+    hermitian, general = ["her", "hermitian", "pos", "positive definite"], [None, "gen", "general"]
+    only(assume_a=(assume_a, [*general, "sym", "symmetric", *hermitian]))
+    if assume_a in general:
+        return a
+    read = _triangle(np.ones(a.shape[-2:], bool), lower)
+    if assume_a in hermitian:
+        return np.where(read & read.T, a.real, np.where(read, a, a.mT.conj()))
+    return np.where(read, a, a.mT)
+
+
+@instead_of(scipy.linalg.inv)
+def inv(a: Any, *_: bool, assume_a: str | None = None, lower: bool = False, **__: bool) -> Any:
+    return np.linalg.inv(_as_assumed(array(a), assume_a, lower))
+
+
+@instead_of(scipy.linalg.det)
+def det(a: Any, *_: bool, **__: bool) -> Any:
+    return np.linalg.det(array(a))
+
+
+@instead_of(scipy.linalg.norm)
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, *_: bool, **__: bool
+) -> Any:
+    return np.linalg.norm(array(a), ord, axis, keepdims)
+
+
 def _corner(a: Any, e: Any) -> Any:
     """[[a, e], [0, a]]. Its exponential has the derivative of expm(a) along e in place of e."""
     a, e = np.broadcast_arrays(a, e)

@@ -38,7 +38,7 @@ class Transformed:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return self._run(args, kwargs)
-        except (TypeError, ValueError) as error:
+        except Exception as error:
             add_remedy(error)
             raise
 

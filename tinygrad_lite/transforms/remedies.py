@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 import traceback
 
-from ..arrays.operand import NotPlain
+import numpy as np
+
+from ..arrays.operand import NotPlain, Operand
 
 # What the two say of an object array of Values.
 _OBJECTS = re.compile(r"dtype\('O'\)|object arrays|no callable|not supported for the input types")
 
 _NUMPY = """\
 Plain NumPy arrays cannot hold Values. Write `import tinygrad_lite.numpy as np`: in a transform, \
-the float arrays that its functions make can. An array from elsewhere needs `a = np.array(a)`."""
+the float arrays that its functions make can. One that is made outside, or by a method or an \
+operator, such as `start.copy()` or `np.arange(n) / n`, also needs `a = np.array(a)`."""
 _READ_ONLY = """\
 In a transform, np.asarray(value) gives a read-only array, as the Value could not see a write into \
 it. Write into the Value itself or into a .copy(), or `import tinygrad_lite.numpy as np`."""
@@ -30,19 +33,27 @@ def add_remedy(error: Exception) -> None:
         error.add_note(_READ_ONLY)
         return
     # NumPy turns our refusal into "setting an array element with a sequence", as its cause.
-    if not (isinstance(error.__cause__ or error, NotPlain) or _OBJECTS.search(said)):
-        return
-    modules = [f.f_globals.get("__name__", "") for f, _ in traceback.walk_tb(error.__traceback__)]
-    entry = next((k for k, name in enumerate(modules) if name.startswith("scipy.")), None)
-    if entry is not None:
-        remedy = _BEYOND if modules[entry - 1] == "tinygrad_lite.mirror" else _SCIPY
-    elif isinstance(error, NotPlain):
-        return  # it is our own error, which has its remedy
-    else:
+    by_value = isinstance(error.__cause__ or error, NotPlain) or _OBJECTS.search(said)
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
+    in_scipy = [k for k, name in enumerate(modules) if name.startswith("scipy.")]
+    in_hand = [x for k in in_scipy for x in frames[k].f_locals.values()]
+    if in_scipy and (by_value or any(map(_is_array_of_values, in_hand))):
+        mirrored = modules[in_scipy[0] - 1] == "tinygrad_lite.mirror"
+        remedy = _BEYOND if mirrored else _SCIPY
+    elif by_value and not isinstance(error, NotPlain):  # our own error has its remedy
         remedy = _NUMPY
+    else:
+        return
     if remedy in said:  # from a transform further in
         return
     if error.args == (str(error),):
         error.args = (f"{error}\n{remedy}",)
     else:
         error.add_note(remedy)
+
+
+def _is_array_of_values(x: object) -> bool:
+    if type(x) is not np.ndarray or x.dtype.kind != "O":
+        return False
+    return any(isinstance(entry, Operand) for entry in x.flat)
