@@ -54,6 +54,17 @@ def test_comparisons_and_formatting_are_plain():
         list(a)
 
 
+def test_rounding_gives_integers_to_count_and_index_with():
+    def f(x):
+        grid = np.zeros_like(x) + [0.0, 0.4, 0.8]
+        count = round(1.1 / grid[1])
+        return x[:count].sum() * x[math.floor(x[0])] * x[math.ceil(x[0])] * grid.searchsorted(x[0])
+
+    for gradient in tl.grad(f), tl.jit(tl.grad(f)):
+        assert gradient(np.array([0.5, 2.0, 4.0])).tolist() == [28, 8.5, 2]
+    assert round(tl.Value(2.6)).data == 3
+
+
 @pytest.mark.parametrize(
     "leave",
     [

@@ -240,7 +240,7 @@ class Operand:
         return float(self._plain("float(), which `math` functions and `array[i] = ...` call,"))
 
     def __int__(self) -> int:
-        return int(self._plain("int()"))
+        return int(self._plain("int(), unlike .astype(int) and math.floor,"))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -253,8 +253,18 @@ class Operand:
     def __getitem__(self, key: Any) -> Self:
         return TABLE[operator.getitem](self, key)
 
-    def __round__(self, digits: int = 0) -> Self:
-        return TABLE[np.round](self, digits)
+    def __floor__(self) -> int:
+        return math.floor(self._look("math.floor"))
+
+    def __ceil__(self) -> int:
+        return math.ceil(self._look("math.ceil"))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        """Of a constant scalar, `round(x)` is an integer, as in `range(round(time / step))`."""
+        varies = self._traced or getattr(self, "requires_grad", False)
+        if digits is None and not self.shape and not varies:
+            return round(self._plain("round()"))
+        return TABLE[np.round](self, digits or 0)
 
     # Assignment
 
@@ -317,6 +327,10 @@ class Operand:
     repeat, take, diagonal = method(np.repeat), method(np.take), method(np.diagonal)
     astype, nonzero = method(np.astype), method(np.nonzero)
     put = method(np.put)
+
+    def searchsorted(self, *args: Any, **kwargs: Any) -> Any:
+        """The same as `np.searchsorted(self, ...)`."""
+        return self.__array_function__(np.searchsorted, (), (self, *args), kwargs)
 
     # On an object array of scalar Values, `np.sin` calls each entry's `.sin()`.
     exp, exp2, expm1 = method(np.exp), method(np.exp2), method(np.expm1)
