@@ -339,3 +339,20 @@ def test_memory_holds_only_what_the_backward_pass_reads():
         lambda u: run(u, np.sin, 400), u, transform=lambda f: lambda u: tl.jvp(f, (u,), (u,))
     )
     assert forward < 30 * u.nbytes
+
+
+@pytest.mark.parametrize("batch", [(), (5,)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_gradient_of_a_large_recurrent_weight_is_one_product(batch, reverse):
+    def loss(w, xs):
+        def step(h, x):
+            return np.tanh(np.tanh(h @ w.T + x) @ w), None
+
+        return np.sum(tl.scan(step, xs[0], xs, reverse=reverse)[0] ** 2)
+
+    rng = np.random.default_rng(0)
+    w, xs = rng.normal(size=(130, 130)) / 12, rng.normal(size=(7, *batch, 130))
+    compiled = tl.jit(tl.grad(loss))
+    assert_allclose(compiled(w, xs), tl.grad(loss)(w, xs), 1e-9, 1e-13)
+    after_the_loops = compiled.report().rpartition("\n    ")[2].splitlines()[1:]
+    assert any("matrix product" in line for line in after_the_loops)

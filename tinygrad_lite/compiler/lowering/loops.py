@@ -117,8 +117,12 @@ class LoopSteps:
                 recurrence, [(p.shape, now[p], later[k]) for p, k in body.carried.items()]
             )
 
-        steps = [moved for step in flattened(schedule(steps)) for moved in self._moved(step)]
+        once = [step for step in steps if _packs_what_is_fixed(step)]
+        self.steps += [moved for step in once for moved in self._moved(step)]
+        steps = schedule([step for step in steps if not any(step is x for x in once)])
+        steps = [moved for step in flattened(steps) for moved in self._moved(step)]
         held = [place.start for place in self.places.values()]
+        held += [view for step in once for view in step.views()]
         work = sum(step.size + 16 for step in steps if isinstance(step, Kernel)) + 16
         turn = Turn(control, 0, work * (min(ROUNDS, body.length) if recurrence else 1), held)
         steps = [turn, *steps, dataclasses.replace(turn, by=self.by)]
@@ -147,6 +151,7 @@ class LoopSteps:
             return dense(p.shape, p.dtype, variable=STAND_IN, is_padded=True)
         view = _stand_in(p, x.detail.full(len(p.shape) + 1)[1:])
         is_row = p in self.body.rows
+        view.buffer.is_fixed = not is_row and self.body.length > 1
         self.places[view.buffer] = _row(x.detail, p, self.counter) if is_row else Place(x.detail)
         return view
 
@@ -221,6 +226,13 @@ def _is_written(body: Body, p: Term) -> bool:
     while x.op in (*WRITES, reshape, transpose):
         x, writes = x.inputs[0], writes + (x.op in WRITES)
     return x is p and writes > 0
+
+
+def _packs_what_is_fixed(step: Step) -> bool:
+    """Whether a step copies a factor for a product, and can do so once before the loop."""
+    if not (isinstance(step, Kernel) and step.pinned) or step.stores[0].combine:
+        return False
+    return step.stores[0].value.detail.buffer.is_fixed
 
 
 def _is_idle(store: Store) -> bool:

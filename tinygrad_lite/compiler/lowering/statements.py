@@ -44,6 +44,7 @@ class Buffer:
     variable: str | None = None  # for an array that differs from call to call, its Python name
     array: np.ndarray | None = None  # for one that does not, the array
     offset: int = 0  # where in that array it starts
+    is_fixed: bool = False  # a loop reads the same numbers from it in each step
     is_padded: bool = False  # it can be given a margin
     margin: int = 0  # how far beyond each end it is read, for numbers that a mask then discards
 

@@ -113,7 +113,8 @@ def tiles(
     reads = math.prod(sizes[axis] for axis in outer if not b.step(axis)) // 6
     for columns in parts(sizes[column], width):
         y, lanes = b.cut(column, columns, "lane"), columns[2]
-        if y.step("lane") != y.start.dtype.itemsize or (scattered(y, lanes) and reads >= REUSED):
+        reused = reads >= REUSED or b.start.buffer.is_fixed
+        if y.step("lane") != y.start.dtype.itemsize or (scattered(y, lanes) and reused):
             y = y.packed([*outer, *inner, "lane"], kernels)
         for part, x in rows:
             x, z = x.cut(column, columns, "lane"), result.cut(column, columns, "lane")

@@ -28,13 +28,14 @@ from ..tracing.terms import Term, apply, parameter, rebuild
 from .at_once import FEW, is_cheap, is_counted, take_out
 from .bets import Bets, eliminate
 from .simplify import key_of, simplify
+from .summed_products import as_one_product
 
 
 def optimise(outputs: list[Term], bets: Bets | None) -> list[Term]:
     """`simplify`, for a program that may have loops."""
     if any(term.op is loop for term in history(outputs)):
         outputs = _prune(_share_work(rebuild(outputs, {}, _hoist)))
-        outputs = _prune(rebuild(outputs, {}, take_out))
+        outputs = _prune(rebuild(rebuild(outputs, {}, as_one_product), {}, take_out))
     return _simplify(outputs, bets)
 
 
