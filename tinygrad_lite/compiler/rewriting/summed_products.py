@@ -13,7 +13,7 @@ from ...core.node import history
 from ...graph.modes import switch
 from ...ops.elementwise import add, multiply
 from ...ops.products import matmul
-from ...ops.views import ViewOp
+from ...ops.views import ViewOp, transpose
 from ...transforms.batching import batch
 from ..tracing.loops.terms import opened, result, result_of
 from ..tracing.terms import Term
@@ -37,7 +37,7 @@ def as_one_product(term: Term) -> Term:
     products = [x for x in parts if x is not carry]
     if not (uses[carry] == 1 and carry in parts and all(_is_product(x, term) for x in products)):
         return term
-    if body.length * sum(x.size for product in products for x in product.inputs) > MAX_STACKED:
+    if body.length * sum(x.size for p in products for x in _unturned(p).inputs) > MAX_STACKED:
         return term
 
     writer = TermWriter()
@@ -52,10 +52,11 @@ def as_one_product(term: Term) -> Term:
         return Tracer(writer, result_of(source, j))
 
     with switch(trace=writer):
-        total, (m, n) = Tracer(writer, given[carry]), term.shape
+        total = Tracer(writer, given[carry])
         for product in products:
-            a, b = map(stacked, product.inputs)
-            total = total + a.mT.reshape(-1, m).T @ b.reshape(-1, n)
+            (a, b), (m, n) = map(stacked, _unturned(product).inputs), _unturned(product).shape
+            a, b = a.mT.reshape(-1, m), b.reshape(-1, n)
+            total = total + (b.T @ a if product.op is transpose else a.T @ b)
         return total.term
 
 
@@ -69,9 +70,14 @@ def _summands(term: Term) -> list[Term]:
 
 def _is_product(term: Term, total: Term) -> bool:
     """Whether a term is a product like `total`, of factors that take less room than it does."""
-    if term.op not in (matmul, multiply) or any(x.dtype != total.dtype for x in term.inputs):
+    product = _unturned(term)
+    if term.shape != total.shape or any(x.dtype != total.dtype for x in product.inputs):
         return False
-    (a, b), (m, n) = term.inputs, total.shape
-    if term.op is multiply:  # of a column and a row
-        return a.shape == (m, 1) and b.shape in ((n,), (1, n))
-    return term.shape == total.shape and a.size + b.size <= term.size
+    shapes, (m, n) = [x.shape for x in product.inputs], product.shape
+    if product.op is multiply:  # of a column and a row
+        return shapes == [(m, 1), (1, n)]
+    return product.op is matmul and sum(x.size for x in product.inputs) <= total.size
+
+
+def _unturned(term: Term) -> Term:
+    return term.inputs[0] if term.op is transpose else term
