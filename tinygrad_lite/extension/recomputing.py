@@ -17,14 +17,14 @@ from ..arrays.operand import Operand
 from ..core.node import Node, history, next_order
 from ..core.op import Op, Params
 from ..core.value import Value, current
-from ..graph.bundles import Bundle, JointSeveral, unpack
+from ..graph.bundles import Bundle, Nested, Several, unpack
 from ..graph.modes import current_mode, switch
 from ..graph.whole import hand_over, is_example, value_of
 from ..nn.module import Module
 from ..ops.assignment import root_of
 from ..ops.define import again
 from ..transforms.base import Wrapper
-from ..transforms.recording import pulled_back
+from ..transforms.recording import pulled_back, pushed_forward
 from ..transforms.tree import Tree, flatten
 from .custom import CustomOp
 
@@ -99,7 +99,7 @@ class Step(NamedTuple):
     params: Params
 
 
-class Block(JointSeveral):
+class Block(Nested, Several):
     """A list of steps, as one op."""
 
     # As attributes, these two would make a cycle, and the constants would wait for the collector.
@@ -161,4 +161,7 @@ class Block(JointSeveral):
         fresh = [
             again(x) if isinstance(x, Operand) and k in wanted else x for k, x in enumerate(args)
         ]
-        return pulled_back(self._repeat, fresh, wanted, g)
+        return pulled_back(self._repeat, fresh, wanted, g, quick=True)
+
+    def push(self, tangents: dict[int, Array], y: Bundle, *args: Array, **params: Array) -> Bundle:
+        return Bundle(pushed_forward(self._repeat, args, tangents)[1])

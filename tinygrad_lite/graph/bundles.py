@@ -75,6 +75,18 @@ class JointSeveral(Joint, Several):
     """Any number of arguments and of results."""
 
 
+class Nested(Joint):
+    """An op with a graph of its own inside, such as a loop. Its rules go through that graph.
+
+    In a careful pass they are given a `Partial` for each array, and give one for each. So an entry
+    counts as unused just where it would if the inner steps were in the outer graph.
+    """
+
+    def push(self, tangents: dict[int, Array], y: Array, *args: Array, **params: Array) -> Array:
+        """The rule for forward mode. `tangents` are by the position of the argument."""
+        raise NotImplementedError
+
+
 class _Pick(Op):
     def __call__(self, bundle: Array, k: int, count: int) -> Array:  # type: ignore[override]
         return (

@@ -20,8 +20,8 @@ from ..core.backward import Gradients, Pull, backward
 from ..core.node import Node
 from ..core.op import Deferred, Op, Params, Shares, dense, fit, unbroadcast
 from ..core.value import DEFAULT, Value, numbers_of
-from .bundles import Bundle
-from .facts import BILINEAR, LINEAR, PATTERNS, RESTRICTIONS, SELECTING, TAKING_CARE
+from .bundles import Bundle, Nested, or_zeros
+from .facts import BILINEAR, LINEAR, PATTERNS, RESTRICTIONS, SELECTING
 from .lifetime import expire_later, retain
 from .modes import current_mode, unwatched
 
@@ -42,6 +42,10 @@ class Partial(Deferred):
         """A zero that the caller gives means "not this entry", unless it is itself a variable."""
         return Partial(g, None if getattr(g, "requires_grad", False) else weights(g != 0, g))
 
+    @staticmethod
+    def unused(like: Array) -> Partial:
+        return Partial(or_zeros(None, like), np.zeros(shape_of(like), bool)[()])
+
     def __add__(self, other: Partial) -> Partial:
         live = None if self.live is None or other.live is None else self.live + other.live
         return Partial(self.value + other.value, live)
@@ -55,6 +59,17 @@ class Partial(Deferred):
             live = live != 0
             live = None if not isinstance(live, Operand) and live.all() else live
         return Partial(dense(self.value), live)
+
+    def split(self) -> Partial | Bundle:
+        """For the dense gradient of several results, a Partial for each one that has a gradient."""
+        if not isinstance(self.value, Bundle):
+            return self
+        pairs = zip(self.value, self.live or [None] * len(self.value), strict=True)
+        return Bundle(None if g is None else Partial(g, live).dense() for g, live in pairs)
+
+    def mask(self) -> Array:
+        """For a dense Partial, a boolean for each entry: whether it is live."""
+        return np.ones(shape_of(self.value), bool)[()] if self.live is None else self.live
 
 
 def weights(live: Array | None, like: Array) -> Array:
@@ -91,8 +106,9 @@ def pull_partial(
             lives = dict(shares(live))
         return {i: Partial(share, lives.get(i)) for i, share in values}
     g = g.dense()
-    if op in TAKING_CARE:
-        return {i: Partial.seed(share) for i, share in shares(g.value)}
+    if isinstance(op, Nested):
+        found = op.rules[0](g.split(), *operands, wanted=tuple(wanted), **params)  # type: ignore[misc]
+        return {i: found[i] for i in wanted}
     if g.live is None:
         return {i: Partial(share) for i, share in shares(g.value)}
     if op.elementwise or op in PATTERNS or op in RESTRICTIONS or op in BILINEAR:

@@ -14,7 +14,6 @@ from ..core.op import Op
 # Forward mode
 LINEAR: set[Op] = {add, subtract}  # it is its own forward derivative
 BILINEAR: set[Op] = set()  # it is linear in each argument while the other is held
-FORWARD_RULES: dict[Op, Callable[..., Array]] = {}  # `rule(tangents, y, *args, **params)`
 
 # The careful pass
 SELECTING: set[Op] = set()  # the result ignores some entries of its arguments altogether
@@ -23,7 +22,6 @@ PATTERNS: dict[Op, Op] = {}  # a linear op that connects the same entries
 # result, and the operands that keep its rule clear of the others.
 Restriction = Callable[..., tuple[Array, Sequence[Array]]]
 RESTRICTIONS: dict[Op, Restriction] = {}
-TAKING_CARE: set[Op] = set()  # its rule runs a careful pass of its own: zeros are not live
 
 # The compiler
 COMPOSITE: set[Op] = set()  # `forward` is made of other ops, so it can be traced

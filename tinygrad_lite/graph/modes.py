@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
-from ..arrays.data import Array, differentiable, snapshot
+from ..arrays.data import Array, differentiable, is_placeholder, snapshot
 from ..core.op import Op, Params
 from ..core.recorder import Recorder
 from ..core.value import DEFAULT, Value, current, data_of, in_charge, record
@@ -67,10 +67,9 @@ def _record_traced(op: Op, args: Sequence[Array], params: Params, forward: Forwa
     """Under `jit`, Values hold stand-ins. Calling the op on those writes down a term."""
     args = [_stand_in(x) if isinstance(x, Value) else x for x in args]
     y = record(op, args, params, forward or op)
-    if current_mode().trace.in_body and isinstance(y, Value) and y.op:  # it will be run again
-        data = [x._data if isinstance(x, Value) else x for x in (y, *args)]
-        pairs = zip(data, y.node.saved, strict=True)
-        y.node.saved = [snapshot(x) if type(x) is np.ndarray else kept for x, kept in pairs]
+    if isinstance(y, Value) and any(map(is_placeholder, y.node.saved)):  # it may be run again
+        pairs = zip((y, *args), y.node.saved, strict=True)
+        y.node.saved = [snapshot(data_of(x)) if is_placeholder(kept) else kept for x, kept in pairs]
     return y
 
 

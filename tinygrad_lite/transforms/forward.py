@@ -12,9 +12,9 @@ from ..arrays.data import Array, cast, dtype_of, hollow, shape_of
 from ..arrays.operand import Operand
 from ..core.node import Node
 from ..core.op import Op, dense
-from ..graph.bundles import Bundle, pick
+from ..graph.bundles import Bundle, Nested, pick
 from ..graph.careful import Partial, call_rule, weights
-from ..graph.facts import BILINEAR, FORWARD_RULES, LINEAR, PATTERNS, SELECTING, is_builtin
+from ..graph.facts import BILINEAR, LINEAR, PATTERNS, SELECTING, is_builtin
 from ..graph.modes import switch
 from ..ops.dispatch import array
 from ..ops.elementwise import absolute, hypot
@@ -48,8 +48,8 @@ class Pusher:
         op = self.op
         if op is pick:
             return pick(tangents[0], **self.params)
-        if op in FORWARD_RULES:
-            return FORWARD_RULES[op](tangents, *self.operands, **self.params)
+        if isinstance(op, Nested):
+            return op.push(tangents, *self.operands, **self.params)
         if not is_builtin(op):
             _check_linear(self.node, list(tangents))
         if op in LINEAR and not op.elementwise:
@@ -93,8 +93,13 @@ class Pusher:
         # All of an empty tangent is live, yet nothing that is computed from it is, such as its sum.
         empty = {i: Partial(t, weights(None, t)) for i, t in values.items() if 0 in shape_of(t)}
         tangents = tangents | empty
+        if isinstance(op, Nested):
+            pushed = self.push(tangents)
+            return Partial(pushed) if isinstance(pushed, Bundle) else pushed
         if op is pick:
             value, live = self.push(values), tangents[0].live
+            if type(value) is Partial:  # a Nested op has given one for each result
+                return value
             return Partial(value) if live is None else _only(live, value, value)
         if isinstance(self.y, Bundle):  # its parts are all live or none is
             each = [t.live for t in tangents.values()]

@@ -6,7 +6,7 @@ cannot confuse theirs, and `.grad` is never touched.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..core.node import Node, history, next_order
 from ..core.op import dense
 from ..core.value import NO_PARAMS, Value, data_of
 from ..graph.bundles import operands_of
-from ..graph.careful import Partial, any_nan, carefully, gradients, puller, saved_in
+from ..graph.careful import Partial, any_nan, carefully, gradients, puller, saved_in, weights
 from ..graph.lifetime import check_not_gone
 from ..graph.modes import EAGER, IN_TRANSFORM, changed, current_mode, reset_mode, set_mode
 from ..graph.whole import Argument, holder_for, is_example, value_of
@@ -132,22 +132,37 @@ class Recording:
                 seeds.append(as_data(data_of(seed), dtype))
         return seeds
 
-    def pull(self, cotangents: Sequence[Array], quick: bool = False) -> list[Array]:
-        """Reverse mode. With `quick`, the caller looks for NaN itself (see `graph.careful`)."""
+    def _by_node(self, cotangents: Iterable[Array]) -> dict[Node, Array]:
         seeds: dict[Node, Array] = {}
-        steps, wanted, nested = self.plan
-        careful = nested
         for y, g in zip(self.outputs, map(_numpy, cotangents), strict=True):
             if g is not None and self._follows(y):
                 seeds[y.node] = seeds[y.node] + g if y.node in seeds else g
-                careful = careful or isinstance(g, Value)
+        return seeds
+
+    def pull(self, cotangents: Sequence[Array], quick: bool = False) -> list[Array]:
+        """Reverse mode. With `quick`, the caller looks for NaN itself (see `graph.careful`)."""
+        seeds, (steps, wanted, nested) = self._by_node(cotangents), self.plan
         if quick:
             grads = backward(steps, seeds, pull=puller(wanted))
-        elif careful:
+        elif nested or any(isinstance(g, Value) for g in seeds.values()):
             grads = carefully(steps, seeds, None, wanted, operands_of if nested else saved_in)
         else:
             grads = gradients(steps, seeds, wanted=wanted)
         return [dense(grads[x.node]) if x.node in grads else _zeros(x) for x in self.inputs]
+
+    def pull_partials(self, cotangents: Sequence[Partial | None]) -> list[Partial]:
+        """Reverse mode, as a part of a careful pass further out."""
+        steps, wanted, nested = self.plan
+        pull = puller(wanted, operands_of if nested else saved_in, careful=True)
+        grads = backward(steps, self._by_node(cotangents), pull=pull)
+        return [
+            grads[x.node].dense() if x.node in grads else Partial.unused(x) for x in self.inputs
+        ]
+
+    def push_partials(self, tangents: Sequence[Partial]) -> list[Partial]:
+        """Forward mode, likewise."""
+        pushed = self._push([t.dense() for t in tangents], Pusher.push_partial)
+        return [t if type(t) is Partial else Partial(t, weights(False, t)) for t in pushed]
 
     def show_observer(self, tangents: Sequence[Array] | None = None) -> None:
         """An observer can follow only a plain backward pass, so run one for it: from all the
@@ -168,8 +183,7 @@ class Recording:
             results = self._push(tangents, Pusher.push)
             if quick or not any_nan(results):
                 return results
-        partials = self._push([Partial.seed(t).dense() for t in tangents], Pusher.push_partial)
-        return [t.value if type(t) is Partial else t for t in partials]
+        return [t.value for t in self.push_partials(list(map(Partial.seed, tangents)))]
 
     def _push(self, seeds: Sequence[Array], step: Callable[..., Array]) -> list[Array]:
         tangents: dict[Node | None, Array] = dict(zip(self.sources, seeds, strict=True))
@@ -196,22 +210,58 @@ def _zeros(like: Array) -> Array:
     return np.zeros(shape_of(like), np.result_type(dtype_of(like), 1.0))[()]
 
 
+# For the rule of an op that is itself made of steps: those of `f(*args)`.
+
+
 def pulled_back(
     f: Callable[..., Sequence[Array]],
     args: Sequence[Array],
     chosen: Sequence[int],
     g: Sequence[Array | None],
+    quick: bool = False,
 ) -> list[Array]:
-    """For a rule: the gradient of each chosen argument of `f`, given those of its results."""
+    """The gradient of each chosen argument, given those of the results. Partials give Partials."""
+    if Partial in map(type, g):
+        # A careful pass does not work out which entries of a leaf are live, so it gets no leaves.
+        recording = _of_some(f, args, chosen, identity)
+        grads = recording.pull_partials(g)
+    else:
+        recording = _of_some(f, args, chosen)
+        grads = recording.pull(g, quick or Batch in map(type, g))
+    found = dict(zip(chosen, _exported(grads, recording.start), strict=True))
+    return [found.get(k) for k in range(len(args))]
 
+
+def pushed_forward(
+    f: Callable[..., Sequence[Array]], args: Sequence[Array], tangents: dict[int, Array]
+) -> tuple[list[Array], list[Array]]:
+    """The results and their tangents, given those of some arguments. Partials give Partials."""
+    recording, given = _of_some(f, args, list(tangents)), list(tangents.values())
+    if Partial in map(type, given):
+        pushed = recording.push_partials(given)
+    else:
+        pushed = recording.push(given, quick=True)
+    return _exported(recording.outputs, recording.start), _exported(pushed, recording.start)
+
+
+def _of_some(
+    f: Callable[..., Sequence[Array]],
+    args: Sequence[Array],
+    chosen: Sequence[int],
+    prepare: Callable[[Value], Value] = lambda x: x,
+) -> Recording:
     def of_chosen(values: list[Value]) -> list[Array]:
-        given = dict(zip(chosen, values, strict=True))
+        given = dict(zip(chosen, map(prepare, values), strict=True))
         return list(f(*(given.get(k, x) for k, x in enumerate(args))))
 
-    recording = Recording(of_chosen, [args[k] for k in chosen])
-    grads = recording.pull(g, quick=any(type(part) is Batch for part in g))
-    found = dict(zip(chosen, map(_numpy, export(grads, recording.start)), strict=True))
-    return [found.get(k) for k in range(len(args))]
+    return Recording(of_chosen, [args[k] for k in chosen])
+
+
+def _exported(arrays: Sequence[Array], start: int) -> list[Array]:
+    if Partial not in map(type, arrays):
+        return list(map(_numpy, export(arrays, start)))
+    values = _exported([x.value for x in arrays], start)
+    return [Partial(value, x.live).dense() for value, x in zip(values, arrays, strict=True)]
 
 
 def _transpose(f: Callable[..., Tree], like: Sequence[Array], t: Sequence[Array]) -> list[Array]:

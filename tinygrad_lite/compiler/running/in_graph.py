@@ -15,12 +15,13 @@ from ...arrays.data import Array, freeze
 from ...arrays.operand import Operand
 from ...core.node import Node, history
 from ...core.value import NO_PARAMS, Value, value_at
-from ...graph.bundles import Bundle, Joint, Several, or_zeros, unpack
+from ...graph.bundles import Bundle, Nested, Several, or_zeros, unpack
+from ...graph.careful import Partial
 from ...graph.facts import OPENED, is_builtin
 from ...graph.modes import current_mode
 from ...ops.pieces import assemble, broadcast, gather, scatter
 from ...ops.views import ViewOp
-from ...transforms.recording import pulled_back
+from ...transforms.recording import pulled_back, pushed_forward
 from ..tracing.backward import BackwardPass
 from ..tracing.loops.terms import loop, result
 from ..tracing.replay import Replay, Traced, terms_read
@@ -33,7 +34,7 @@ _CHEAP = {*REDUCTIONS, *WRITES, assemble, broadcast, gather, scatter}
 MAX_KEPT = 500  # arrays; beyond this, the backward pass does better to compute them again
 
 
-class CompiledCall(Joint):
+class CompiledCall(Nested):
     """Its arguments are the `inputs` of the trace, and then the arrays `kept` for its gradient."""
 
     def __init__(self, backward: BackwardPass, careful: bool) -> None:
@@ -41,11 +42,11 @@ class CompiledCall(Joint):
         results = [y._data.term for y in backward.results]
         self.terms = history(results + terms_read(backward.steps))
 
-        outputs, needs = _what_to_keep(backward.gradients + backward.doubts, set(history(results)))
+        outputs, needs = _what_to_keep(backward.outputs + backward.doubts, set(history(results)))
         self.kept = list(needs.values())
         sources = [term for shadow in backward.sources if (term := shadow.first[DATA])]
         read = [t for t in self.terms + history(outputs) if t.is_input and t not in needs]
-        self.inputs = [t for t in dict.fromkeys(sources + read) if t not in backward.seeds]
+        self.inputs = [t for t in dict.fromkeys(sources + read) if t not in backward.inputs]
         self.wanted = range(len(sources))
         nodes = {shadow.first[DATA]: shadow.node for shadow in backward.sources}
         self.replay = Replay(
@@ -54,8 +55,9 @@ class CompiledCall(Joint):
             [Traced(y._data.term, y.node) for y in backward.results],
         )
 
-        code, self.lock, self.has_lost_a_bet = Source(), threading.Lock(), False
-        variables = {term: code.fresh() for term in [*backward.seeds, *self.inputs, *needs]}
+        self.careful, self.has_lost_a_bet = careful, False
+        code, self.lock = Source(), threading.Lock()
+        variables = {term: code.fresh() for term in [*backward.inputs, *self.inputs, *needs]}
         lost = "" if careful else "None"
         names, self.report = write_program(code, variables, outputs, "False", lost, {})
         if backward.doubts:
@@ -77,16 +79,37 @@ class CompiledCall(Joint):
         return unpack(value) if isinstance(self, Several) else [value]
 
     def _rule(self, g: Array, y: Array, *args: Array, wanted: Sequence[int]) -> Sequence[Array]:
-        parts = list(map(or_zeros, g, y)) if isinstance(self, Several) else [g]
-        is_plain = not any(isinstance(x, Operand) for x in (*parts, *args))
+        grads, results = (g, y) if isinstance(self, Several) else ([g], [y])
+        numbers = [x.value if type(x) is Partial else x for x in (*grads, *args)]
+        is_plain = not any(isinstance(x, Operand) for x in numbers)
         if is_plain and not current_mode().observer and self.lock.acquire(blocking=False):
             try:
-                if shares := self.compiled(*parts, *args):
+                if shares := self._natively(grads, results, args):
                     return shares
                 self.has_lost_a_bet = True
             finally:
                 self.lock.release()
-        return pulled_back(self.step_by_step, args, wanted, g if isinstance(g, Bundle) else [g])
+        return pulled_back(self.step_by_step, args, wanted, grads, quick=True)
+
+    def _natively(
+        self, grads: Sequence[Array], results: Sequence[Array], args: Sequence[Array]
+    ) -> list[Array] | None:
+        """The gradients of the sources; or None, if it takes a careful version to get them."""
+        pass_is_careful = Partial in map(type, grads)
+        if not self.careful:
+            return None if pass_is_careful else self.compiled(*map(or_zeros, grads, results), *args)
+        seeds = [
+            Partial.unused(y) if g is None else g if pass_is_careful else Partial(g)
+            for g, y in zip(grads, results, strict=True)
+        ]
+        outputs = self.compiled(*(g.value for g in seeds), *(g.mask() for g in seeds), *args)
+        if outputs and pass_is_careful:
+            return list(map(Partial, outputs, outputs[len(self.wanted) :]))
+        return outputs
+
+    def push(self, tangents: dict[int, Array], y: Array, *args: Array, **params: Array) -> Array:
+        _, pushed = pushed_forward(self.step_by_step, args, tangents)
+        return Bundle(pushed) if isinstance(self, Several) else pushed[0]
 
     def _forward(self, *args: Array) -> Array:
         results = self.step_by_step(*args)

@@ -7,14 +7,16 @@ from collections import defaultdict
 import numpy as np
 
 from ...arrays.data import Array
+from ...core.backward import backward
 from ...core.node import Node, history
+from ...core.op import dense
 from ...core.value import Value
-from ...graph.careful import gradients
-from ...graph.modes import current_mode
+from ...graph.careful import Partial, puller
+from ...graph.modes import current_mode, unwatched
 from .errors import RunPlain
+from .loops.bodies import term_of
 from .shadows import DATA, Shadow, ShadowNode
-from .terms import constant, either
-from .tracer import Tracer
+from .terms import Term, either
 
 MAX_GROUPS = 16
 
@@ -36,16 +38,29 @@ class BackwardPass:
         # The backward pass is a program of its own, and so has checks of its own.
         doings = trace.doings
         with trace.own_alarms() as alarms:
-            seeds = [trace.input(np.ones(y.shape, y.dtype)[()]) for y in results]
-            ends = [shadow.node for shadow in self.sources]
-            given = {y.node: g for y, g in zip(results, seeds, strict=True)}
-            grads = gradients(nodes[::-1], given)
-            self.seeds = [g.term for g in seeds]
-            found = [grads[node] for node in ends]
-            self.gradients = [g.term if type(g) is Tracer else constant(g) for g in found]
-            self.doubts = either(alarms.failures + alarms.nans)
+            self.inputs, self.outputs = self._trace(nodes[::-1])
+        self.doubts = either(alarms.failures + alarms.nans)
         if trace.doings != doings:
             raise RunPlain("its backward pass prints, or looks at data")
+
+    @unwatched
+    @np.errstate(all="ignore")
+    def _trace(self, steps: list[Node]) -> tuple[list[Term], list[Term]]:
+        """From the gradients of the results to those of the sources.
+
+        In a careful trace, the masks of the live entries follow both (see `graph.careful`).
+        """
+        trace = current_mode().trace
+        inputs = seeds = [trace.input(np.ones(y.shape, y.dtype)[()]) for y in self.results]
+        if trace.careful:
+            masks = [trace.input(np.ones(y.shape, bool)[()]) for y in self.results]
+            inputs, seeds = inputs + masks, list(map(Partial, inputs, masks))
+        given = {y.node: g for y, g in zip(self.results, seeds, strict=True)}
+        grads = backward(steps, given, pull=puller(None, careful=trace.careful))
+        outputs = [dense(grads[shadow.node]) for shadow in self.sources]
+        if trace.careful:
+            outputs = [g.value for g in outputs] + [g.mask() for g in outputs]
+        return [x.term for x in inputs], list(map(term_of, outputs))
 
 
 def backward_passes(results: list[Array], name: str) -> list[BackwardPass]:

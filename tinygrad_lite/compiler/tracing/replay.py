@@ -7,6 +7,7 @@ things.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ class Traced(NamedTuple):
     node: Node | None = None
 
 
-class Replay(NamedTuple):
+@dataclass(eq=False)
+class Replay:
     """A gradient or a batch follows Nodes, so those `steps` are taken again, op by op. Whatever
     else was computed has left only terms, and of those, the ones that are needed are run again."""
 

@@ -16,8 +16,8 @@ from ...arrays.data import NUMERIC, differentiable, lift
 from ...core.node import Node, history, next_order
 from ...core.op import Op
 from ...core.value import Value, data_of
-from ...graph.bundles import Bundle
-from ...graph.facts import BILINEAR, LINEAR, PATTERNS, SELECTING, TAKING_CARE, ForeignOp, is_builtin
+from ...graph.bundles import Bundle, Nested
+from ...graph.facts import BILINEAR, LINEAR, PATTERNS, SELECTING, ForeignOp, is_builtin
 from ...graph.modes import EAGER, NO_GRAD, current_mode, switch
 from ...transforms.tree import flatten, unflatten
 from .backward import backward_passes
@@ -343,7 +343,7 @@ def _selects(seeds: dict[Node, Any]) -> bool:
     if any(type(g) is Tracer or not np.all(g) for g in seeds.values()):
         return True
     return any(
-        node.op in TAKING_CARE
+        isinstance(node.op, Nested)
         or (node.op in SELECTING and any(x is not None and x.inputs for x in node.inputs))
         for node in history(seeds, lambda x: x.requires_grad)
         if node.op

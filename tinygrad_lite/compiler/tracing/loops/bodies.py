@@ -103,7 +103,8 @@ class TracedBody:
             terms = [term_of(x, k.dtype) for x, k in zip(later, self.later_kinds, strict=True)]
             terms += map(term_of, ys)
         self.results = list(map(Traced, terms, map(_node_of, [*later, *ys])))
-        self.steps = history(filter(self._is_step, (y.node for y in self.results)), self._is_step)
+        ends = [y.node for y in self.results if y.node and self._is_step(y.node)]
+        self.steps = history(ends, self._is_step)
         self._find_shared()
 
     @contextlib.contextmanager
@@ -120,8 +121,8 @@ class TracedBody:
         if trace.doings != doings:
             raise RunPlain(f"it prints in the body of a loop or a branch, {describe()}")
 
-    def _is_step(self, node: Node | None) -> bool:
-        return bool(node and node.op and _is_followed(node) and node.order > self.start)
+    def _is_step(self, node: Node) -> bool:
+        return node.op is not None and _is_followed(node) and node.order > self.start
 
     def _is_inside(self, term: Term) -> bool:
         return term.order > self.start and not term.is_input

@@ -13,8 +13,8 @@ from dataclasses import replace
 import numpy as np
 
 from ....arrays.data import Array, dtype_of
-from ....graph.bundles import Bundle, JointSeveral, unpack
-from ....graph.facts import COMPOSITE, FORWARD_RULES, TAKING_CARE
+from ....graph.bundles import Bundle, Nested, Several, unpack
+from ....graph.facts import COMPOSITE
 from ....graph.modes import current_mode
 from ....loops import ENDLESS, Course, Leaves, Step, take_steps
 from ....ops.dispatch import array
@@ -71,15 +71,15 @@ def _one_by_one(count: Array, *args: Array, loop: TracedLoop) -> Bundle:
     return Bundle([*carry, *map(np.stack, zip(*table, strict=True)), np.int64(len(ys))])
 
 
-class _RunLoop(JointSeveral):
+class RunLoop(Nested, Several):
+    push = staticmethod(push_forward)  # type: ignore[assignment]
+
     def __call__(self, *args: Array, loop: TracedLoop) -> Array:  # type: ignore[override]
         return (super().__call__ if current_mode().trace else _one_by_one)(*args, loop=loop)
 
 
-run_loop = _RunLoop(_write_down, (pull_back,), "loop")
+run_loop = RunLoop(_write_down, (pull_back,), "loop")
 COMPOSITE.add(run_loop)
-TAKING_CARE.add(run_loop)
-FORWARD_RULES[run_loop] = push_forward
 batching.RULES[run_loop] = on_a_batch
 
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from ....arrays.data import Array, dtype_of, shape_of
 from ....core.node import history
-from ....core.value import Value
 from ....graph.bundles import Bundle, or_zeros
+from ....graph.careful import Partial
 from ....graph.modes import current_mode
 from ....loops import Course, Leaves, Step
 from ....ops.pieces import broadcast
-from ....transforms.base import export
 from ....transforms.batching import Batch
-from ....transforms.recording import Recording
+from ....transforms.recording import pulled_back, pushed_forward
 from ....transforms.vmap import vmap
 from .bodies import TracedLoop
 
@@ -24,142 +23,183 @@ from .bodies import TracedLoop
 STAGES = {2**10: (1024, 3), 2**16: (64, 4), math.inf: (16, 4)}
 
 
-class _Derivatives:
-    """The gradients or tangents that a rule is given.
+class _NotAllLive(Exception):
+    """A step leaves some entries of a carried derivative unused."""
 
-    For a Jacobian, each is a Batch of many. A loop then carries its `data`.
+
+class _Packing:
+    """A loop carries only arrays, but the gradients or tangents that a rule gets may be more.
+
+    In a careful pass each is a Partial, whose mask goes along. For a Jacobian each is a Batch.
     """
 
-    def __init__(self, given: Iterable[Array], args: Sequence[Array]) -> None:
-        given = list(given)
-        self.many = next((len(x.data) for x in given if type(x) is Batch), None)
-        # If so, the pass around the loop will look for NaN, and each step need not.
-        self.quick = self.many is not None or not (
-            current_mode().trace.careful or any(isinstance(x, Value) for x in (*given, *args))
-        )
+    def __init__(self, given: Iterable[Array]) -> None:
+        self.like = next((x for x in given if type(x) in (Partial, Batch)), None)
+        self.all_live = False
 
-    def data(self, x: Array, is_stack: bool = False) -> Array:
-        if self.many is None:
-            return x
-        x = x.data if type(x) is Batch else broadcast(x, shape=(self.many, *shape_of(x)))
-        return np.swapaxes(x, 0, 1) if is_stack else x
+    def loop(self, derivatives: Leaves, *args: Array) -> tuple[Leaves, Leaves]:
+        """`trace.loop(*args)`. If all entries of the `derivatives` that its steps start from are
+        live, it first tries whether they stay so. Then the steps need not look at the masks."""
+        self.all_live = type(self.like) is Partial and all(x.live is None for x in derivatives)
+        try:
+            return current_mode().trace.loop(*args)
+        except _NotAllLive:
+            self.all_live = False
+            return current_mode().trace.loop(*args)
 
-    def of(self, data: Array, is_stack: bool = False) -> Array:
-        if self.many is None:
-            return data
-        return Batch(np.swapaxes(data, 0, 1) if is_stack else data)
+    def simplified(self, xs: Leaves) -> Leaves:
+        return [Partial(x.value) for x in xs] if self.all_live else xs
+
+    def checked(self, xs: Leaves) -> Leaves:
+        if self.all_live and any(x.live is not None for x in xs):
+            raise _NotAllLive
+        return xs
+
+    def zero(self, x: Array) -> Array:
+        return Partial.unused(x) if type(self.like) is Partial else or_zeros(None, x)
+
+    def pack(self, xs: Leaves, stacks: bool = False) -> Leaves:
+        """The first axis of a stack counts the steps, also if it is a Batch."""
+        if type(self.like) is Partial:
+            return [x.value for x in xs] + [x.mask() for x in xs]
+        if type(self.like) is Batch:
+            xs = [x.data if type(x) is Batch else _for_each(x, len(self.like.data)) for x in xs]
+            return list(map(_swapped, xs)) if stacks else xs
+        return xs
+
+    def unpack(self, xs: Leaves, stacks: bool = False) -> Leaves:
+        if type(self.like) is Partial:
+            return list(map(Partial, xs[: len(xs) // 2], xs[len(xs) // 2 :]))
+        if type(self.like) is Batch:
+            return [Batch(_swapped(x) if stacks else x) for x in xs]
+        return xs
 
 
-def _recorded(loop: TracedLoop, args: Leaves, chosen: list[int], results: list[int]) -> Recording:
-    """One step, as a function of the chosen arguments."""
+def _for_each(x: Array, size: int) -> Array:
+    return broadcast(x, shape=(size, *shape_of(x)))
 
-    def step(values: Leaves) -> tuple[Leaves, Leaves]:
-        given = dict(enumerate(args)) | dict(zip(chosen, values, strict=True))
-        outputs = loop.step(*given.values())
-        return [outputs[k] for k in results], outputs[: loop.carries]
 
-    return Recording(step, [args[k] for k in chosen], has_aux=True)
+def _swapped(x: Array) -> Array:
+    return np.swapaxes(x, 0, 1)
 
 
 def pull_back(
     g: Bundle, y: Bundle, count: Array, *args: Array, wanted: tuple[int, ...], loop: TracedLoop
 ) -> list[Array | None]:
     """From the last step to the first, take each again and pull the gradients back through it."""
-    n, shared_from, moving = loop.carries, loop.first_shared, loop.moving
-    used = [k for k in loop.followed if k >= n and g[k] is not None]
-    rows = [i - 1 for i in wanted if n < i <= shared_from]
-    summed = moving + [
-        i - 1 for i in wanted if i > shared_from
-    ]  # those with a place in the new carry
-    d = _Derivatives(g, args)
+    n, first_shared, moving, packing = loop.carries, loop.first_shared, loop.moving, _Packing(g)
+    used = [k for k in loop.followed if k >= n and g[k] is not None]  # stacks with a gradient
+    chosen = [i - 1 for i in wanted]  # not counting `count`
+    rows = [k for k in chosen if n <= k < first_shared]
+    shared = [k for k in chosen if k >= first_shared]
 
-    def step(sums: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
-        recording = _recorded(
-            loop, [*row[:shared_from], *args[shared_from:]], summed + rows, moving + used
+    def step(carry: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
+        """The carry holds the gradient of the old carry, and the sums for the shared arguments."""
+        grads = dict(zip(moving + shared, packing.unpack(carry), strict=True))
+        given = [grads[k] for k in moving] + packing.unpack(row[first_shared:])
+        seeds = dict(zip(moving + used, packing.simplified(given), strict=True))
+        shares = pulled_back(
+            loop.step,
+            [*row[:first_shared], *args[first_shared:]],
+            moving + shared + rows,
+            [seeds.get(k) for k in range(len(loop.kinds))],
+            quick=True,
         )
-        seeds = [d.of(x) for x in (*sums[: len(moving)], *row[shared_from:])]
-        shares = [d.data(x) for x in export(recording.pull(seeds, d.quick), recording.start)]
-        parts = zip(summed, sums, shares, strict=False)
-        return [x if k < n else total + x for k, total, x in parts], shares[len(summed) :]
+        later = packing.checked([shares[k] for k in moving])
+        later += [grads[k] + shares[k] for k in shared]
+        return packing.pack(later), packing.pack([shares[k] for k in rows])
 
-    *carries, steps = y[len(y) - 1 - n :]
-    sums, stacks = current_mode().trace.loop(
+    *carries, steps_taken = y[len(y) - 1 - n :]
+    first = [packing.zero(args[k]) if k >= n or g[k] is None else g[k] for k in moving + shared]
+    last, stacks = packing.loop(
+        first[: len(moving)] + [g[k] for k in used],
         step,
-        count if type(count) is int and not loop.course.until_false else steps,
-        [d.data(or_zeros(g[k] if k < n else None, args[k])) for k in summed],
-        [*carries, *args[n:shared_from], *(d.data(g[k], is_stack=True) for k in used)],
+        count if type(count) is int and not loop.course.until_false else steps_taken,
+        packing.pack(first),
+        [*carries, *args[n:first_shared], *packing.pack([g[k] for k in used], stacks=True)],
         Course(loop.course.length, not loop.course.reverse, is_users=False),
     )
-    shares = [*map(d.of, sums), *(d.of(x, is_stack=True) for x in stacks)]
-    found = dict(zip(summed + rows, shares, strict=True))
-    return [found.get(k) for k in range(-1, len(args))]
+    shares = packing.unpack(last) + packing.unpack(stacks, stacks=True)
+    shares[: len(moving)] = packing.simplified(shares[: len(moving)])
+    found = dict(zip(moving + shared + rows, shares, strict=True))
+    return [None, *map(found.get, range(len(args)))]
 
 
 def push_forward(
     tangents: dict[int, Array], y: Bundle, count: Array, *args: Array, loop: TracedLoop
 ) -> Bundle:
     """Take each step again, with a tangent beside each number. No stack of carries is needed."""
-    n, shared_from, moving = loop.carries, loop.first_shared, loop.moving
-    rows = [i - 1 for i in tangents if n < i <= shared_from]
-    shared = [i - 1 for i in tangents if i > shared_from]
-    d = _Derivatives(tangents.values(), args)
+    n, first_shared, moving = loop.carries, loop.first_shared, loop.moving
+    tangents = {i - 1: t for i, t in tangents.items()}  # not counting `count`
+    packing, row_count = _Packing(tangents.values()), first_shared - n
+    rows = [k for k in tangents if n <= k < first_shared]
+    shared = {k: t for k, t in tangents.items() if k >= first_shared}
+    stacked = loop.followed[len(moving) :]
 
     def step(carry: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
-        given = [*carry[:n], *row[: shared_from - n], *args[shared_from:]]
-        recording = _recorded(loop, given, moving + rows + shared, loop.followed)
-        seeds = [*map(d.of, carry[n:] + row[shared_from - n :]), *(tangents[k + 1] for k in shared)]
-        pushed = [d.data(x) for x in export(recording.push(seeds, d.quick), recording.start)]
-        return recording.auxiliary() + pushed[: len(moving)], pushed[len(moving) :]
+        given = packing.unpack(carry[n:]) + packing.unpack(row[row_count:])
+        results, pushed = pushed_forward(
+            loop.step,
+            [*carry[:n], *row[:row_count], *args[first_shared:]],
+            dict(zip(moving + rows, packing.simplified(given), strict=True)) | shared,
+        )
+        later = results[:n] + packing.pack(packing.checked([pushed[k] for k in moving]))
+        return later, packing.pack([pushed[k] for k in stacked])
 
-    last, stacks = current_mode().trace.loop(
+    first = [tangents[k] if k in tangents else packing.zero(y[k]) for k in moving]
+    last, stacks = packing.loop(
+        first + [tangents[k] for k in rows],
         step,
         count,
-        [*args[:n], *(d.data(or_zeros(tangents.get(k + 1), y[k])) for k in moving)],
-        [*args[n:shared_from], *(d.data(tangents[k + 1], is_stack=True) for k in rows)],
+        [*args[:n], *packing.pack(first)],
+        [*args[n:first_shared], *packing.pack([tangents[k] for k in rows], stacks=True)],
         loop.course._replace(is_users=False),
     )
-    pushed = [*map(d.of, last[n:]), *(d.of(x, is_stack=True) for x in stacks)]
+    pushed = packing.simplified(packing.unpack(last[n:])) + packing.unpack(stacks, stacks=True)
     found = dict(zip(loop.followed, pushed, strict=True))
-    return Bundle(or_zeros(found.get(k), part) for k, part in enumerate(y))
+    return Bundle(found[k] if k in found else packing.zero(part) for k, part in enumerate(y))
 
 
 def on_a_batch(
     size: int, batched: list[bool], count: Array, *args: Array, loop: TracedLoop
 ) -> Bundle:
     """Run while any example would. The body of a `while` leaves the others' carry as it is."""
-    n, shared_from, until_false = loop.carries, loop.first_shared, loop.course.until_false
-    varies = _varying(loop, batched[1:])
-    axes = [0 if b else None for b in (*varies[:n], *batched[1 + n :])]
-    one_step = vmap(lambda args, _: loop.step(*args), (axes, 0), [0 if b else None for b in varies])
+    n, first_shared = loop.carries, loop.first_shared
+    count_varies, *given = batched
+    varies = _varying(loop, given)
+    in_axes = [0 if b else None for b in (*varies[:n], *given[n:])]
+    out_axes = [0 if b else None for b in varies]
+    one_step = vmap(lambda args, _: loop.step(*args), (in_axes, 0), out_axes)
+    tests = int(loop.course.until_false)  # in front of the carry: whether any example goes on
 
-    def each(x: Array, is_batched: bool) -> Array:
-        return x if is_batched else broadcast(x, shape=(size, *shape_of(x)))
+    def new_carry(carry: Leaves, steps_taken: Array) -> Leaves:
+        return [*map(np.any, carry[:tests]), *carry, steps_taken]
 
     def step(carry: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
-        results = one_step([*carry[until_false:-1], *row, *args[shared_from:]], np.arange(size))
-        return [np.any(x) for x in results[:until_false]] + [*results[:n], carry[-1] + 1], results[
-            n:
-        ]
+        results = one_step([*carry[tests:-1], *row, *args[first_shared:]], np.arange(size))
+        return new_carry(results[:n], carry[-1] + 1), results[n:]
 
-    carry = [each(x, b or not v) for x, b, v in zip(args[:n], batched[1:], varies, strict=False)]
-    rows = zip(args[n:shared_from], batched[1 + n :], strict=False)
+    first = [_for_each(args[k], size) if varies[k] and not given[k] else args[k] for k in range(n)]
     last, stacks = current_mode().trace.loop(
         step,
-        np.max(count) if batched[0] else count,
-        [np.any(x) for x in carry[:until_false]] + carry + [np.int64(0)],
-        [np.swapaxes(x, 0, 1) if b else x for x, b in rows],
+        np.max(count) if count_varies else count,
+        new_carry(first, np.int64(0)),
+        [_swapped(args[k]) if given[k] else args[k] for k in range(n, first_shared)],
         loop.course._replace(is_users=False),
     )
-    stacks = [np.swapaxes(x, 0, 1) if v else x for x, v in zip(stacks, varies[n:], strict=True)]
-    return Bundle(map(each, [*last[until_false:-1], *stacks, last[-1]], [*varies, False]))
+    stacks = [_swapped(x) if v else x for x, v in zip(stacks, varies[n:], strict=True)]
+    results = zip([*last[tests:-1], *stacks, last[-1]], [*varies, False], strict=True)
+    return Bundle(x if v else _for_each(x, size) for x, v in results)
 
 
 def _varying(loop: TracedLoop, batched: list[bool]) -> list[bool]:
     """Whether each result differs between examples, given which arguments do."""
-    body, known = loop.body, -1
+    body = loop.body
     varying = {p for p, b in zip(body.parameters, batched, strict=True) if b}
     varying |= {body.results[k] for k, kind in enumerate(loop.kinds) if kind.is_example}
-    while known < (known := len(varying)):
+    known = -1
+    while known < len(varying):  # each round follows one more step of the loop
+        known = len(varying)
         for term in history(body.results.values()):
             if not varying.isdisjoint(term.inputs):
                 varying.add(term)
