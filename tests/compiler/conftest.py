@@ -1,6 +1,6 @@
 import pytest
 
-from tinygrad_lite.compiler.lowering.statements import Run, Varying
+from tinygrad_lite.compiler.lowering.statements import Varying
 from tinygrad_lite.compiler.running import checks, native, program
 
 
@@ -36,12 +36,10 @@ def check_bounds(kernel, run):
 @pytest.fixture(autouse=True)
 def loops_stay_inside_their_buffers(monkeypatch):
     """A stray load or store may well go unnoticed, so check each kernel that any test compiles."""
-    runner = native.Library.runner
+    add_kernel = native.Job._add_kernel
 
-    def checked(library, steps, *args):
-        for step in steps:
-            for kernel in native.kernels_of(step):
-                check_bounds(kernel, step if type(step) is Run else None)
-        return runner(library, steps, *args)
+    def checked(job, kernel, run):
+        check_bounds(kernel, run)
+        add_kernel(job, kernel, run)
 
-    monkeypatch.setattr(native.Library, "runner", checked)
+    monkeypatch.setattr(native.Job, "_add_kernel", checked)

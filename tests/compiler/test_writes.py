@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
 from tinygrad_lite.compiler.lowering import schedule, templates
-from tinygrad_lite.compiler.running import program, scratch
+from tinygrad_lite.compiler.running import frame, scratch
 
 
 def figures(compiled):
@@ -74,7 +74,7 @@ def random_writes(seed):
 
 @pytest.fixture(params=["whole", "templates", "general templates"])
 def lowering(request, monkeypatch):
-    monkeypatch.setattr(program, "is_repetitive", lambda terms: request.param != "whole")
+    monkeypatch.setattr(frame, "is_repetitive", lambda terms: request.param != "whole")
     if request.param == "general templates":  # lengths and strides come from the table
         monkeypatch.setattr(templates, "OWN_SHARE", 2)
     monkeypatch.setattr(templates, "THREADS_FROM", 12)
@@ -245,7 +245,7 @@ STEPS = [
 
 @pytest.mark.parametrize("k", range(len(STEPS)))
 def test_steps_whose_lengths_and_strides_vary(k, monkeypatch):
-    monkeypatch.setattr(program, "is_repetitive", lambda terms: True)
+    monkeypatch.setattr(frame, "is_repetitive", lambda terms: True)
     monkeypatch.setattr(templates, "OWN_SHARE", 2)
     step = eval(f"lambda p: {STEPS[k]}")
     parts = [np.s_[:3, :4], np.s_[:9, 1:12], np.s_[::-2, ::3], np.s_[:2, :9:5], np.s_[:6:3, 4:0:-2]]

@@ -17,7 +17,7 @@ from ..transforms.base import Transformed, findable
 from ..transforms.tree import flatten
 from .running.checks import Miss
 from .running.entry import LOST_BET, Entry
-from .running.program import Report
+from .running.report import Report
 from .tracing.errors import users_line
 from .tracing.path import Look
 from .tracing.trace import Trace, running

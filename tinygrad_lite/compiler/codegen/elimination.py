@@ -1,121 +1,98 @@
-"""Gaussian elimination in float64, as two native routines that work in place.
+"""Gaussian elimination in float64, as native routines that work in place.
 
 NumPy's `solve`, `inv` and `slogdet` each factorise their matrix anew, and a gradient needs several
-of them. These routines let `bets` share one factorisation. Rows are padded to whole vectors.
+of them. These routines let them share one factorisation. Rows are padded to whole vectors.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
 
-import numpy as np
+from ..lowering.statements import DOUBLE, INDEX
+from .instructions import POINTER, Builder, Register
 
-from ..lowering.statements import (
-    BOOL,
-    DOUBLE,
-    INDEX,
-)
-from ..machine import share
-from .instructions import Builder, Register, helper_symbol, literal, type_of
+Index = tuple[Register, Register]
 
 
-class _Routine(Builder):
-    """A function of the `n` rows of `x` and `t`. Their steps, in bytes, are its last arguments."""
+@dataclass
+class _Matrix:
+    """`x[i, j]` is so many `lanes` of row i, from column j on."""
 
-    PARAMETERS = "ptr %x, ptr %t, i64 %n, i64 %width, i64 %x.down, i64 %t.down, i64 %t.across"
+    start: Register
+    down: Register  # the strides, in bytes
+    across: Register | int = 8
+    lanes: int = 1
 
-    @contextlib.contextmanager
-    def each(self, first: Any, last: Any, step: int = 1) -> Iterator[str]:
-        loop = self.open_loop(first, last, {})
-        yield loop.counter
-        self.close_loop(loop, step, {})
+    def _address(self, i: Register, j: Register) -> Register:
+        return self.start.advance(i * self.down).advance(j * self.across)
 
-    def at(self, i: Any, j: Any, matrix: str = "%x") -> str:
-        down = self.line(f"mul i64 {i}, {matrix}.down")
-        across = self.line(f"mul i64 {j}, {8 if matrix == '%x' else '%t.across'}")
-        return self.advance(self.advance(matrix, down), across)
+    def __getitem__(self, index: Index) -> Register:
+        return self._address(*index).load(DOUBLE, self.lanes)
 
-    def get(self, pointer: str, lanes: int = 1) -> Register:
-        name = self.line(f"load {type_of(DOUBLE, lanes)}, ptr {pointer}, align 8")
-        return Register(name, DOUBLE, lanes)
-
-    def put(self, pointer: str, value: Register) -> None:
-        self.lines.append(f"  store {value}, ptr {pointer}, align 8")
-
-    def swap(self, a: str, b: str, lanes: int = 1) -> None:
-        first, second = self.get(a, lanes), self.get(b, lanes)
-        self.put(a, second)
-        self.put(b, first)
-
-    def minus_product(self, total: Register, a: Register, b: Register) -> Register:
-        return self.op("multiply_add", DOUBLE, self.op("negative", DOUBLE, a), b, total)
+    def __setitem__(self, index: Index, value: Register) -> None:
+        self._address(*index).store(value.cast(DOUBLE))
 
 
-def _pivot(r: _Routine, k: str) -> str:
+def _minus_product(total: Register, a: Register, b: Register) -> Register:
+    return a.op("negative").op("multiply_add", b, total)
+
+
+def _pivot(x: _Matrix, k: Register, n: Register) -> Register:
     """The row from `k` on whose entry in column `k` is largest."""
-    loop = r.open_loop(k, "%n", {"row": Register(k, INDEX), "size": literal(0.0, DOUBLE)})
-    new = {"row": Register(loop.counter, INDEX)}
-    new["size"] = r.op("absolute", DOUBLE, r.get(r.at(loop.counter, k)))
-    better = r.op("greater", BOOL, new["size"], loop.inside["size"])
-    kept = {
-        key: r.op("where", old.dtype, better, new[key], old) for key, old in loop.inside.items()
-    }
-    return r.close_loop(loop, 1, kept)["row"].name
+    best = {"row": k, "size": n.code.number(0, DOUBLE)}
+    with n.code.each(k, n, carried=best) as i:
+        size = x[i, k].op("absolute")
+        better = size > best["size"]
+        best |= {"row": better.choose(i, best["row"]), "size": better.choose(size, best["size"])}
+    return best["row"]
 
 
-def _factorise(r: _Routine, lanes: int) -> None:
+def _factorise(rows: _Matrix, n: Register, width: Register) -> None:
     """LU with row swaps. Three more rows get each row's origin, its inverse, and -1 for a swap."""
-    origins, places, signs = (r.line(f"add i64 %n, {k}") for k in range(3))
-    with r.each(0, "%n") as k:
-        r.put(r.at(origins, k), r.op("cast", DOUBLE, Register(k, INDEX)))
-    with r.each(0, "%n") as k:
-        p, below = _pivot(r, k), r.line(f"add i64 {k}, 1")
-        with r.each(0, "%width", lanes) as j:
-            r.swap(r.at(k, j), r.at(p, j), lanes)
-        r.swap(r.at(origins, k), r.at(origins, p))
-        origin = r.op("cast", INDEX, r.get(r.at(origins, k)))
-        r.put(r.at(places, origin.name), r.op("cast", DOUBLE, Register(k, INDEX)))
-        stays = r.op("equal", BOOL, Register(p, INDEX), Register(k, INDEX))
-        r.put(r.at(signs, k), r.op("where", DOUBLE, stays, *(literal(s, DOUBLE) for s in (1, -1))))
-        pivot = r.get(r.at(k, k))
-        with r.each(below, "%n") as i:
-            r.put(r.at(i, k), r.op("divide", DOUBLE, r.get(r.at(i, k)), pivot))
-        numbers = ", ".join(f"i64 {c}" for c in range(lanes))
-        counting = Register(f"<{numbers}>" if lanes > 1 else "0", INDEX, lanes)
-        with r.each(r.line(f"and i64 {below}, {-lanes}"), "%width", lanes) as j:
+    code, x, lanes = n.code, replace(rows, lanes=1), rows.lanes
+    origins, places, signs = n, n + 1, n + 2
+    numbers = ", ".join(f"i64 {c}" for c in range(lanes))
+    counting = Register(code, f"<{numbers}>" if lanes > 1 else "0", INDEX, lanes)
+    with code.each(0, n) as k:
+        x[origins, k] = k
+    with code.each(0, n) as k:
+        p = _pivot(x, k, n)
+        with code.each(0, width, lanes) as j:
+            rows[k, j], rows[p, j] = rows[p, j], rows[k, j]
+        x[origins, k], x[origins, p] = x[origins, p], x[origins, k]
+        x[places, x[origins, k].cast(INDEX)] = k
+        x[signs, k] = (p == k).choose(code.number(1), -1)
+        pivot = x[k, k]
+        with code.each(k + 1, n) as i:
+            x[i, k] /= pivot
+        with code.each((k + 1) & -lanes, width, lanes) as j:
             # The columns up to k hold L, so a zero in the pivot's row leaves them as they are.
-            columns = r.op("add", INDEX, counting, Register(j, INDEX))
-            right = r.op("greater", BOOL, columns, Register(k, INDEX))
-            u = r.op("where", DOUBLE, right, r.get(r.at(k, j), lanes), literal(0.0, DOUBLE))
-            with r.each(below, "%n") as i:
-                r.put(r.at(i, j), r.minus_product(r.get(r.at(i, j), lanes), u, r.get(r.at(i, k))))
+            u = (counting + j > k).choose(rows[k, j], 0)
+            with code.each(k + 1, n) as i:
+                rows[i, j] = _minus_product(rows[i, j], u, x[i, k])
 
 
-def _substitute(r: _Routine, lanes: int, unit: bool = False) -> None:
+def _substitute(x: _Matrix, t: _Matrix, n: Register, width: Register, unit: bool) -> None:
     """Solve `tril(t) @ result = x` from the top down. With `unit`, t's diagonal counts as ones."""
-    with r.each(0, "%width", lanes) as j, r.each(0, "%n") as i:
-        loop = r.open_loop(0, i, {"rest": r.get(r.at(i, j), lanes)})
-        factor, known = r.get(r.at(i, loop.counter, "%t")), r.get(r.at(loop.counter, j), lanes)
-        less = r.minus_product(loop.inside["rest"], factor, known)
-        rest = r.close_loop(loop, 1, {"rest": less})["rest"]
-        r.put(r.at(i, j), rest if unit else r.op("divide", DOUBLE, rest, r.get(r.at(i, i, "%t"))))
-
-
-ROUTINES: dict[str, Any] = {
-    "factorise": _factorise,
-    "substitute": _substitute,
-    "substitute_unit": functools.partial(_substitute, unit=True),
-}
+    with n.code.each(0, width, x.lanes) as j, n.code.each(0, n) as i:
+        row = {"rest": x[i, j]}
+        with n.code.each(0, i, carried=row) as k:
+            row["rest"] = _minus_product(row["rest"], t[i, k], x[k, j])
+        x[i, j] = row["rest"] if unit else row["rest"] / t[i, i]
 
 
 @functools.cache
-def provide(name: str, dtype: np.dtype[Any], lanes: int) -> None:
-    """Compile a routine, and make it known to the code that is compiled later."""
-    r, symbol = _Routine(), helper_symbol(name, dtype, lanes)
-    ROUTINES[name](r, lanes)
-    head = f"define void @{symbol}({r.PARAMETERS}) nounwind {{\nentry:"
-    ir = "\n".join([head, *r.lines, "  ret void", "}", *r.declarations])
-    share(symbol, ir)
+def routine(name: str, lanes: int) -> str:
+    """Compile "factorise", "substitute" or "substitute_unit". Returns the name to call it by."""
+    code, symbol = Builder(), f"tl.{name}.{lanes}"
+    starts = [Register(code, x, POINTER) for x in ("%x", "%t")]
+    numbers = [Register(code, x) for x in ("%n", "%width", "%x.down", "%t.down", "%t.across")]
+    n, width, x_down, t_down, t_across = numbers
+    x, t = _Matrix(starts[0], x_down, lanes=lanes), _Matrix(starts[1], t_down, t_across)
+    if name == "factorise":
+        _factorise(x, n, width)
+    else:
+        _substitute(x, t, n, width, unit=name == "substitute_unit")
+    code.share(symbol, starts + numbers, x.start)
+    return symbol

@@ -8,52 +8,64 @@ table ends in the function to jump to next, whose own table follows.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...core.node import history
 from ..lowering.schedule import depth_of, identity_of, varies
-from ..lowering.statements import BOOL, DOUBLE, INDEX, Buffer, Expr, Kernel, Store, Varying
+from ..lowering.statements import BOOL, DOUBLE, INDEX, Buffer, Carry, Expr, Kernel, Store, Varying
 from ..machine import rounded_up
-from .instructions import Builder, Register, helper_symbol, literal, type_of
+from . import elimination, vector_math
+from .instructions import POINTER, Builder, Register
 
-BYTE = np.dtype(np.uint8)
-Scope = dict[
-    Any, Any
-]  # what has been computed so far: an expression, or a loop's number -> register
-Totals = dict[Store, Register]
+BYTE = np.dtype(np.uint8)  # a boolean, in memory
+Integer = Register | int
+Totals = dict[Store, Register]  # the reductions that are under way
 
 
-class Emitter(Builder):
-    """`text` is the function's body; its table holds `numbers`, then `operands`: the buffers that
-    it needs, each from an offset on."""
+@dataclass
+class _Scope:
+    """What is known at a point inside the loops."""
+
+    indices: tuple[Integer, ...] = ()  # of the loops around it
+    lanes: int = 1  # how many entries it works on at once
+    values: dict[Expr, Register] = field(default_factory=dict)
+    pointers: dict[tuple[Buffer, tuple[int, ...]], Register] = field(default_factory=dict)
+
+    def inside(self, index: Integer, lanes: int) -> _Scope:
+        return _Scope((*self.indices, index), lanes, dict(self.values), dict(self.pointers))
+
+
+class Emitter:
+    """`code` is the function's body. Its table holds `numbers`, and then `operands`: the buffers
+    that it needs, each from an offset on."""
 
     def __init__(self, kernel: Kernel) -> None:
-        super().__init__()
-        self.kernel, self.ndim = kernel, len(kernel.shape)
-        self.exprs: list[Expr] = []
+        self.code, self.kernel, self.ndim = Builder(), kernel, len(kernel.shape)
         self.axes: dict[Expr, frozenset[int]] = {}  # along which each expression changes
         for store in kernel.stores:
-            for e in (
-                (*store.value.inputs, *store.target.inputs) if kernel.is_product else store.reads
-            ):
+            factors = *store.value.inputs, *store.target.inputs
+            for e in factors if kernel.is_product else store.reads:
                 self._collect(e)
-        self.depths = {store: depth_of(store, kernel) for store in kernel.stores}
-        self.numbers: list[int] = list(kernel.varying() or kernel.shape[:1])
-        self.varying = {n: self._entry(k, "i64") for k, n in enumerate(self.numbers)}
+        self.depths = {s: depth_of(s, kernel) for s in kernel.stores if type(s) is not Carry}
         self.operands: dict[Buffer, int] = {}
-        self.pointers: dict[Buffer, str] = {}
-        for e in [*self.exprs, *(store.target for store in kernel.stores)]:
-            if e.kind == "load" and e.detail.buffer not in self.operands:
-                position = len(self.numbers) + len(self.operands)
-                self.pointers[e.detail.buffer] = self._entry(position, "ptr")
-                self.operands[e.detail.buffer] = e.detail.offset
-        self._nest(0, {}, 1, {})
-        end = len(self.numbers) + len(self.operands)
-        successor, its_table = self._entry(end, "ptr"), self.advance("%table", 8 * (end + 1))
-        self.lines.append(f"  musttail call void {successor}(ptr {its_table}, i64 0)")
-        self.text = "\n".join(["entry:", *self.lines, "  ret void"])
+        for e in [*self.axes, *(store.target for store in kernel.stores)]:
+            if e.kind == "load":
+                self.operands.setdefault(e.detail.buffer, e.detail.offset)
+
+        table, self.chunk = Register(self.code, "%table", POINTER), Register(self.code, "%chunk")
+        lengths = kernel.varying() or kernel.shape[:1]
+        self.numbers = {n: table.advance(8 * k).load(INDEX) for k, n in enumerate(lengths)}
+        buffers = enumerate(self.operands, len(lengths))
+        self.starts = {buffer: table.advance(8 * k).load(POINTER) for k, buffer in buffers}
+        if type(kernel.stores[-1]) is Carry:
+            self._rounds()
+        else:
+            self._nest(_Scope(), {})
+        end = table.advance(8 * (len(lengths) + len(self.operands)))
+        self.code.add(f"musttail call void {end.load(POINTER).name}({end.advance(8)}, i64 0)")
+        self.code.add("ret void")
 
     def _collect(self, root: Expr) -> None:
         """List expressions depth first, an order that depends on nothing but their structure."""
@@ -66,182 +78,169 @@ class Emitter(Builder):
                 strides = e.detail.full(self.ndim) if e.kind == "load" else ()
                 own = frozenset(k for k, stride in enumerate(strides) if stride)
                 self.axes[e] = own.union(*(self.axes[x] for x in e.inputs))
-                self.exprs.append(e)
 
-    def _entry(self, k: int, kind: str) -> str:
-        return self.line(f"load {kind}, ptr {self.advance('%table', 8 * k)}")
+    # Loops
 
-    def _nest(self, depth: int, scope: Scope, lanes: int, totals: Totals) -> Totals:
-        """The code inside `depth` loops. Each expression is computed as far out as it can be."""
-        kernel = self.kernel
-        for e in self.exprs:
-            if e not in scope and max(self.axes[e], default=-1) < depth:
-                scope[e] = self._expression(e, scope, lanes)
-        starting = [store for store in kernel.stores if self.depths[store] == depth]
+    def _nest(self, scope: _Scope, totals: Totals) -> None:
+        """The code inside some loops. Each expression is computed as far out as it can be."""
+        kernel, depth = self.kernel, len(scope.indices)
+        for e, axes in self.axes.items():
+            if e not in scope.values and max(axes, default=-1) < depth:
+                scope.values[e] = self._expression(e, scope)
+        starting = [store for store in self.depths if self.depths[store] == depth]
         if depth == self.ndim:
-            totals = {s: self._accumulate(s, total, scope, lanes) for s, total in totals.items()}
-            for store in kernel.stores:
+            totals |= {s: self._accumulate(s, total, scope) for s, total in totals.items()}
+            for store in self.depths:
                 if store.running or store in starting:
-                    self._finish(store, totals.get(store) or scope[store.value], scope, lanes)
-            return totals
-        totals = totals | {store: self._start(store, depth, lanes) for store in starting}
-        for first, last, step in self._ranges(depth):
-            width = step if depth == kernel.vector_axis else lanes
-
-            def body(i: Any, totals: Totals, width: int = width) -> Totals:
-                return self._nest(depth + 1, scope | {depth: i}, width, totals)
-
-            totals = self._loop(first, last, step, body, totals)
+                    value = totals.get(store) or scope.values[store.value]
+                    self._finish(store, value, scope, scope.lanes)
+            return
+        has_vectors = kernel.vector_axis is not None and kernel.vector_axis >= depth
+        total_lanes = kernel.lanes if has_vectors else scope.lanes
+        totals |= {store: self._start(store, depth, total_lanes) for store in starting}
+        for first, end, step in self._ranges(depth):
+            lanes = step if depth == kernel.vector_axis else scope.lanes
+            if type(first) is int and type(end) is int and end - first == step:
+                self._nest(scope.inside(first, lanes), totals)
+            else:
+                with self.code.each(first, end, step, totals) as i:
+                    self._nest(scope.inside(i, lanes), totals)
         for store in starting:
             total = totals.pop(store)
             if not store.running:
-                self._finish(store, total, scope, self._lanes_from(depth, lanes))
-        return totals
+                self._finish(store, total, scope, total_lanes)
 
-    def _ranges(self, axis: int) -> list[tuple[Any, Any, int]]:
+    def _ranges(self, axis: int) -> list[tuple[Integer, Integer, int]]:
         """Whole vectors, then one shorter vector for what is left."""
         kernel, n = self.kernel, self.kernel.shape[axis]
         step = kernel.lanes if axis == kernel.vector_axis else 1
         if type(n) is Varying:
-            return self._varying_ranges(axis, Register(self.varying[n], INDEX), step)
-        whole: Any = n - n % step
-        first: Any = 0
-        ends: list[Any] = [whole, n]
+            return self._varying_ranges(axis, self.numbers[n], step)
+        whole = n - n % step
+        ranges: list[tuple[Integer, Integer, int]] = [(0, whole, step), (whole, n, n - whole)]
         if axis == kernel.chunk_axis and kernel.chunk:
-            first = self.line(f"mul i64 %chunk, {kernel.chunk}")
-            stop = Register(self.line(f"add i64 {first}, {kernel.chunk}"), INDEX)
-            ends = [self.op("minimum", INDEX, stop, literal(end, INDEX)).name for end in ends]
-        elif axis == 0 and whole == n > step:
-            ends[0] = self.varying.get(n, n)
-        return [(first, ends[0], step)] + ([(whole, ends[1], n - whole)] if whole < n else [])
+            first = self.chunk * kernel.chunk
+            ends = [(first + kernel.chunk).op("minimum", end) for end in (whole, n)]
+            ranges = [(first, ends[0], step), (whole, ends[1], n - whole)]
+        elif axis == 0 and whole == n > step:  # so that other lengths can share the code
+            ranges[0] = 0, self.numbers.get(n, n), step
+        return ranges if whole < n else ranges[:1]
 
-    def _varying_ranges(self, axis: int, end: Register, step: int) -> list[tuple[Any, Any, int]]:
+    def _varying_ranges(
+        self, axis: int, end: Register, step: int
+    ) -> list[tuple[Integer, Integer, int]]:
         """Whole vectors, then what is left, one entry at a time."""
-        kernel, first = self.kernel, literal(0, INDEX)
+        kernel, first = self.kernel, self.code.number(0)
         if axis == kernel.chunk_axis and kernel.chunk:  # so many chunks, as long as they need to be
-            share = self.line(f"udiv {end}, {kernel.chunks * step}")
-            length = self.line(f"mul i64 {self.line(f'add i64 {share}, 1')}, {step}")
-            start = self.line(f"mul i64 %chunk, {length}")
-            ends = start, self.line(f"add i64 {start}, {length}")
-            first, end = (self.op("minimum", INDEX, Register(x, INDEX), end) for x in ends)
-        whole = self.op("maximum", INDEX, first, self.op("and", INDEX, end, literal(-step, INDEX)))
-        return [(first.name, whole.name, step)] + [(whole.name, end.name, 1)] * (step > 1)
+            length = (end / (kernel.chunks * step) + 1) * step
+            start = self.chunk * length
+            first, end = start.op("minimum", end), (start + length).op("minimum", end)
+        whole = first.op("maximum", end & -step)
+        return [(first, whole, step), (whole, end, 1)] if step > 1 else [(first, whole, step)]
 
-    def _loop(
-        self, first: Any, last: Any, step: int, body: Callable[..., Totals], totals: Totals
-    ) -> Totals:
-        if isinstance(last, int) and last - first == step:
-            return body(first, totals)
-        loop = self.open_loop(first, last, totals)
-        return self.close_loop(loop, step, body(loop.counter, dict(loop.inside)))
+    def _rounds(self) -> None:
+        """Repeat a kernel on single numbers, and keep what it carries in registers."""
+        *carries, again = (store for store in self.kernel.stores if type(store) is Carry)
+        before = _Scope()
+        for e in history(carry.target for carry in carries):
+            before.values[e] = self._expression(e, before)
+        carried = {carry.target: before.values[carry.target] for carry in carries}
+        with self.code.loop(carried) as go_on_if:
+            scope = _Scope(values=dict(carried))
+            self._nest(scope, {})
+            go_on_if(scope.values[again.value])
+            carried |= {carry.target: scope.values[carry.value] for carry in carries}
 
-    def _expression(self, e: Expr, scope: Scope, lanes: int) -> Register:
-        if e.kind == "load":
-            return self._load(e, scope, lanes if self.kernel.vector_axis in self.axes[e] else 1)
-        if e.kind == "varying":
-            return Register(self.varying[e.detail], INDEX)
-        if e.kind == "chunk":
-            return Register("%chunk", INDEX)
-        if e.kind == "routine":
-            self._routine(e, scope)
-            return self._load(e.inputs[0], scope, 1)
-        return self.compute(e, [scope[x] for x in e.inputs])
-
-    def _routine(self, e: Expr, scope: Scope) -> None:
-        name, lanes, *numbers = e.detail
-        self.helpers.add((name, e.dtype, lanes))
-        arguments = [f"ptr {self._addresses(x, scope, 1)[0]}" for x in e.inputs]
-        arguments += [f"i64 {n}" for n in numbers]
-        function = f"void @{helper_symbol(name, e.dtype, lanes)}"
-        self.declarations.add(f"declare {function}({', '.join(x[:3] for x in arguments)}) nounwind")
-        self.lines.append(f"  call {function}({', '.join(arguments)})")
+    def _expression(self, e: Expr, scope: _Scope) -> Register:
+        inputs = [scope.values[x] for x in e.inputs]
+        match e.kind:
+            case "load":
+                is_vector = scope.lanes > 1 and self.kernel.vector_axis in self.axes[e]
+                return self._load(e, scope, scope.lanes if is_vector else 1)
+            case "number":
+                return self.code.number(e.detail, e.dtype)
+            case "varying":
+                return self.numbers[e.detail]
+            case "chunk":
+                return self.chunk
+            case "cast":
+                return inputs[0].cast(e.dtype)
+            case "bits":
+                return inputs[0].convert("bitcast", e.dtype)
+            case "where":
+                return inputs[0].choose(*inputs[1:])
+            case "call":
+                return vector_math.call(e.detail, *inputs)
+            case "routine":  # it rewrites a whole matrix, whose first entry is its result
+                name, lanes, *numbers = e.detail
+                x, t = (self._addresses(corner, scope, 1)[0] for corner in e.inputs)
+                x.call(elimination.routine(name, lanes), t, *map(self.code.number, numbers))
+                return x.load(e.dtype)
+        return inputs[0].op(e.kind, *inputs[1:])
 
     # Reductions
 
-    def _lanes_from(self, depth: int, lanes: int) -> int:
-        """How many lanes a sum that starts at `depth` uses."""
-        axis = self.kernel.vector_axis
-        return self.kernel.lanes if axis is not None and axis >= depth else lanes
-
     def _start(self, store: Store, depth: int, lanes: int) -> Register:
-        kernel, dtype = self.kernel, store.view.dtype
-        lanes = rounded_up(self._lanes_from(depth, lanes))
+        kernel, dtype, lanes = self.kernel, store.view.dtype, rounded_up(lanes)
         long = math.prod(kernel.shape[depth:]) > 64 * lanes and not kernel.is_product
         if dtype.kind == "f" and store.combine == "add" and store.running:
-            return self.widen(literal(-0.0, dtype), lanes)  # adding 0.0 would change a first -0.0
+            return self.code.number(-0.0, dtype).resize(lanes)  # 0.0 would change a first -0.0
         if dtype.kind == "f" and store.combine == "add" and long:
             dtype = DOUBLE  # so that a long float32 sum is no worse than NumPy's pairwise one
-        return self.widen(self._identity(store, dtype), lanes)
+        return self._identity(store, dtype).resize(lanes)
 
-    def _identity(self, store: Store, dtype: np.dtype[Any]) -> Register:
-        return literal(identity_of(store.combine, dtype).detail, dtype)
+    def _identity(self, store: Store, dtype: np.dtype) -> Register:
+        return self.code.number(identity_of(store.combine, dtype).detail, dtype)
 
-    def _accumulate(self, store: Store, total: Register, scope: Scope, lanes: int) -> Register:
+    def _accumulate(self, store: Store, total: Register, scope: _Scope) -> Register:
         if self.kernel.is_product:
-            return self.op(
-                "multiply_add", total.dtype, *(scope[x] for x in store.value.inputs), total
-            )
-        value = self.op("cast", total.dtype, scope[store.value])
-        value = self.pad(value, lanes, total.lanes, self._identity(store, total.dtype))
-        return self.op(str(store.combine), total.dtype, total, value)
+            a, b = (scope.values[x] for x in store.value.inputs)
+            return a.op("multiply_add", b, total)
+        value = scope.values[store.value].cast(total.dtype)
+        value = value.pad(scope.lanes, total.lanes, self._identity(store, total.dtype))
+        return total.op(str(store.combine), value)
 
-    def _finish(self, store: Store, value: Register, scope: Scope, lanes: int) -> None:
+    def _finish(self, store: Store, value: Register, scope: _Scope, lanes: int) -> None:
         if store.combine and self.kernel.vector_axis not in varies(store.target, self.kernel):
-            value = self.pad(value, lanes, rounded_up(lanes), self._identity(store, value.dtype))
-            value, lanes = self.fold(store.combine, value), 1
-        value = self.op("cast", store.view.dtype, value)
+            value = value.pad(lanes, rounded_up(lanes), self._identity(store, value.dtype))
+            value, lanes = value.fold(store.combine), 1
+        value = value.cast(store.view.dtype)
         if store.combine and not store.reduces:
-            value = self.op(
-                store.combine, value.dtype, self._load(store.target, scope, lanes), value
-            )
-        value = self.op("cast", BYTE, value) if value.dtype == BOOL else value
-        pointers, align = self._addresses(store.target, scope, lanes), value.dtype.itemsize
+            value = self._load(store.target, scope, lanes).op(store.combine, value)
+        value = value.cast(BYTE) if value.dtype == BOOL else value
+        pointers = self._addresses(store.target, scope, lanes)
         for k, pointer in enumerate(pointers):
-            part = self.resize(value, lanes) if len(pointers) == 1 else self.lane(value, k)
-            self.lines.append(f"  store {part}, ptr {pointer}, align {align}")
+            pointer.store(value.resize(lanes) if len(pointers) == 1 else value.lane(k))
 
     # Memory
 
-    def _addresses(self, e: Expr, scope: Scope, lanes: int) -> list[str]:
+    def _addresses(self, e: Expr, scope: _Scope, lanes: int) -> list[Register]:
         """One address if the lanes lie side by side, else one for each."""
         view, axis = e.detail, self.kernel.vector_axis
         strides = view.full(self.ndim)
-        key: Any = view.buffer, strides
-        if key not in scope:
-            scope[key] = self.pointers[view.buffer]
-            for k, stride in enumerate(strides):
-                if stride and scope.get(k):
-                    scope[key] = self.advance(scope[key], self._times(scope[k], stride))
-        pointer = self.advance(scope[key], view.offset - self.operands[view.buffer])
-        offset = scope[e.inputs[0]] if e.inputs else None
+        steps = [self.numbers[n] if type(n) is Varying else n for n in strides]
+        if (view.buffer, strides) not in scope.pointers:
+            pointer = self.starts[view.buffer]
+            for i, step in zip(scope.indices, steps, strict=False):
+                pointer = pointer.advance(i * step) if i and step else pointer
+            scope.pointers[view.buffer, strides] = pointer
+        pointer = scope.pointers[view.buffer, strides]
+        pointer = pointer.advance(view.offset - self.operands[view.buffer])
+        offset = scope.values[e.inputs[0]] if e.inputs else None
         if offset and offset.lanes == 1:
-            pointer, offset = self.advance(pointer, offset.name), None
+            pointer, offset = pointer.advance(offset), None
         if axis is None or lanes == 1 or (not offset and strides[axis] == view.dtype.itemsize):
             return [pointer]
-        pointers = [self.advance(pointer, self._times(k, strides[axis])) for k in range(lanes)]
-        if offset:
-            return [self.advance(p, self.lane(offset, k).name) for k, p in enumerate(pointers)]
-        return pointers
+        pointers = [pointer.advance(k * steps[axis]) for k in range(lanes)]
+        return [p.advance(offset.lane(k)) for k, p in enumerate(pointers)] if offset else pointers
 
-    def _times(self, count: Any, stride: int) -> Any:
-        if type(stride) is Varying:
-            return self.line(f"mul i64 {count}, {self.varying[stride]}")
-        return count * stride if type(count) is int else self.line(f"mul i64 {count}, {stride}")
-
-    def _load(self, e: Expr, scope: Scope, lanes: int) -> Register:
+    def _load(self, e: Expr, scope: _Scope, lanes: int) -> Register:
         dtype = BYTE if e.dtype == BOOL else e.dtype
-        pointers, vector = self._addresses(e, scope, lanes), type_of(dtype, lanes)
+        pointers = self._addresses(e, scope, lanes)
         if len(pointers) == 1:
-            name = self.line(f"load {vector}, ptr {pointers[0]}, align 1")
-        elif not e.inputs and e.detail.full(self.ndim)[self.kernel.vector_axis] == -dtype.itemsize:
-            flipped = Register(
-                self.line(f"load {vector}, ptr {pointers[-1]}, align 1"), dtype, lanes
-            )
-            name = self.shuffle(flipped, flipped, range(lanes)[::-1]).name
+            x = pointers[0].load(dtype, lanes)
         else:
-            name = "poison"
+            x = Register(self.code, "poison", dtype, lanes)
             for k, pointer in enumerate(pointers):
-                part = Register(self.line(f"load {type_of(dtype)}, ptr {pointer}, align 1"), dtype)
-                name = self.line(f"insertelement {vector} {name}, {part}, i32 {k}")
-        x = self.resize(Register(name, dtype, lanes), rounded_up(lanes))
-        return self.op("not_equal", BOOL, x, literal(0, BYTE)) if e.dtype == BOOL else x
+                x = x.with_lane(k, pointer.load(dtype))
+        return x.resize(rounded_up(lanes)).cast(e.dtype)

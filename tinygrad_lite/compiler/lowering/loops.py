@@ -6,7 +6,6 @@ their own. Then each of those buffers is given its real place, which may move wi
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,20 +16,20 @@ from ...ops.views import reshape, transpose
 from ..tracing.loops.terms import STEPS, Body
 from ..tracing.terms import WRITES, Term, apply
 from .fuse import fuse
-from .recurrences import Handover, written_out
+from .recurrences import written_out
 from .schedule import schedule
 from .statements import (
     BOOL,
     INDEX,
     Buffer,
     Call,
+    Carry,
     Expr,
     Kernel,
-    Repeat,
+    Loop,
     Shape,
     Step,
     Store,
-    Turn,
     View,
     dense,
     flattened,
@@ -118,18 +117,18 @@ class LoopSteps:
             )
 
         once = [step for step in steps if _packs_what_is_fixed(step)]
-        self.steps += [moved for step in once for moved in self._moved(step)]
-        steps = schedule([step for step in steps if not any(step is x for x in once)])
-        steps = [moved for step in flattened(steps) for moved in self._moved(step)]
+        self.steps += self._all_moved(once)
+        steps = self._all_moved(schedule([s for s in steps if not any(s is x for x in once)]))
         held = [place.start for place in self.places.values()]
         held += [view for step in once for view in step.views()]
-        work = sum(step.size + 16 for step in steps if isinstance(step, Kernel)) + 16
-        turn = Turn(control, 0, work * (min(ROUNDS, body.length) if recurrence else 1), held)
-        steps = [turn, *steps, dataclasses.replace(turn, by=self.by)]
-        self.steps.append(Repeat(steps, [self.counter.detail, *self.written]))
+        work = sum(step.size + 16 for step in flattened(steps) if isinstance(step, Kernel)) + 16
+        work *= min(ROUNDS, body.length) if recurrence else 1
+        self.steps.append(
+            Loop(steps, control, self.by, work, held, [self.counter.detail, *self.written])
+        )
 
     def _start_counting(self, count: Expr) -> np.ndarray:
-        """Fill in the words that a `Turn` reads. Whatever the count, no row is out of bounds."""
+        """Fill in the words that steer the loop. Whatever the count, no row is out of bounds."""
         control, reverse = np.zeros(3, INDEX), self.body.reverse
         self.counter, self.limit, self.go_on = (
             load(View(Buffer(8, array=control, offset=8 * k), dtype))
@@ -180,26 +179,29 @@ class LoopSteps:
     def _add_rounds(self, kernel: Kernel, carries: list[tuple[Shape, View, View]]) -> None:
         """Let the kernel take many steps by itself. It leaves the counter at the last of them."""
         stored, t = {store.target: store.value for store in kernel.stores}, self.counter + self.by
-        kernel.stores += [Store(self.counter, t - self.by), Handover(self.counter, t)]
+        kernel.stores += [Store(self.counter, t - self.by), Carry(self.counter, t)]
         kernel.stores += [
-            Handover(load(now.indexed(shape, i)), stored[load(later.indexed(shape, i))])
+            Carry(load(now.indexed(shape, i)), stored[load(later.indexed(shape, i))])
             for shape, now, later in carries
             for i in np.ndindex(shape)
         ]
         again = t.test("below", self.limit).op("and", t.op("and", ROUNDS - 1).cast(BOOL))
-        kernel.stores.append(Handover(self.go_on, again.op("and", stored.get(self.go_on, True))))
+        kernel.stores.append(Carry(self.go_on, again.op("and", stored.get(self.go_on, True))))
 
     def _placed(self, e: Expr) -> Expr:
         place = self.places.get(e.detail.buffer)
         return place.of(e) if place else e
+
+    def _all_moved(self, steps: list[Step]) -> list[Step]:
+        return [moved for step in steps for moved in self._moved(step)]
 
     def _moved(self, step: Step) -> list[Step]:
         if isinstance(step, Kernel):
             step.change_loads(self._placed)
             step.stores = [store for store in step.stores if not _is_idle(store)]
             return [step] if step.stores else []
-        if not isinstance(step, Call):
-            return [step]
+        if isinstance(step, Loop):
+            return [step._replace(body=self._all_moved(step.body))]
         copies: dict[bool, list[Step]] = {False: [], True: []}
 
         def fixed(view: View, term: Term, is_result: bool = False) -> View:

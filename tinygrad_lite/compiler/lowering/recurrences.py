@@ -15,13 +15,6 @@ MAX_OPS = 2000
 MAX_CALLS = 3  # of `exp` and its kin in one statement; more are quicker as a vector
 
 
-class Handover(Store):
-    """Not a store: in the kernel's next round, a load of `target` gives `value`.
-
-    The kernel has another round as long as the value of its last handover is true.
-    """
-
-
 def written_out(steps: list[Step], outputs: Container[Buffer]) -> Kernel | None:
     """What these statements store in the outputs, entry by entry; or None if that is too much."""
     kernels = [step for step in steps if isinstance(step, Kernel) and not step.is_routine]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -257,6 +257,13 @@ class Store:
         return [self.value, *self.target.inputs]
 
 
+class Carry(Store):
+    """Not a store: in its kernel's next round, a load of `target` gives `value`.
+
+    The kernel has another round as long as the value of its last Carry is true.
+    """
+
+
 @dataclass(eq=False)
 class Kernel:
     """Stores that run in one nest of loops."""
@@ -318,28 +325,18 @@ class Call(NamedTuple):
         return [self.result]
 
 
-@dataclass(eq=False)
-class Turn:
-    """Stands at each end of a loop's body. It moves the counter on `by` so much, and then goes
-    to the start of the body if the loop goes on, or else past its end."""
+class Loop(NamedTuple):
+    """Steps that are repeated, while the counter is in range and nothing has told them to stop."""
 
+    body: list[Step]
     control: np.ndarray  # the counter, the count that it stays below, and whether to go on
-    by: int
-    work: int  # roughly, the entries that one step computes
-    held: list[View]  # what must last from one step to the next
-
-    def views(self) -> list[View]:
-        return self.held
-
-
-class Repeat(NamedTuple):
-    """A loop: a `Turn`, the steps of its body, and another `Turn`."""
-
-    steps: list[Step]
+    by: int  # how far the counter moves after each round
+    work: int  # roughly, the entries that one round computes
+    held: list[View]  # what must last from one round to the next
     written: list[View]
 
     def views(self) -> list[View]:
-        return self.steps[0].views()
+        return self.held
 
 
 @dataclass(eq=False)
@@ -359,8 +356,12 @@ class Run(NamedTuple):
     offsets: list[int]
 
 
-Step = Kernel | Call | Turn | Repeat
+Step = Kernel | Call | Loop
 
 
-def flattened(steps: Iterable[Step]) -> list[Step]:
-    return [x for step in steps for x in (step.steps if isinstance(step, Repeat) else [step])]
+def flattened(steps: Iterable[Step | Run]) -> Iterator[Step | Run]:
+    """The steps, with those inside loops. A loop itself stands at each end of its body."""
+    for step in steps:
+        yield step
+        if isinstance(step, Loop):
+            yield from (*flattened(step.body), step)

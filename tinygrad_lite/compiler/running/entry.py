@@ -30,8 +30,10 @@ from ..tracing.terms import Term, constant, cut, either
 from ..tracing.trace import Trace
 from ..tracing.tracer import Tracer
 from .checks import Checks, Miss
+from .frame import Home
 from .in_graph import CompiledCall, CompiledCallOfSeveral
-from .program import Home, Report, write_program
+from .program import write_program
+from .report import Report
 
 LOST_BET = Miss("a gradient met NaN, or a matrix was nearly singular or not finite", True)
 PLAIN_CALL = Miss("a check failed or an error was raised", True)

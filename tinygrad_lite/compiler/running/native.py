@@ -1,4 +1,4 @@
-"""Compile kernels, and run them.
+"""Compile kernels, and list steps as a job for the `drivers`.
 
 A kernel reads its buffers' addresses from a table. Those of inputs and outputs differ from call
 to call, so a driver first fills them in, following a list of links.
@@ -6,20 +6,20 @@ to call, so a driver first fills them in, following a list of links.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ...arrays.threads import cores, helpers
-from ..codegen import elimination, vector_math
-from ..codegen.drivers import HEADER_WORDS, PAUSE, RESUME, STEP_WORDS, TURN
-from ..codegen.rounds import emitter_of
-from ..lowering.statements import Buffer, Call, Kernel, Run, Step, Turn, Varying
+from ..codegen import drivers
+from ..codegen.drivers import END, HELPERS, JUMP, PAUSE, RESUME, ROW_WORDS
+from ..codegen.emit import Emitter
+from ..lowering.statements import Buffer, Call, Kernel, Loop, Run, Step, Varying, flattened
 from ..machine import NativeCode
 from .bridge import Words, builtin, driver, words
 
-LINGER = 100_000  # looks for more work before a helper goes to sleep: about 0.1 ms
+PATIENCE = 100_000  # looks for more work before a helper goes to sleep: about 0.1 ms
 BRIEF = 200_000  # entries, up to which a run is too short to be worth releasing the GIL
 
 
@@ -28,122 +28,125 @@ def kernels_of(step: Step | Run) -> list[Kernel]:
 
 
 class Library:
-    """The machine code for some kernels. `places` says where each array's address will be."""
+    """The machine code for some steps. `slots` says where each array's address will be."""
 
-    def __init__(self, kernels: list[Kernel], places: dict[str, int]) -> None:
-        self.places = places
-        self.functions: dict[str, str] = {}  # body -> name
+    def __init__(self, steps: Sequence[Step | Run], slots: dict[str, int]) -> None:
+        self.slots = slots
         self.names: dict[Kernel, str] = {}
         self.needs: dict[Kernel, tuple[list[int], dict[Buffer, int]]] = {}  # in its table
         self.memory: dict[int, tuple[int, np.ndarray]] = {}  # by id: an address, and the array
+        functions: dict[str, str] = {}  # by their bodies
         declarations: set[str] = set()
-        for kernel in kernels:
-            emitter = emitter_of(kernel)
-            name = self.functions.setdefault(emitter.text, f"kernel{len(self.functions)}")
-            self.names[kernel], self.needs[kernel] = name, (emitter.numbers, emitter.operands)
-            declarations |= emitter.declarations
-            for helper in emitter.helpers:
-                (elimination if helper[0] in elimination.ROUTINES else vector_math).provide(*helper)
+        for kernel in dict.fromkeys(k for step in flattened(steps) for k in kernels_of(step)):
+            emitter = Emitter(kernel)
+            body = "\n".join(emitter.code.lines)
+            self.names[kernel] = functions.setdefault(body, f"kernel{len(functions)}")
+            self.needs[kernel] = list(emitter.numbers), emitter.operands
+            declarations |= emitter.code.declarations
+        functions["  ret void"] = "stop"
         definitions = [
             f"define void @{name}(ptr %table, i64 %chunk) nounwind {{\n{body}\n}}"
-            for body, name in self.functions.items()
+            for body, name in functions.items()
         ]
-        definitions.append("define void @stop(ptr %table, i64 %chunk) nounwind {\n  ret void\n}")
         self.ir = "\n\n".join([*definitions, *sorted(declarations)])
         self.code = NativeCode(self.ir)
-        self.addresses = {f: self.code.address(f) for f in [*self.functions.values(), "stop"]}
+        self.addresses = {name: self.code.address(name) for name in functions.values()}
 
-    def _hold(self, array: np.ndarray) -> int:
+    def hold(self, array: np.ndarray) -> int:
         """The address of an array, which from now on lives as long as the code."""
         if id(array) not in self.memory:
             self.memory[id(array)] = array.ctypes.data, array
         return self.memory[id(array)][0]
 
-    def _write_table(
-        self, kernel: Kernel, run: Run | None, table: list[int], links: list[Any]
-    ) -> None:
-        numbers, operands = self.needs[kernel]
-        table += [
-            run.template.numbers[n.position] if run and type(n) is Varying else n for n in numbers
-        ]
+
+class Job:
+    """Steps, as the rows and tables that a driver goes through."""
+
+    def __init__(self, library: Library, steps: Sequence[Step | Run]) -> None:
+        self.library = library
+        self.rows: list[tuple[int, ...]] = []
+        self.tables: list[int] = []  # one after the other
+        self.links: list[tuple[int, int, int]] = []
+        self.calls: dict[int, Call] = {}  # by the row to resume at
+        self.entries = 0  # that the kernels compute
+        for step in steps:
+            self._add(step)
+        self.pauses = any(row[0] in (JUMP, PAUSE) for row in self.rows)
+
+    def _add(self, step: Step | Run) -> None:
+        rows = self.rows
+        if isinstance(step, Call):
+            rows.append((PAUSE, 0, 0, 0, 0, 0))
+            self.calls[len(rows)] = step
+        elif isinstance(step, Loop):
+            first = len(rows)
+            rows.append((JUMP,))  # to be completed, once it is known where the body ends
+            for inner in step.body:
+                self._add(inner)
+            jump = JUMP, self.library.hold(step.control), first + 1, len(rows) + 1
+            rows[first] = *jump, 0, 0
+            rows.append((*jump, step.by, step.work))
+        for kernel in kernels_of(step):
+            self._add_kernel(kernel, step if type(step) is Run else None)
+
+    def _add_kernel(self, kernel: Kernel, run: Run | None) -> None:
+        library, table, chunks = self.library, self.tables, kernel.chunks
+        address = library.addresses[library.names[kernel]]
+        if self.rows and chunks == self.rows[-1][0] == 1:  # the last kernel can jump to this one
+            table[-1] = address
+        else:
+            self.rows.append((chunks, address, 8 * len(table), chunks, chunks, 0))
+        numbers, operands = library.needs[kernel]
+        for n in numbers:
+            table.append(run.template.numbers[n.position] if run and type(n) is Varying else n)
         for buffer, offset in operands.items():
             if run and buffer.array is None:
                 k = run.template.parameters.index(buffer)
                 buffer, offset = run.buffers[k], offset + run.offsets[k]
             if buffer.array is None:
-                links.append((len(table), self.places[str(buffer.variable)], offset))
+                self.links.append((len(table), library.slots[str(buffer.variable)], offset))
                 table.append(0)
             else:
-                table.append(self._hold(buffer.array) + buffer.offset + offset)
+                table.append(library.hold(buffer.array) + buffer.offset + offset)
+        table.append(library.addresses["stop"])
+        self.entries += kernel.size
 
-    def runner(self, steps: list[Step | Run], shares_cores: bool) -> Callable[[], Any]:
-        """A function that runs these steps. `shares_cores` if BLAS's threads may come next.
+    def runner(self, shares_cores: bool) -> Callable[[], object]:
+        """A function that runs the job. `shares_cores` if BLAS's threads may come next.
 
-        If there are loops among them, it is a generator that yields at each pause: the position of
-        a `Call`, for Python to make, or else None.
+        If the job `pauses`, it is a generator, which yields the row that it is going to resume at.
         """
-        rows: list[tuple[int, ...]] = []
-        tables: list[int] = []
-        links: list[tuple[int, int, int]] = []
-        kernels, others = [], []
-        for position, step in enumerate(steps):
-            for kernel in kernels_of(step):
-                chunks, address = kernel.chunks, self.addresses[self.names[kernel]]
-                if rows and chunks == rows[-1][2] == 1:  # a jump costs less than a step
-                    tables[-1] = address
-                else:
-                    rows.append((address, len(tables), chunks, chunks, chunks, 0))
-                self._write_table(kernel, step if type(step) is Run else None, tables, links)
-                tables.append(self.addresses["stop"])
-                kernels.append(kernel)
-            if isinstance(step, Turn | Call):
-                others.append((len(rows), position, step))
-                rows.append((0, 0, PAUSE, 0, 0, 0))
-        start = self._hold(np.array(tables, np.int64))
-        link_table = np.array([*links, (0, 0, 0)], np.int64)
-        link_table[:-1, 0] = start + 8 * link_table[:-1, 0]
-        job = words([0] * (HEADER_WORDS + STEP_WORDS * (len(rows) + 1)), self.code, self.memory)
-        table = job[HEADER_WORDS:].reshape(-1, STEP_WORDS)
-        table[:] = [*rows, (0,) * STEP_WORDS]
-        table[:, 1] = start + 8 * table[:, 1]
-        at = range(table.ctypes.data, table.ctypes.data + table.nbytes, table.strides[0])
-        job[:4] = self._hold(link_table), at[-1], 0, LINGER // 8 if shares_cores else LINGER
-        opened, calls = [], {}
-        for k, position, step in others:
-            if not isinstance(step, Turn):
-                calls[at[k + 1]] = position
-            elif not step.by:
-                opened.append(k)
-            else:
-                first = opened.pop()
-                table[[first, k]] = at[first + 1], self._hold(step.control), TURN, at[k + 1], 0, 0
-                table[k, 4], table[[first, k], 5] = step.by, step.work
-
-        run: Callable[[], object]
-        if any(kernel.chunk for kernel in kernels):
-            run = _with_helpers(job)
-        elif not others and sum(kernel.size for kernel in kernels) <= BRIEF:
-            run = builtin("start", job)
-        else:
-            run = driver("run", job)
+        library = self.library
+        links = library.hold(np.array([*self.links, (0, 0, 0)], np.int64))
+        tables = library.hold(np.array(self.tables, np.int64))
+        header = links, tables, PATIENCE // 8 if shares_cores else PATIENCE, 0, 0, 0, 0
+        rows = itertools.chain(*self.rows, [END] * ROW_WORDS)
+        job = words([*header, *rows], library.code, library.memory)
         state = job.data
+        run: Callable[[], object]
+        if any(row[0] > 1 for row in self.rows):
+            run = _with_helpers(job)
+        elif self.pauses or self.entries > BRIEF:
+            run = driver(drivers.run, job)
+        else:
+            run = builtin("start", job)
 
-        def pauses() -> Iterator[int | None]:
+        def with_pauses() -> Iterator[int]:
             state[RESUME] = 0  # the last call may have been interrupted
             run()
             while state[RESUME]:
-                yield calls.get(state[RESUME])
+                yield state[RESUME]
                 run()
 
-        return pauses if others else run
+        return with_pauses if self.pauses else run
 
 
 def _with_helpers(job: Words) -> Callable[[], None]:
-    run, assist, state = driver("run", job), driver("help", job), job.data
+    run, assist, state = driver(drivers.run, job), driver(drivers.assist, job), job.data
 
     def run_with_helpers() -> None:
         jobs = helpers()
-        for _ in range(cores() - 1 - state[2] - jobs.qsize()):
+        for _ in range(cores() - 1 - state[HELPERS] - jobs.qsize()):
             jobs.put(assist)  # one that comes too late finds nothing left, and no harm done
         run()
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..lowering.statements import Buffer, Run, Step
+from ..lowering.statements import Buffer, Run, Step, flattened
 
 LINE = 64  # bytes in a cache line
 SMALL = 1024  # bytes; smaller buffers only take the place of one of their own size
@@ -56,7 +56,7 @@ def place_scratch(steps: Sequence[Step | Run]) -> int:
     """Returns the size of the block."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
-    for k, step in enumerate(steps):
+    for k, step in enumerate(flattened(steps)):
         for buffer in step.buffers if isinstance(step, Run) else [v.buffer for v in step.views()]:
             first.setdefault(buffer, k)
             last[buffer] = k
