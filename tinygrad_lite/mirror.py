@@ -20,12 +20,11 @@ from typing import Any
 
 import numpy as np
 
-from .arrays.data import SCALARS, differentiable, lift
+from .arrays.data import SCALARS, Array, differentiable, lift
 from .arrays.operand import TABLE, Operand
 from .core.value import Value
 from .graph.modes import current_mode
-
-Function = Callable[..., Any]
+from .ops.dispatch import Function
 
 # To these, a list is a list of arrays, and not one array.
 JOINS = {np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack}
@@ -42,7 +41,7 @@ def holds_values(x: object) -> bool:
     return isinstance(x, Operand)
 
 
-def stacked(x: Any) -> Any:
+def stacked(x: Array) -> Array:
     if isinstance(x, Operand) or not holds_values(x):
         return x
     try:
@@ -51,7 +50,7 @@ def stacked(x: Any) -> Any:
         return list(map(stacked, x))
 
 
-def _each_stacked(x: Any) -> Any:
+def _each_stacked(x: Array) -> Array:
     return list(map(stacked, x)) if isinstance(x, (list, tuple)) and holds_values(x) else stacked(x)
 
 
@@ -62,7 +61,7 @@ def _takes_arrays(function: Function) -> bool:
     return function in TABLE and function is not np.block
 
 
-def assignable(result: Any, args: Sequence[Any]) -> Any:
+def assignable(result: Array, args: Sequence[object]) -> Array:
     """`result`, with each new float array in a form that what is being followed can be put into."""
     mode = current_mode()
     needs_values = mode.in_transform or mode.examples
@@ -80,7 +79,7 @@ def assignable(result: Any, args: Sequence[Any]) -> Any:
     return result if isinstance(result, Operand) else mode.trace.constant(result)
 
 
-def _is_new_float_array(x: Any, args: Sequence[Any]) -> bool:
+def _is_new_float_array(x: Array, args: Sequence[object]) -> bool:
     """A write into a view of an argument must reach that argument, so a view stays as it is."""
     if x.__class__ is not np.ndarray or not differentiable(x.dtype):
         return False
@@ -100,7 +99,7 @@ class Mirrored:
         self.__wrapped__, self.__doc__ = original, original.__doc__
         self._path, self._ours = path, ours
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Array:
         function, given = self.__wrapped__, (*args, *kwargs.values())
         if self._ours:
             function = self._ours if holds_values(given) else function
@@ -110,7 +109,7 @@ class Mirrored:
             kwargs = {k: x if k == "out" else stack(x) for k, x in kwargs.items()}
         return assignable(function(*args, **kwargs), given)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Array:
         return Mirrored(self.__wrapped__.__getitem__, ours=self._ours)(key)
 
     def __getattr__(self, name: str) -> Any:
@@ -132,25 +131,25 @@ class Mirrored:
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if ":" in self._path:
             return pkgutil.resolve_name, (self._path,)
         return Mirrored, (self.__wrapped__,)
 
 
-def _mirrored(found: Any, path: str) -> Any:
+def _mirrored(found: object, path: str) -> object:
     if not callable(found) or isinstance(found, type):
         return found
     ours = {"shuffle": _shuffle, "permutation": _permutation}.get(getattr(found, "__name__", ""))
     return Mirrored(found, path, ours and partial(ours, found))
 
 
-def _permutation(permutation: Function, x: Any, axis: int = 0) -> Any:
+def _permutation(permutation: Function, x: Array, axis: int = 0) -> Array:
     x = stacked(x)
     return np.take(x, permutation(x.shape[axis]), axis) if x.ndim else permutation(int(x))
 
 
-def _shuffle(shuffle: Function, x: Any, axis: int = 0) -> None:
+def _shuffle(shuffle: Function, x: Array, axis: int = 0) -> None:
     """NumPy would swap a Value's rows as it does a list's, which goes wrong as they are views."""
     if not isinstance(x, Operand):
         return shuffle(x)
@@ -159,7 +158,7 @@ def _shuffle(shuffle: Function, x: Any, axis: int = 0) -> None:
     x[...] = np.take(x, order, axis)  # type: ignore[index]
 
 
-def instead_of(original: Function) -> Callable[[Function], Any]:
+def instead_of(original: Function) -> Callable[[Function], Mirrored]:
     """Make a function that is the decorated one where given a Value, and otherwise `original`."""
     return lambda ours: Mirrored(original, f"{ours.__module__}:{ours.__name__}", ours)
 
@@ -168,7 +167,7 @@ def mirror(module: str) -> None:
     """Give our module of this name every name of its original that it does not define."""
     namespace, original = vars(sys.modules[module]), import_module(module.partition(".")[2])
 
-    def find(name: str) -> Any:
+    def find(name: str) -> object:
         found = getattr(original, name)
         if isinstance(found, ModuleType) and found.__name__ == f"{original.__name__}.{name}":
             return import_module(f"{module}.{name}")

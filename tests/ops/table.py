@@ -152,7 +152,7 @@ rows(
         logical_and logical_or logical_xor""",
     )
     + """; np.hypot.reduce(x, axis=None, dtype=float, keepdims=True); np.vecdot(x, x, axis=0)
-    np.maximum.accumulate(x.ravel(), dtype=float)
+    np.maximum.accumulate(x.ravel(), dtype=float); np.logaddexp.reduce(x, 1, keepdims=True)
     np.maximum.reduce(x, 1, initial=0, where=MASK); np.add.reduce(x, (0, 1), initial=2)""",
     M,
 )

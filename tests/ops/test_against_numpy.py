@@ -61,25 +61,16 @@ REORDERS = re.compile(r"einsum|matrix_power|1j\) @")
 HANGS = re.compile(r"svd\(x(.T|, full.*)?\)|pinv|lstsq|polyfit|qr")
 # The rows and kinds of input on which we differ from NumPy, and why.
 DIFFERENCES = [
-    (r"conj|x \*\* 2|unwrap", "bool", "NumPy takes the booleans for 8-bit integers"),
-    (r"mean=|optimize|unwrap|histogram\(GRID", "int64|uint8", "NumPy's integers wrap around"),
-    (r"insert", "int32", "floats put into an integer array keep their gradient"),
+    (r"conj|x \*\* 2", "bool", "NumPy takes the booleans for 8-bit integers"),
+    (r"mean=|optimize", "int64|uint8", "NumPy's integers wrap around"),
+    (r"histogram\(GRID", "int64", "NumPy rounds its sums to float64"),
     (r"histogram\(x, GRID", "float|mixed", "NumPy lets a NaN weight spoil the bins after its own"),
     (r"nanquantile", "float32|mixed|no ", "NumPy's dtype and shape follow its first slice"),
     (r"bincount", "no ", "NumPy ignores the weights of no data"),
     (r"cov=True", "int64", "the fit is singular but for rounding"),
     (r"special.logsumexp|gamma.pdf", "float|mixed", "we take the limit where SciPy has inf - inf"),
-    (
-        r"special.softmax|stats\.|solve_triangular|assume_a|lower=",
-        "uint8|bool",
-        "SciPy computes in small types",
-    ),
-    (r"polygamma", "float|mixed", "at -inf, where it has no limit, we give NaN"),
-    (
-        r"multivariate_normal",
-        "float|mixed|no |int",
-        "an infinite point is NaN; a singular cov raises",
-    ),
+    (r"multivariate_normal.logpdf", "float|mixed", "likewise"),
+    (r"special.softmax|stats\.|(?<!np.)linalg", "uint8|bool", "SciPy computes in small types"),
 ]
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import scipy.special
 
-import tinygrad_lite as tl
 from tests.ops import checks
 from tinygrad_lite.ops.dispatch import SCIPY
 
@@ -28,4 +27,4 @@ def test_the_list_of_functions_is_complete_and_true():
     }
     supported = {f for f in checks.supported() if not f.__name__.startswith(("reduce", "accum"))}
     supported |= {getattr(scipy.special, name) for name in SCIPY}
-    assert listed == supported - {tl.logsumexp}
+    assert listed == supported

@@ -134,3 +134,28 @@ def test_what_scipy_shares_with_numpy(call):
     y, tangent = tl.jvp(ours, [a], [along])
     assert_allclose(y, theirs(a))
     checks.assert_near(tangent, checks.slope(theirs, [a], [along]))
+
+
+def test_multivariate_normal_at_infinity_and_without_full_rank():
+    points, cov = np.array([[inf, 1], [inf, -inf], [inf, nan], [0, 1]]), [[2, 1], [1, 2]]
+    finite = scipy.stats.multivariate_normal.logpdf(points[3], None, cov)
+    got = stats.multivariate_normal.logpdf(tl.Value(points), None, cov)
+    assert_allclose(got.data, [-inf, -inf, nan, finite])
+    flat = np.diag([2.0, 0])
+    got = stats.multivariate_normal.entropy(None, tl.Value(flat))
+    assert_allclose(got.data, scipy.stats.multivariate_normal.entropy(None, flat))
+
+
+@pytest.mark.parametrize("given", [np.array, tl.Value])
+def test_a_frozen_distribution_takes_the_options_that_its_methods_do_not(given):
+    mean, options = np.ones(2), {"cov": np.diag([2.0, 0]), "allow_singular": True, "seed": 0}
+    ours = stats.multivariate_normal(given(mean), **options)
+    theirs = scipy.stats.multivariate_normal(mean, **options)
+    checks.assert_same([ours.entropy(), ours.pdf(mean)], [theirs.entropy(), theirs.pdf(mean)])
+
+
+def test_a_frozen_distribution_of_constants_compiles():
+    f = tl.jit(lambda x: x * stats.norm(0, 2).cdf(1.0) + stats.gamma(2).pdf(x))
+    for x in (1.0, 2.0):
+        assert_allclose(f(x), x * scipy.special.ndtr(0.5) + x * np.exp(-x))
+    assert "not compiled" not in f.report()

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays.data import Array, lift
+from ..arrays.data import Array, differentiable, lift
 from .define import primitive
-from .dispatch import array, implements, only
-from .elementwise import inexact, where
+from .dispatch import DType, Ints, array, cast, double, implements, inexact, only
+from .elementwise import where
 from .pieces import broadcast, gather
-from .reductions import cast
-from .shape import DType, along, concatenate
+from .shape import along, concatenate
 
 
 @implements(np.linspace)
 def _linspace(
     start: Array,
-    stop: Any,
+    stop: Array,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
@@ -42,7 +40,7 @@ def _linspace(
 @implements(np.logspace)
 def _logspace(
     start: Array,
-    stop: Any,
+    stop: Array,
     num: int = 50,
     endpoint: bool = True,
     base: Array = 10.0,
@@ -77,21 +75,21 @@ def diff(
 @implements(np.ediff1d)
 def _ediff1d(ary: Array, to_end: Array = None, to_begin: Array = None) -> Array:
     steps = diff(array(ary).ravel())
-    return concatenate(
-        [cast(x, steps.dtype) for x in (to_begin, steps, to_end) if x is not None], None
-    )
+    parts = [x for x in (to_begin, steps, to_end) if x is not None]
+    return concatenate(parts, None, dtype=steps.dtype)
 
 
 @implements(np.unwrap)
-def _unwrap(p: Any, discont: Array = None, axis: int = -1, *, period: Array = 2 * np.pi) -> Array:
+def _unwrap(p: Array, discont: Array = None, axis: int = -1, *, period: Array = 2 * np.pi) -> Array:
     p = np.moveaxis(array(p), axis, 0)
-    steps = diff(p, axis=0)
-    # The whole periods to take from each step. A step of just half a period is left alone.
-    turns = np.sign(steps) * np.ceil(abs(steps / period) - 0.5)
-    turns = where(abs(steps) < (period / 2 if discont is None else discont), 0, turns)
-    turns = where(np.isinf(turns), np.nan, turns)
-    y = concatenate([p[:1], p[1:] - period * turns.cumsum(0)], dtype=(p[:0] * period).dtype)
-    return np.moveaxis(y, 0, axis)
+    dtype = (p[:0] * period).dtype
+    steps = cast(diff(p, axis=0), dtype)
+    half = period / 2 if differentiable(dtype) else period // 2
+    shortest = (steps + half) % period - half
+    # A step of just half a period keeps its sign.
+    shortest = where((2 * shortest == -period) & (steps > 0), half, shortest)
+    changes = where(abs(steps) < (period / 2 if discont is None else discont), 0, shortest - steps)
+    return np.moveaxis(concatenate([p[:1], p[1:] + changes.cumsum(0)], dtype=dtype), 0, axis)
 
 
 @implements(np.trapezoid)
@@ -116,8 +114,10 @@ def _parabola_slope(f: Array, left: Array, right: Array, t: Array) -> Array:
     )
 
 
-def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
-    """`np.gradient` along the first axis. `spacing` is one step, or the coordinates."""
+def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
+    """`np.gradient` along one axis. `spacing` is one step, or the coordinates."""
+    if axis:
+        return np.moveaxis(_slopes(np.moveaxis(f, axis, 0), 0, spacing, edge_order), 0, axis)
     if len(f) <= edge_order:
         raise ValueError(f"edge_order={edge_order} needs more than {len(f)} entries along an axis")
     if not np.ndim(spacing):
@@ -137,7 +137,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
 
 
 @implements(np.gradient)
-def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Array:
+def _gradient(f: Array, *varargs: Array, axis: Ints | None = None, edge_order: int = 1) -> Array:
     only(edge_order=(edge_order, [1, 2]))
     f, spacings = inexact(f), [lift(h) for h in varargs or [1.0]]
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
@@ -145,12 +145,7 @@ def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) ->
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"give one spacing, or one for each of the {len(axes)} axes")
-    slopes = [
-        np.moveaxis(_slopes(np.moveaxis(f, k, 0), h, edge_order), 0, k)
-        if k
-        else _slopes(f, h, edge_order)
-        for k, h in zip(axes, spacings, strict=True)
-    ]
+    slopes = [_slopes(f, k, h, edge_order) for k, h in zip(axes, spacings, strict=True)]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -167,10 +162,9 @@ rank_among = primitive(_rank_among, None, None)
 @implements(np.interp)
 @np.errstate(invalid="ignore")
 def _interp(
-    x: Array, xp: Any, fp: Any, left: Array = None, right: Array = None, period: Array = None
+    x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None
 ) -> Array:
-    x, xp, fp = cast(x, float), cast(xp, float), array(fp)
-    fp = cast(fp, np.result_type(fp.dtype, float))
+    x, xp, fp = cast(x, float), cast(xp, float), double(fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
         raise ValueError(f"xp and fp must be vectors of one length: got {xp.shape}, {fp.shape}")
     if period is not None:  # one period, with a knot of its neighbours at each end

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays.data import Array
 from ..arrays.operand import Operand
-from ..core.op import Op
+from ..core.op import Op, Params
 from .assignment import at
-from .dispatch import array, implements
+from .dispatch import Function, array, cast, implements
 from .elementwise import where
 from .indexing import in_range
-from .reductions import cast
 from .shape import stack
 
 
-def require(condition: Array, complaint: str) -> Array:
+def require(condition: Array, complaint: str) -> None:
     """Raise a ValueError unless `condition` holds everywhere. Under jit, each call is checked."""
     in_range(np.logical_not(condition).astype(int), size=1, complaint=complaint)
 
@@ -69,7 +67,7 @@ class _AllEntries(Operand):
     dtype = property(lambda self: self.x.dtype)  # type: ignore[assignment]
 
     @staticmethod
-    def _apply(op: Op, args: tuple[Array, ...], params: dict[str, Any]) -> _AllEntries:
+    def _apply(op: Op, args: tuple[Array, ...], params: Params) -> _AllEntries:
         if not op.elementwise:
             _refuse(None, op.name)
         return _AllEntries(op(*map(_unwrapped, args), **params))
@@ -85,7 +83,7 @@ def _unwrapped(x: Array) -> Array:
 
 
 @implements(np.piecewise)
-def _piecewise(x: Array, condlist: Array, funclist: Any, *args: Any, **kw: Any) -> Array:
+def _piecewise(x: Array, condlist: Array, funclist: Array, *args: Array, **kw: Array) -> Array:
     x, conditions = array(x), cast(condlist, bool)
     conditions = list(conditions if conditions.ndim > min(x.ndim, 1) else [conditions])
     if len(funclist) == len(conditions) + 1:
@@ -98,9 +96,8 @@ def _piecewise(x: Array, condlist: Array, funclist: Any, *args: Any, **kw: Any) 
             y = where(condition, cast(piece, x.dtype), y)
         elif isinstance(condition, Operand):
             with np.errstate(all="ignore"):
-                y = where(
-                    condition, cast(_unwrapped(piece(_AllEntries(x), *args, **kw)), x.dtype), y
-                )
+                everywhere = _unwrapped(piece(_AllEntries(x), *args, **kw))
+            y = where(condition, cast(everywhere, x.dtype), y)
         elif condition.any():
             y = at(y)[condition].set(cast(piece(x[condition], *args, **kw), x.dtype))
     return y if isinstance(y, Operand) else np.zeros_like(x) + y
@@ -108,7 +105,7 @@ def _piecewise(x: Array, condlist: Array, funclist: Any, *args: Any, **kw: Any) 
 
 @implements(np.apply_along_axis)
 def _apply_along_axis(
-    func1d: Callable[..., Array], axis: int, arr: Array, *args: Any, **kwargs: Any
+    func1d: Function, axis: int, arr: Array, *args: Array, **kwargs: Array
 ) -> Array:
     axis = normalize_axis_index(axis, arr.ndim)
     rows = np.moveaxis(arr, axis, -1)

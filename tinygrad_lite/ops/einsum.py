@@ -5,23 +5,21 @@ from __future__ import annotations
 import itertools
 import math
 import string
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
 from ..arrays.data import Array
-from .dispatch import array, implements
+from .dispatch import DType, array, cast, implements
 from .patterns import diagonal
 from .products import matmul
-from .reductions import cast
-from .shape import DType
 
 
 def _from_lists(operands: tuple[Array, ...]) -> tuple[Array, ...]:
     """`einsum(a, [0, 1], b, [1, 2], [0, 2])` as `einsum("AB,BC->AC", a, b)`."""
     letters = string.ascii_uppercase + string.ascii_lowercase
 
-    def spelt(labels: Any) -> str:
+    def spelt(labels: Array) -> str:
         if not all(k is ... or 0 <= k < len(letters) for k in labels):
             raise ValueError(f"the labels of axes must lie in range({len(letters)}): got {labels}")
         return "".join("..." if k is ... else letters[k] for k in labels)
@@ -35,15 +33,12 @@ def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = inputs.split(",")
     spare = "".join(sorted(set(string.ascii_letters) - set(subscripts)))
-    hidden = [
-        n - len(term) + 3 if "..." in term else 0 for term, n in zip(terms, ranks, strict=True)
-    ]
+    hidden = [n - len(term.replace("...", "")) for term, n in zip(terms, ranks, strict=True)]
     dots = spare[: max(hidden)]
     if not arrow:
         output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
-    terms = [
-        term.replace("...", dots[len(dots) - n :]) for term, n in zip(terms, hidden, strict=True)
-    ]
+    # Broadcasting lines axes up from the right.
+    terms = [t.replace("...", dots[len(dots) - n :]) for t, n in zip(terms, hidden, strict=True)]
     return terms, output.replace("...", dots)
 
 
@@ -60,7 +55,7 @@ def _keep(x: Array, have: str, want: str) -> Array:
 
 
 @implements(np.einsum)
-def _einsum(*operands: Any, optimize: Any = False, dtype: DType = None) -> Array:
+def _einsum(*operands: Array, optimize: object = False, dtype: DType = None) -> Array:
     subscripts, *arrays = operands if isinstance(operands[0], str) else _from_lists(operands)
     arrays = [array(x) for x in arrays]
     dtype = dtype or np.result_type(*(x.dtype for x in arrays))
@@ -72,13 +67,12 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: DType = None) -> Array
     for term, x in zip(terms, arrays, strict=True):
         for c, n in zip(term, x.shape, strict=True):
             sizes[c] = np.broadcast_shapes((sizes.get(c, 1),), (n,))[0]
-    shapes = [tuple(sizes[c] for c in term) for term in terms]
-    todo = [
-        (x if x.shape == shape else np.broadcast_to(x, shape), term)
-        for x, shape, term in zip(arrays, shapes, terms, strict=True)
-    ]
+    todo = []
+    for term, x in zip(terms, arrays, strict=True):
+        shape = tuple(sizes[c] for c in term)
+        todo.append((x if x.shape == shape else np.broadcast_to(x, shape), term))
 
-    def size(letters: Any) -> int:
+    def size(letters: Iterable[str]) -> int:
         return math.prod(sizes[c] for c in letters)
 
     def needed(*pair: int) -> set[str]:
@@ -92,10 +86,10 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: DType = None) -> Array
         both = set(left) & set(right)
         groups = both & later, (set(left) - both) & later, both - later, (set(right) - both) & later
         batch, rows, inner, columns = ("".join(sorted(g, key=(left + right).index)) for g in groups)
-        a = _keep(a, left, batch + rows + inner).reshape(size(batch), size(rows), size(inner))
-        b = _keep(b, right, batch + inner + columns).reshape(
-            size(batch), size(inner), size(columns)
-        )
+        a = _keep(a, left, batch + rows + inner)
+        a = a.reshape(size(batch), size(rows), size(inner))
+        b = _keep(b, right, batch + inner + columns)
+        b = b.reshape(size(batch), size(inner), size(columns))
         letters = batch + rows + columns
         product = matmul(a, b) if inner else a * b
         todo.append((product.reshape([sizes[c] for c in letters]), letters))

@@ -6,7 +6,6 @@ Where the textbook form of a rule overflows or cancels in the tails, another for
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,12 +18,13 @@ from ..core.arithmetic import add, divide, multiply, subtract
 from ..core.op import Op
 from .complex_parts import conj, is_complex, join
 from .define import elementwise
-from .dispatch import Unsupported, array, implements
+from .dispatch import Unsupported, array, double, implements, inexact
 from .pieces import broadcast
 
 LN2, LN10 = math.log(2), math.log(10)
 
-TABLE.update({np.add: add, np.subtract: subtract, np.multiply: multiply, np.divide: divide})
+TABLE[np.add], TABLE[np.subtract] = add, subtract
+TABLE[np.multiply], TABLE[np.divide] = multiply, divide
 negative = elementwise(np.negative, lambda g, y, x: -g, linear=True)
 positive = elementwise(np.positive, lambda g, y, x: g, linear=True)
 square = elementwise(np.square, lambda g, y, x: 2.0 * g * x, reads=("x",))
@@ -33,12 +33,6 @@ sqrt = elementwise(
     np.sqrt, lambda g, y, x: 0.5 * g / (y if is_complex(y) else abs(y)), reads=("y",)
 )
 cbrt = elementwise(np.cbrt, lambda g, y, x: g / (3 * y * y), reads=("y",))
-
-
-def inexact(x: Array) -> Array:
-    """`x` as an array that can hold fractions: integers and booleans become float64."""
-    x = array(x)
-    return x if x.dtype.kind in "fc" else x.astype(float)
 
 
 def _power_base(g: Array, y: Array, a: Array, b: Array) -> Array:
@@ -96,9 +90,7 @@ def _sech_squared(x: Array) -> Array:
 
 # 1 - tanh(x)**2, which written that way is 0 from x = 19 on.
 sech_squared: Op = elementwise(
-    _sech_squared,
-    lambda g, y, x: -2 * g * y * np.tanh(x),
-    composite=True,
+    _sech_squared, lambda g, y, x: -2 * g * y * np.tanh(x), composite=True
 )
 # 1 - x**2. Its value is exact near 1 only as a product, and its slope near 0 only as a square.
 one_less_square: Op = elementwise(
@@ -144,7 +136,7 @@ arctan2 = elementwise(
 # Kinks. Each takes its subgradient of least norm, so ties share equally.
 
 
-def flat(g: Array, y: Array, *args: Any) -> Array:
+def flat(g: Array, y: Array, *args: Array) -> Array:
     return broadcast(y.dtype.type(0), shape=y.shape)
 
 
@@ -223,23 +215,16 @@ for _ufunc in (
 ):
     elementwise(_ufunc, *[None] * _ufunc.nin)
 
-TABLE.update(
-    {
-        np.fabs: lambda x: absolute(inexact(x)),
-        np.sign: lambda x: direction(x) if is_complex(x) else sign(x),
-        np.float_power: lambda a, b: power(
-            astype(a, dtype=np.promote_types(dtype_of(lift(a)), float)), b
-        ),
-        np.divmod: lambda a, b: (floor_divide(a, b), remainder(a, b)),
-        np.copysign: lambda a, b: with_sign(abs(lift(a)), b),
-        np.fix: lambda x: trunc(x),
-        np.modf: lambda x: (where(np.isinf(x), 0, x - trunc(inexact(x))), trunc(inexact(x))),
-        np.fmax: lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, maximum(a, b))),
-        np.fmin: lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, minimum(a, b))),
-        np.isposinf: lambda x: x == np.inf,
-        np.isneginf: lambda x: x == -np.inf,
-    }
-)
+TABLE[np.fabs] = lambda x: absolute(inexact(x))
+TABLE[np.sign] = lambda x: direction(x) if is_complex(x) else sign(x)
+TABLE[np.copysign] = lambda a, b: with_sign(abs(lift(a)), b)
+TABLE[np.float_power] = lambda a, b: power(double(a), b)
+TABLE[np.divmod] = lambda a, b: (floor_divide(a, b), remainder(a, b))
+TABLE[np.fix] = lambda x: trunc(x)
+TABLE[np.modf] = lambda x: (where(np.isinf(x), 0, x - trunc(inexact(x))), trunc(inexact(x)))
+TABLE[np.fmax] = lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, maximum(a, b)))
+TABLE[np.fmin] = lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, minimum(a, b)))
+TABLE[np.isposinf], TABLE[np.isneginf] = lambda x: x == np.inf, lambda x: x == -np.inf
 TABLE[np.deg2rad] = TABLE[np.radians] = lambda x: x * (math.pi / 180)
 TABLE[np.rad2deg] = TABLE[np.degrees] = lambda x: x * (180 / math.pi)
 
@@ -288,7 +273,9 @@ def _astype(x: Array, dtype: DTypeLike, *, copy: bool = True) -> Array:
 @implements(np.copy)
 def _copy(a: Array, order: str = "K") -> Array:
     # The order in memory shows only in whether a later `reshape` gives a view.
-    return astype(a, dtype=a.dtype, **({"order": order} if a.ndim > 1 and order != "K" else {}))
+    if a.ndim < 2 or order == "K":
+        return astype(a, dtype=a.dtype)
+    return astype(a, dtype=a.dtype, order=order)
 
 
 @implements(np.nan_to_num)
@@ -319,8 +306,8 @@ def _isclose(
 
 
 @implements(np.allclose)
-def _allclose(a: Array, b: Array, *args: Any, **kwargs: Any) -> Array:
-    result = np.all(_isclose(a, b, *args, **kwargs))
+def _allclose(a: Array, b: Array, *args: float, **kwargs: float) -> Array:
+    result = np.all(TABLE[np.isclose](a, b, *args, **kwargs))
     return result if isinstance(result, Operand) else bool(result)
 
 
@@ -334,7 +321,6 @@ def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
 def _sinc(x: Array) -> Array:
     t = math.pi * x
     near = abs(t) < 0.1  # where sin(t) / t is 0 / 0, or its derivatives cancel
-    series = 1 - t * t / 6 * (
-        1 - t * t / 20 * (1 - t * t / 42 * (1 - t * t / 72 * (1 - t * t / 110)))
-    )
+    t2 = t * t
+    series = 1 - t2 / 6 * (1 - t2 / 20 * (1 - t2 / 42 * (1 - t2 / 72 * (1 - t2 / 110))))
     return where(near, series, np.sin(t) / where(near, 1, t))

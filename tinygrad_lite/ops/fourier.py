@@ -6,7 +6,7 @@ Each is a product with a matrix, so its rule is a product with the transpose: an
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..arrays.operand import TABLE
 from ..core.op import Op
 from .complex_parts import conj
 from .define import primitive
-from .dispatch import array, implements
+from .dispatch import Function, array, implements
 
 Axes = Sequence[int] | None
 Norm = str | None
@@ -73,9 +73,8 @@ def _along(op: Op, a: Array, n: int | None = None, axis: int = -1, norm: Norm = 
     if n is None:
         n = 2 * (a.shape[axis] - 1) if op is irfft else a.shape[axis]
     # The ops pad a short row with zeros. A long one is cut here, so that the rules need not pad.
-    return op(
-        _cut(a, n // 2 + 1 if op is irfft else n, axis), n=operator.index(n), axis=axis, norm=norm
-    )
+    a = _cut(a, n // 2 + 1 if op is irfft else n, axis)
+    return op(a, n=operator.index(n), axis=axis, norm=norm)
 
 
 @implements(np.fft.hfft)
@@ -88,7 +87,7 @@ def _ihfft(a: Array, n: int | None = None, axis: int = -1, norm: Norm = None) ->
     return conj(_along(rfft, a, n, axis, _SWAPPED.get(norm, norm)))
 
 
-def _over_axes(last: Op, others: Op, default: Axes) -> Callable[..., Array]:
+def _over_axes(last: Op, others: Op, default: Axes) -> Function:
     """A transform of several axes, which takes `last` along the last one."""
 
     def transform(a: Array, s: Axes = None, axes: Axes = default, norm: Norm = None) -> Array:
@@ -107,6 +106,8 @@ def _over_axes(last: Op, others: Op, default: Axes) -> Callable[..., Array]:
     return transform
 
 
+@implements(np.fft.fftshift, using=(1,))
+@implements(np.fft.ifftshift, using=(-1,))
 def _shift(sign: int, x: Array, axes: Axes | int = None) -> Array:
     axes = range(x.ndim) if axes is None else axes
     axes = normalize_axis_tuple(axes, x.ndim, allow_duplicate=True)
@@ -117,4 +118,3 @@ for _op, _others in ((fft, fft), (ifft, ifft), (rfft, fft), (irfft, ifft)):
     TABLE[_op.forward] = partial(_along, _op)
     TABLE[getattr(np.fft, f"{_op.name}2")] = _over_axes(_op, _others, (-2, -1))
     TABLE[getattr(np.fft, f"{_op.name}n")] = _over_axes(_op, _others, None)
-TABLE[np.fft.fftshift], TABLE[np.fft.ifftshift] = partial(_shift, 1), partial(_shift, -1)

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays.data import dtype_of
+from ..arrays.data import Array, dtype_of
 from ..arrays.operand import Operand
 from .define import elementwise
-from .dispatch import array, implements, only
+from .dispatch import array, cast, implements, only
 from .pieces import ALL, Place, gather
 from .shape import along, concatenate
 from .views import Picking, as_view, linked, select
 
+Entry: TypeAlias = Array  # or an int, a slice, None or `...`
+Key: TypeAlias = Entry  # or a tuple of them
 _BASIC = {int, type(None)}
 
 
-def _in_range(index: Any, size: int, complaint: str) -> Any:
+def _in_range(index: Array, size: int, complaint: str) -> Array:
     fits = (index >= 0) & (index < size)
     if hasattr(fits, "_require"):  # `jit` will check on each call
         fits._require()
@@ -36,8 +38,8 @@ class OutOfRange(IndexError, ValueError):
 in_range = elementwise(_in_range, None, composite=True)
 
 
-def _entry(k: Any) -> Any:
-    """One entry of a key: an int, a slice of ints, None, `...`, or an array."""
+def _entry(k: Entry) -> Entry:
+    """An entry in its plainest form: Python's ints, also in a slice, and arrays for lists."""
     if k is None or k is ... or type(k) is int:
         return k
     if type(k) is slice:
@@ -52,31 +54,29 @@ def _entry(k: Any) -> Any:
     return k
 
 
-def _is_array(k: Any) -> bool:
+def _is_array(k: Entry) -> bool:
     return hasattr(k, "dtype")
 
 
-def _plain_mask(mask: Any) -> Any:
+def _plain_mask(mask: Entry) -> Array:
     purpose = "selecting by a boolean mask, whose result's shape depends on the data,"
     return mask._plain(purpose) if isinstance(mask, Operand) else mask
 
 
-def _spell_out(key: Any, ndim: int) -> list[Any]:
+def _spell_out(key: Key, ndim: int) -> list[Entry]:
     """The key's entries, with `...` as slices."""
-    entries = [_entry(k) for k in (key if type(key) is tuple else (key,))]
+    entries = [_entry(k) for k in _entries(key)]
     dots = [i for i, k in enumerate(entries) if k is ...]
     if len(dots) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if dots:
-        used = sum(
-            k.ndim if _is_array(k) and k.dtype == bool else k is not None and k is not ...
-            for k in entries
-        )
+        indexing = [k for k in entries if k is not None and k is not ...]
+        used = sum(k.ndim if _is_array(k) and k.dtype == bool else 1 for k in indexing)
         entries[dots[0] : dots[0] + 1] = [ALL] * (ndim - used)
     return entries
 
 
-def locate(x: Any, key: Any) -> tuple[Any, Place, int]:
+def locate(x: Array, key: Key) -> tuple[Array, Place, int]:
     """`x[key]` as a place in `x` or in a view of it; and the axis that the picked axes move to."""
     written = key if type(key) is tuple else (key,)
     for k in written:
@@ -89,8 +89,8 @@ def locate(x: Any, key: Any) -> tuple[Any, Place, int]:
     if not any(map(_is_array, entries)):
         return x, Place(tuple(entries)), 0
 
-    basic: list[Any] = []
-    picks: dict[int, Any] = {}  # axis of the sliced array -> index
+    basic: list[Entry] = []
+    picks: dict[int, Array] = {}  # axis of the sliced array -> index
     for k in entries:
         if k is None or type(k) is slice:
             basic.append(k)
@@ -118,7 +118,7 @@ def locate(x: Any, key: Any) -> tuple[Any, Place, int]:
 
 
 @implements(operator.getitem)
-def getitem(x: Any, key: Any) -> Any:
+def getitem(x: Array, key: Key) -> Array:
     if isinstance(key, Operand) and (part := key._select(x)) is not None:
         return part
     view, place, position = locate(x, key)
@@ -128,12 +128,12 @@ def getitem(x: Any, key: Any) -> Any:
         return linked(select, view, {"key": place.key}, as_array=dots)
     y = gather(view, *place.indices)
     count = y.ndim - view.ndim + len(place.indices)
-    if isinstance(x, Operand) and all(map(_slices, _entries(key))):
+    if isinstance(x, Operand) and all(map(_gives_a_view, _entries(key))):
         return as_view(y, picked, x, {"key": key}, dots)  # these integers were traced or batched
     return np.moveaxis(y, range(count), range(position, position + count)) if position else y
 
 
-def _slices(k: Any) -> bool:
+def _gives_a_view(k: Entry) -> bool:
     if isinstance(k, Operand) and k._traced:  # under vmap, each example has its own integer
         return not k.shape and k.dtype.kind in "iu"
     return (
@@ -141,12 +141,12 @@ def _slices(k: Any) -> bool:
     )
 
 
-def _entries(key: Any) -> tuple[Any, ...]:
+def _entries(key: Key) -> tuple[Entry, ...]:
     return key if type(key) is tuple else (key,)
 
 
 class _Picked(Picking):
-    def __call__(self, x: Any, key: Any) -> Any:  # type: ignore[override]
+    def __call__(self, x: Array, key: Key) -> Array:  # type: ignore[override]
         view, place, _ = locate(x, key)
         return gather(view, *place.indices)
 
@@ -157,7 +157,7 @@ picked = _Picked(
 
 
 @implements(np.take)
-def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+def _take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Array:
     only(mode=(mode, ["raise", "wrap", "clip"]))
     a, indices = array(a), _entry(indices)
     a = a.ravel() if axis is None and a.ndim != 1 else a
@@ -172,35 +172,40 @@ def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise")
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
     arr, indices = array(arr), _entry(indices)
     arr, axis = (arr.ravel(), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
     if indices.ndim != arr.ndim:
         raise ValueError(f"indices of shape {indices.shape} need as many axes as {arr.shape}")
-    key = list(np.indices(arr.shape, sparse=True))
+    return gather(arr, *key_along_axis(arr, indices, axis))
+
+
+def key_along_axis(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The key that takes `indices` on one axis, and each entry's own place on the others."""
+    key = list(np.indices(x.shape, sparse=True))
     key[axis] = indices
-    return gather(arr, *key)
+    return tuple(key)
 
 
 @implements(np.delete)
-def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+def _delete(arr: Array, obj: Array, axis: int | None = None) -> Array:
     return _take(arr, np.delete(np.arange(np.size(arr, axis)), obj), axis)
 
 
 @implements(np.insert)
-def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+def _insert(arr: Array, obj: Array, values: Array, axis: int | None = None) -> Array:
     arr, values = array(arr), array(values)
     old, new = (np.arange(x.size).reshape(x.shape) for x in (arr, values))
     sources = np.insert(old, obj, arr.size + new, axis)  # NumPy works out what goes where
-    return gather(concatenate([arr, cast_for(arr, values)], None), sources)
+    return gather(concatenate([arr, cast(values, arr.dtype)], None), sources)
 
 
 @implements(np.nonzero)
-def _nonzero(a: Any) -> Any:
+def _nonzero(a: Array) -> Array:
     return np.nonzero(_plain_mask(a != 0))
 
 
-def cast_for(x: Any, values: Any) -> Any:
+def cast_for(x: Array, values: Array) -> Array:
     """`values` in the dtype of `x`. Floats stay floats, or they would lose their gradient."""
     values = array(values)
     keep = x.dtype.kind != "f" and values.dtype.kind == "f"

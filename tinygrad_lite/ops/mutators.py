@@ -10,7 +10,7 @@ from ..arrays.data import Array
 from ..arrays.operand import TABLE, Operand
 from .assignment import setitem
 from .dispatch import PlainArrayError, array, implements, only
-from .indexing import getitem
+from .indexing import getitem, key_along_axis
 
 
 def _target(x: Array) -> Array:
@@ -91,9 +91,7 @@ def _put_along_axis(arr: Array, indices: Array, values: Array, axis: int | None)
     if axis is None:
         _target(arr).flat[indices] = values
     else:
-        key = list(np.indices(arr.shape, sparse=True))
-        key[axis] = indices
-        _target(arr)[tuple(key)] = values
+        _target(arr)[key_along_axis(arr, indices, axis)] = values
 
 
 @implements(np.fill_diagonal)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,28 +10,27 @@ from ..arrays.data import Array, Shape, lift
 from ..arrays.operand import Operand
 from ..core.op import Op
 from ..core.value import data_of
-from .dispatch import Unsupported, implements, only
+from .dispatch import Function, Unsupported, cast, implements, only
 from .pieces import assemble, broadcast
-from .reductions import cast
 from .shape import along, concatenate
 from .views import layout
 
 COPIES = ["edge", "reflect", "symmetric", "wrap"]
-STATISTICS: dict[str, Callable[..., Array]] = {
+STATISTICS: dict[str, Function] = {
     "maximum": np.max,
     "minimum": np.min,
     "mean": np.mean,
     "median": np.median,
 }
 # The one keyword that a mode takes, and its default.
-OPTIONS: dict[str, tuple[str, Any]] = {
+OPTIONS: dict[str, tuple[str, int | None]] = {
     "constant": ("constant_values", 0),
     "linear_ramp": ("end_values", 0),
     **dict.fromkeys(STATISTICS, ("stat_length", None)),
 }
 
 
-def _margin(a: Array, width: int, mode: str, option: Any) -> Array:
+def _margin(a: Array, width: int, mode: str, option: Array) -> Array:
     """The `width` rows that go before `a`."""
     if mode == "constant":
         rows = option
@@ -69,7 +67,7 @@ def _in_numpys_order(padded: Array, a: Array) -> Array:
 
 
 @implements(np.pad)
-def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
+def _pad(array: Array, pad_width: Array, mode: str = "constant", **kwargs: Array) -> Array:
     only(mode=(mode, ["constant", "empty", "linear_ramp", *COPIES, *STATISTICS]))
     a, (name, default) = array, OPTIONS.get(mode, ("", None))
     option = kwargs.pop(name, default)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -14,22 +12,17 @@ from ..arrays.data import Array, Shape
 from ..arrays.operand import TABLE
 from ..core.op import Op
 from .define import primitive
-from .dispatch import implements
-from .pieces import ALL, assemble, broadcast
+from .dispatch import Function, Ints, implements
+from .pieces import assemble, broadcast
 from .shape import along, as_shape
 from .views import Sharing, linked
 
 
-@implements(np.flip)
-def _flip(m: Array, axis: Any = None) -> Array:
-    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
-    return m[tuple(slice(None, None, -1) if k in axes else ALL for k in range(m.ndim))]
-
-
 @implements(np.rot90)
-def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
+def _rot90(m: Array, k: int = 1, axes: Ints = (0, 1)) -> Array:
     first, second = normalize_axis_tuple(axes, m.ndim)
-    m = _flip(m, [(), second, (first, second), first][k % 4])
+    flipped: list[Shape] = [(), (second,), (first, second), (first,)]
+    m = np.flip(m, flipped[k % 4])
     return m.swapaxes(first, second) if k % 2 else m
 
 
@@ -48,7 +41,7 @@ roll: Op = primitive(
 
 
 @implements(np.roll)
-def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
+def _roll(a: Array, shift: Ints, axis: Ints | None = None) -> Array:
     if axis is None and a.ndim != 1:
         return _roll(a.ravel(), shift).reshape(a.shape)
     for steps, k in np.broadcast(shift, 0 if axis is None else axis):
@@ -59,7 +52,7 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
 
 
 @implements(np.tile)
-def _tile(A: Array, reps: Any) -> Array:
+def _tile(A: Array, reps: Ints) -> Array:
     reps = as_shape(reps)
     shape, reps = (1,) * (len(reps) - A.ndim) + A.shape, (1,) * (A.ndim - len(reps)) + reps
     pairs = list(zip(reps, shape, strict=True))
@@ -68,7 +61,7 @@ def _tile(A: Array, reps: Any) -> Array:
 
 
 @implements(np.repeat)
-def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
+def _repeat(a: Array, repeats: Array, axis: int | None = None) -> Array:
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
     axis = normalize_axis_index(axis, a.ndim)
     if np.ndim(repeats):
@@ -97,7 +90,7 @@ windows = primitive(
 
 @implements(sliding_window_view)
 def _sliding_window_view(
-    x: Array, window_shape: Any, axis: Any = None, *, writeable: bool = False
+    x: Array, window_shape: Ints, axis: Array = None, *, writeable: bool = False
 ) -> Array:
     sliding_window_view(np.broadcast_to(0, x.shape), window_shape, axis)  # NumPy checks these
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
@@ -154,18 +147,13 @@ def _diag(v: Array, k: int = 0) -> Array:
     return _as_diagonal(v, (len(v) + abs(k),) * 2, k)
 
 
-def _triangle(keep: Callable[..., Array], m: Array, k: int) -> Array:
-    return np.where(keep(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
+@implements(np.triu, using=(np.triu,))
+@implements(np.tril, using=(np.tril,))
+def _triangle(function: Function, m: Array, k: int = 0) -> Array:
+    return np.where(function(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
-TABLE.update(
-    {
-        np.diagonal: lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis1, axis2),
-        np.diagflat: lambda v, k=0: _diag(v.ravel(), k),
-        np.linalg.diagonal: lambda x, *, offset=0: diagonal(x, offset, -2, -1),
-        np.fliplr: lambda m: _flip(m, 1),
-        np.flipud: lambda m: _flip(m, 0),
-        np.triu: lambda m, k=0: _triangle(np.triu, m, k),
-        np.tril: lambda m, k=0: _triangle(np.tril, m, k),
-    }
-)
+TABLE[np.diagonal] = lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis1, axis2)
+TABLE[np.linalg.diagonal] = lambda x, *, offset=0: diagonal(x, offset, -2, -1)
+TABLE[np.diagflat] = lambda v, k=0: _diag(v.ravel(), k)
+TABLE[np.fliplr], TABLE[np.flipud] = lambda m: np.flip(m, 1), lambda m: np.flip(m, 0)

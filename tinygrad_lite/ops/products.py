@@ -1,22 +1,23 @@
-"""Products of arrays. All come down to one primitive, `matmul`."""
+"""Products of arrays. All but the sparse ones come down to one primitive, `matmul`."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+import sys
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arrays.data import Array
-from ..arrays.operand import TABLE
+from ..arrays.data import Array, Shape
+from ..arrays.operand import TABLE, Operand
+from ..core.arithmetic import multiply
 from ..core.op import Op, unbroadcast
 from .complex_parts import conj
 from .define import primitive
-from .dispatch import array, implements
+from .dispatch import DType, Function, array, implements
 from .elementwise import where
 from .patterns import diagonal
-from .shape import DType, stack
+from .shape import stack
 
 
 def as_matrices(a: Array, b: Array, y: Array = None) -> tuple[Array, Array, Array]:
@@ -90,7 +91,7 @@ TABLE[np.matmul] = matmul
 
 
 @implements(np.tensordot)
-def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
+def tensordot(a: Array, b: Array, axes: Array = 2) -> Array:
     a, b = array(a), array(b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
@@ -123,16 +124,14 @@ def _kron(a: Array, b: Array) -> Array:
     a, b = array(a), array(b)
     ndim = max(a.ndim, b.ndim)
     left, right = ((1,) * (ndim - x.ndim) + x.shape for x in (a, b))
-    a, b = (
-        a.reshape([k for n in left for k in (n, 1)]),
-        b.reshape([k for n in right for k in (1, n)]),
-    )
+    a = a.reshape([k for n in left for k in (n, 1)])
+    b = b.reshape([k for n in right for k in (1, n)])
     return (a * b).reshape([m * n for m, n in zip(left, right, strict=True)])
 
 
 @implements(np.cross)
 def _cross(
-    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -186,15 +185,49 @@ def _vecdot(a: Array, b: Array, /, *, axis: int = -1) -> Array:
     return matmul(conj(a)[..., None, :], b[..., None]).squeeze((-2, -1))
 
 
-TABLE.update(
-    {
-        np.vdot: lambda a, b: matmul(conj(array(a)).ravel(), array(b).ravel()),
-        np.linalg.cross: lambda a, b, *, axis=-1: _cross(a, b, axis=axis),
-        np.linalg.matmul: lambda a, b: matmul(a, b),
-        np.linalg.tensordot: lambda a, b, *, axes=2: tensordot(a, b, axes),
-        np.linalg.trace: lambda x, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype),
-    }
-)
+TABLE[np.vdot] = lambda a, b: matmul(conj(array(a)).ravel(), array(b).ravel())
+TABLE[np.linalg.cross] = lambda a, b, *, axis=-1: _cross(a, b, axis=axis)
+TABLE[np.linalg.matmul] = lambda a, b: matmul(a, b)
+TABLE[np.linalg.tensordot] = lambda a, b, *, axes=2: tensordot(a, b, axes)
+TABLE[np.linalg.trace] = lambda x, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype)
 if hasattr(np, "matvec"):  # from NumPy 2.2
-    implements(np.matvec)(lambda a, v: matmul(a, array(v)[..., None])[..., 0])
-    implements(np.vecmat)(lambda v, a: matmul(conj(array(v))[..., None, :], a)[..., 0, :])
+    TABLE[np.matvec] = lambda a, v: matmul(a, array(v)[..., None])[..., 0]
+    TABLE[np.vecmat] = lambda v, a: matmul(conj(array(v))[..., None, :], a)[..., 0, :]
+
+
+# A constant sparse matrix of SciPy's, times a Value
+
+
+def _sparse_product(x: Array, *indices: Array, shape: Shape, transposed: bool) -> Array:
+    """The matrix times each vector along the last axis. `indices` are its three CSR arrays."""
+    matrix = sys.modules["scipy.sparse"].csr_array(indices, shape)
+    matrix = matrix.T if transposed else matrix
+    if x.shape[-1:] != matrix.shape[1:]:
+        raise ValueError(f"a sparse matrix of shape {matrix.shape} does not fit {x.shape[-1:]}")
+    y = matrix @ (x if x.ndim == 1 else x.reshape(-1, x.shape[-1]).T)
+    return y.T.reshape(*x.shape[:-1], matrix.shape[0])
+
+
+sparse_product: Op = primitive(
+    _sparse_product,
+    lambda g, y, x, *indices, shape, transposed: sparse_product(
+        g, *indices, shape=shape, transposed=not transposed
+    ),
+    linear=True,
+)
+
+
+@implements(Operand._with_sparse)
+def _with_sparse(x: Array, function: Function, matrix: Array, on_left: bool) -> Array:
+    # SciPy's older classes, such as csr_matrix, multiply as matrices with `*` too.
+    star = function in (multiply, np.multiply) and sys.modules["scipy.sparse"].isspmatrix(matrix)
+    if not (function is np.matmul or star) or not x.ndim or matrix.ndim != 2:
+        raise TypeError(
+            "a sparse matrix can only multiply a vector or a matrix with @; for other arithmetic, "
+            "convert it with .toarray()"
+        )
+    rows = matrix.tocsr()
+    by_columns = on_left and x.ndim > 1
+    parts = x.mT if by_columns else x, rows.data, rows.indices, rows.indptr
+    y = sparse_product(*parts, shape=rows.shape, transposed=not on_left)
+    return y.mT if by_columns else y

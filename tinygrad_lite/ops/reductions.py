@@ -6,7 +6,6 @@ The primitives count their axes from the end, so a batch axis in front changes n
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,13 +13,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..arrays.data import Array
 from ..arrays.idioms import Axes, add_up, extreme, masked
+from ..arrays.operand import TABLE, Operand
 from ..core.op import Op
 from .complex_parts import abs_squared, conj, is_complex, join
 from .define import primitive
-from .dispatch import array, implements
-from .elementwise import inexact, outwards
+from .dispatch import DType, array, cast, implements, inexact
+from .elementwise import outwards
 from .pieces import broadcast
-from .shape import DType, concatenate
+from .shape import concatenate
 
 Axis = int | tuple[int, ...] | None
 
@@ -52,10 +52,10 @@ def reduction(op: Op, x: Array, axis: Axis, keepdims: bool) -> Array:
     return op(x, axis=from_end(axis, x.ndim), keepdims=bool(keepdims))
 
 
-def cast(x: Array, dtype: DType) -> Array:
-    """`x` as an array of `dtype`, if one is given."""
-    x = array(x)
-    return x if dtype is None or x.dtype == dtype else x.astype(dtype)
+def as_rows(x: Array, axes: Axes) -> Array:
+    """`x` with these axes joined into one, which comes last."""
+    moved = np.moveaxis(x, axes, range(-len(axes), 0))
+    return moved.reshape(*moved.shape[: x.ndim - len(axes)], count(x, axes))
 
 
 total = primitive(
@@ -79,18 +79,17 @@ smallest = primitive(partial(extreme, np.minimum), _extreme_rule, name="min", se
 def shifted(x: Array, by: int, fill: int) -> Array:
     """`x` moved `by` places to the right along its last axis."""
     by = min(by, x.shape[-1])
-    return concatenate(
-        [np.full((*x.shape[:-1], by), fill, x.dtype), x[..., : x.shape[-1] - by]], -1
-    )
+    front = np.full((*x.shape[:-1], by), fill, x.dtype)
+    return concatenate([front, x[..., : x.shape[-1] - by]], -1)
 
 
-def _balance(x: Array) -> Array:
+def _balancing_powers(x: Array) -> Array:
     """A power of 2 for each entry. Divided by these, the running products stay near 1 in size."""
     sizes = np.log2(abs(np.where(np.isfinite(x) & (x != 0), x, 1)), dtype=float)
     return np.diff(np.rint(sizes.cumsum(-1)), prepend=0).astype(np.int32)
 
 
-balance = primitive(_balance, None)
+balancing_powers = primitive(_balancing_powers, None)
 
 
 def _scaled(x: Array, powers: Array) -> Array:
@@ -102,15 +101,14 @@ def _scaled(x: Array, powers: Array) -> Array:
 
 def _product_of_others(x: Array, axis: Axes) -> Array:
     """For each entry, (all before it) * (all after it)."""
-    last = range(-len(axis), 0)
-    moved = np.moveaxis(x, axis, last)
-    flat = moved.reshape(*moved.shape[: x.ndim - len(axis)], count(x, axis))
-    powers = balance(flat)  # either part may overflow where their product does not
+    flat = as_rows(x, axis)
+    powers = balancing_powers(flat)  # either part may overflow where their product does not
     flat = _scaled(flat, -powers)
     before = cumprod(shifted(flat, 1, 1), axis=-1)
     after = cumprod(shifted(flat[..., ::-1], 1, 1), axis=-1)[..., ::-1]
     others = _scaled(before * after, powers.sum(-1, keepdims=True) - powers)
-    return np.moveaxis(others.reshape(moved.shape), last, axis)
+    others = others.reshape(flat.shape[:-1] + tuple(x.shape[k] for k in axis))
+    return np.moveaxis(others, range(-len(axis), 0), axis)
 
 
 def _divided_out(x: Array, y: Array, axis: Axes) -> Array:
@@ -169,7 +167,7 @@ def _length(x: Array, axis: Axes, keepdims: bool) -> Array:
     with np.errstate(over="ignore", under="ignore"):
         squares = total(abs_squared(x), axis=axis, keepdims=keepdims)
         under, over = squares < limits.tiny / limits.eps, squares == np.inf
-        if not hasattr(squares, "_rank") and not (under | over).any():
+        if not isinstance(squares, Operand) and not (under | over).any():
             return np.sqrt(squares)
         scale = np.where(under, huge, np.where(over, tiny, 1)).astype(limits.dtype)
         scaled = x * kept(scale, x, axis)
@@ -183,53 +181,62 @@ length = primitive(
     pattern=total,
     composite=True,
 )
-
-
+mean = primitive(
+    lambda x, axis, keepdims: total(x, axis=axis, keepdims=keepdims) / count(x, axis),
+    lambda g, y, x, axis, keepdims: broadcast(kept(g, x, axis) / count(x, axis), shape=x.shape),
+    name="mean",
+    linear=True,
+    composite=True,
+)
 argmax = primitive(lambda x, axis: x.argmax(axis), None, name="argmax")
 argmin = primitive(lambda x, axis: x.argmin(axis), None, name="argmin")
 
 
-def _accumulating(op: Op, combine: np.ufunc) -> Callable[..., Array]:
-    """`np.sum` or `np.prod`."""
-
-    def implementation(
-        a: Array,
-        axis: Axis = None,
-        dtype: DType = None,
-        *,
-        keepdims: bool = False,
-        initial: Array = None,
-        where: Array = True,
-    ) -> Array:
-        result = reduction(op, _filled(cast(a, dtype), where, combine.identity), axis, keepdims)
-        result = result if initial is None else combine(result, cast(initial, result.dtype))
-        return cast(result, dtype)
-
-    return implementation
+# NumPy's functions, which add keywords to those primitives
 
 
-def _extreme(op: Op, combine: np.ufunc) -> Callable[..., Array]:
-    """`np.max` or `np.min`."""
+@implements(np.sum, using=(total, np.add))
+@implements(np.prod, using=(product, np.multiply))
+def _sum_or_product(
+    op: Op,
+    combine: np.ufunc,
+    a: Array,
+    axis: Axis = None,
+    dtype: DType = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    result = reduction(op, _filled(cast(a, dtype), where, combine.identity), axis, keepdims)
+    result = result if initial is None else combine(result, cast(initial, result.dtype))
+    return cast(result, dtype)
 
-    def implementation(
-        a: Array,
-        axis: Axis = None,
-        *,
-        keepdims: bool = False,
-        initial: Array = None,
-        where: Array = True,
-    ) -> Array:
-        if initial is None:
-            if where is not True:
-                raise ValueError("with where=, give initial=: the result if no entry is chosen")
-            return reduction(op, a, axis, keepdims)
-        a = array(a)
-        if not a.size:
-            return _sum(a, axis, a.dtype, keepdims=keepdims, initial=initial)
-        result = reduction(op, _filled(a, where, initial), axis, keepdims)
-        return combine(result, cast(initial, a.dtype))
 
-    return implementation
+_sum = TABLE[np.sum]
+
+
+@implements(np.max, np.amax, using=(largest, np.maximum))
+@implements(np.min, np.amin, using=(smallest, np.minimum))
+def _max_or_min(
+    op: Op,
+    combine: np.ufunc,
+    a: Array,
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    if initial is None:
+        if where is not True:
+            raise ValueError("with where=, give initial=: the result if no entry is chosen")
+        return reduction(op, a, axis, keepdims)
+    a = array(a)
+    if not a.size:
+        return _sum(a, axis, a.dtype, keepdims=keepdims, initial=initial)
+    result = reduction(op, _filled(a, where, initial), axis, keepdims)
+    return combine(result, cast(initial, a.dtype))
 
 
 def _filled(a: Array, where: Array, others: Array) -> Array:
@@ -239,22 +246,7 @@ def _filled(a: Array, where: Array, others: Array) -> Array:
     return np.where(np.broadcast_to(where, a.shape), a, cast(others, a.dtype))
 
 
-_sum = implements(np.sum)(_accumulating(total, np.add))
-implements(np.prod)(_accumulating(product, np.multiply))
-implements(np.max, np.amax)(_extreme(largest, np.maximum))
-implements(np.min, np.amin)(_extreme(smallest, np.minimum))
-
-
-mean = primitive(
-    lambda x, axis, keepdims: total(x, axis=axis, keepdims=keepdims) / count(x, axis),
-    lambda g, y, x, axis, keepdims: broadcast(kept(g, x, axis) / count(x, axis), shape=x.shape),
-    name="mean",
-    linear=True,
-    composite=True,
-)
-
-
-def chosen(a: Array, axis: Axis, keepdims: bool, where: Array) -> Array:
+def count_chosen(a: Array, axis: Axis, keepdims: bool, where: Array) -> Array:
     """How many entries of `a` each result of a reduction comes from."""
     if where is True:
         return count(a, from_end(axis, a.ndim))
@@ -263,12 +255,7 @@ def chosen(a: Array, axis: Axis, keepdims: bool, where: Array) -> Array:
 
 @implements(np.mean)
 def _mean(
-    a: Array,
-    axis: Axis = None,
-    dtype: DType = None,
-    *,
-    keepdims: bool = False,
-    where: Array = True,
+    a: Array, axis: Axis = None, dtype: DType = None, *, keepdims: bool = False, where: Array = True
 ) -> Array:
     a = inexact(cast(a, dtype))  # a sum of integers could overflow
     if a.dtype == np.float16:  # and so could this
@@ -276,50 +263,47 @@ def _mean(
     if where is True:
         return cast(reduction(mean, a, axis, keepdims), dtype)
     sums = _sum(a, axis, keepdims=keepdims, where=where)
-    return cast(sums / chosen(a, axis, keepdims, where), dtype)
+    return cast(sums / count_chosen(a, axis, keepdims, where), dtype)
 
 
 def one_axis(a: Array, axis: int | None) -> tuple[Array, int]:
+    """For a function of one axis, that axis counted from the end. None means all of `a`, flat."""
     a = array(a)
     if axis is None or not a.ndim:
         return a.ravel(), -1
     return a, normalize_axis_index(axis, a.ndim) - a.ndim
 
 
-def _running(op: Op) -> Callable[..., Array]:
-    """`np.cumsum` or `np.cumprod`."""
-
-    def implementation(a: Array, axis: int | None = None, dtype: DType = None) -> Array:
-        a, axis = one_axis(cast(a, dtype), axis)
-        return cast(op(a, axis=axis), dtype)
-
-    return implementation
+@implements(np.cumsum, using=(cumsum,))
+@implements(np.cumprod, using=(cumprod,))
+def _running(op: Op, a: Array, axis: int | None = None, dtype: DType = None) -> Array:
+    a, axis = one_axis(cast(a, dtype), axis)
+    return cast(op(a, axis=axis), dtype)
 
 
-def _cumulative(running: Callable[..., Array], initial: int) -> Callable[..., Array]:
-    """`np.cumulative_sum` or `np.cumulative_prod`."""
-
-    def implementation(
-        x: Array, /, *, axis: Axis = None, dtype: DType = None, include_initial: bool = False
-    ) -> Array:
-        if axis is None and x.ndim > 1:
-            raise ValueError(f"an array of shape {x.shape} needs axis=")
-        y = running(x, axis, dtype)
-        widths = [(int(k == (axis or 0) % y.ndim), 0) for k in range(y.ndim)]
-        return np.pad(y, widths, constant_values=initial) if include_initial else y
-
-    return implementation
+def _cumulative(
+    op: Op, x: Array, *, axis: int | None = None, dtype: DType = None, include_initial: bool = False
+) -> Array:
+    if axis is None and x.ndim > 1:
+        raise ValueError(f"an array of shape {x.shape} needs axis=")
+    y = _running(op, x, axis, dtype)
+    widths = [(int(k == (axis or 0) % y.ndim), 0) for k in range(y.ndim)]
+    return np.pad(y, widths, constant_values=0 if op is cumsum else 1) if include_initial else y
 
 
-def _position(op: Op) -> Array:
-    def implementation(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        flat, last = one_axis(a, axis)
-        index = op(flat, axis=last)
-        if not keepdims:
-            return index
-        return np.expand_dims(index, last) if flat is a else index.reshape((1,) * a.ndim)
+if hasattr(np, "cumulative_sum"):  # from NumPy 2.1
+    TABLE[np.cumulative_sum] = partial(_cumulative, cumsum)
+    TABLE[np.cumulative_prod] = partial(_cumulative, cumprod)
 
-    return implementation
+
+@implements(np.argmax, using=(argmax,))
+@implements(np.argmin, using=(argmin,))
+def _position(op: Op, a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    flat, last = one_axis(a, axis)
+    index = op(flat, axis=last)
+    if not keepdims:
+        return index
+    return np.expand_dims(index, last) if flat is a else index.reshape((1,) * a.ndim)
 
 
 @implements(np.count_nonzero)
@@ -340,12 +324,3 @@ def _all(a: Array, axis: Axis = None, *, keepdims: bool = False, where: Array = 
 @implements(np.ptp)
 def _ptp(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return reduction(largest, a, axis, keepdims) - reduction(smallest, a, axis, keepdims)
-
-
-implements(np.cumsum)(_running(cumsum))
-implements(np.cumprod)(_running(cumprod))
-implements(np.argmax)(_position(argmax))
-implements(np.argmin)(_position(argmin))
-if hasattr(np, "cumulative_sum"):  # from NumPy 2.1
-    implements(np.cumulative_sum)(_cumulative(np.cumsum, 0))
-    implements(np.cumulative_prod)(_cumulative(np.cumprod, 1))

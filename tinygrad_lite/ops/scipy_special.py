@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 
-from ..core.op import Op
+from ..arrays.data import Array
+from ..core.op import Op, Rule
 from .define import elementwise
-from .dispatch import SCIPY, array
+from .dispatch import SCIPY, Function, double
 from .elementwise import expm1, flat, log1p, where
 from .special import ROOT_2, ROOT_PI, logistic, normal_cdf
 
@@ -24,23 +24,22 @@ from .special import ROOT_2, ROOT_PI, logistic, normal_cdf
 class _Special:
     """`scipy.special`, which is slow to import, looked up only when a rule runs."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Function:
         return getattr(import_module("scipy.special"), name)
 
 
 sp = _Special()
 
 
-def _in_double(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+def _in_double(function: Function) -> Function:
     """Call `function` on float64 vectors of one length, and restore the shape and dtype after."""
 
     @functools.wraps(function)
     def forward(*args: np.ndarray, **params: int) -> np.ndarray:
         arrays = np.broadcast_arrays(*args)
         with np.errstate(all="ignore"):
-            result = function(
-                *(x.astype(float, casting="same_kind").ravel() for x in arrays), **params
-            )
+            vectors = [x.astype(float, casting="same_kind").ravel() for x in arrays]
+            result = function(*vectors, **params)
             return result.reshape(arrays[0].shape).astype(np.result_type(*args, 1.0))[()]
 
     return forward
@@ -68,13 +67,12 @@ hazard: Op = elementwise(
 
 def _polygamma(n: int | np.ndarray, x: np.ndarray) -> np.ndarray:
     # SciPy takes -x steps for a negative x. The reflection formula moves it next to 0.
-    far = x < -1
+    far = (x < -1) & (x != -np.inf)
     near = np.where(far, x - np.rint(x), x)
     result = sp.polygamma(n, near)
     if far.any():
-        reflected = sp.polygamma(n, 1 - np.minimum(x, 0)) - sp.polygamma(
-            n, 1 - np.minimum(near, 0.5)
-        )
+        there, here = 1 - np.minimum(x, 0), 1 - np.minimum(near, 0.5)
+        reflected = sp.polygamma(n, there) - sp.polygamma(n, here)
         result = np.where(far, result + (-1.0) ** n * reflected, result)
     return result
 
@@ -124,34 +122,31 @@ scaled_bessel: Op = elementwise(
 )
 
 
-def double(x: Any) -> Any:
-    """`x` in float64. The terms of a log-density are large, and nearly cancel."""
-    x = array(x)
-    return x if x.dtype == np.float64 else x.astype(np.float64)
+# The terms of a log-density are large and nearly cancel, so they are computed in float64.
 
 
-def log_gamma_density(x: Any, a: Any) -> Any:
+def log_gamma_density(x: Array, a: Array) -> Array:
     x, a = double(x), double(a)
     return sp.xlogy(a - 1, x) - x - sp.gammaln(a)
 
 
-def log_beta_density(x: Any, a: Any, b: Any) -> Any:
+def log_beta_density(x: Array, a: Array, b: Array) -> Array:
     x, a, b = double(x), double(a), double(b)
     return sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b)
 
 
-def log_t_density(x: Any, df: Any) -> Any:
+def log_t_density(x: Array, df: Array) -> Array:
     x, df = double(x), np.minimum(double(df), 1e100)  # where it is the normal density already
     scale = sp.poch(df / 2, 0.5) / np.sqrt(np.pi * df)
     return np.log(scale) - (df + 1) / 2 * np.log1p(x * x / df)
 
 
-def _over(a: Any, b: Any) -> Any:
+def _over(a: Array, b: Array) -> Array:
     """a / b, for the derivative of a * log(b), which is defined to be 0 where both are."""
     return a / where((a == 0) & (b == 0), 1, b)
 
 
-def _rgamma_rule(g: Any, y: Any, x: Any) -> Any:
+def _rgamma_rule(g: Array, y: Array, x: Array) -> Array:
     # At 0, -1, -2, ... the usual -y * psi(x) is 0 * inf, so the left half is reflected.
     left = x < 0.5
     u, turn = where(left, 1 - x, x), np.pi * double(x)
@@ -159,17 +154,17 @@ def _rgamma_rule(g: Any, y: Any, x: Any) -> Any:
     return g * where(left, reflected, -y * sp.psi(u))
 
 
-def _bessel(name: str, below: int, above: int) -> list[Any]:
+def _bessel(name: str, below: int, above: int) -> list[Rule | None]:
     """A Bessel function's derivative is half the signed sum of the orders below and above."""
 
-    def rule(g: Any, y: Any, v: Any, x: Any) -> Any:
+    def rule(g: Array, y: Array, v: Array, x: Array) -> Array:
         f = getattr(sp, name)
         return g * (below / 2 * f(v - 1.0, x) + above / 2 * f(v + 1.0, x))
 
     return [None, rule]
 
 
-_RULES = {
+_RULES: dict[str, Sequence[Rule | None]] = {
     "erf": [lambda g, y, x: g * (2 / ROOT_PI) * np.exp(-x * x)],
     "erfc": [lambda g, y, x: g * (-2 / ROOT_PI) * np.exp(-x * x)],
     "erfcx": [lambda g, y, x: g * -ROOT_2 * y * hazard(ROOT_2 * x, n=1)],
@@ -232,10 +227,4 @@ _RULES = {
     "k0e": [lambda g, y, x: g * scaled_bessel(0, x, n=1, sign=-1)],
     "k1e": [lambda g, y, x: g * scaled_bessel(1, x, n=1, sign=-1)],
 }
-
-
-def _op_for(ufunc: np.ufunc) -> Op:
-    return elementwise(ufunc, *_RULES[ufunc.__name__])  # type: ignore[misc]
-
-
-SCIPY.update(dict.fromkeys(_RULES, _op_for))
+SCIPY.update(_RULES)

@@ -2,37 +2,34 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import operator
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.typing import DTypeLike
 
 from ..arrays.data import Array, Shape
 from ..arrays.operand import TABLE, Operand
-from .dispatch import array, implements, only
+from .dispatch import DType, Function, Ints, array, implements, only
 from .pieces import ALL, assemble, broadcast
 from .views import linked, reshape, transpose
 
-DType: TypeAlias = DTypeLike | None
 
-
-def as_shape(shape: Any) -> Shape:
+def as_shape(shape: Array) -> Shape:
     several = type(shape) is tuple or np.iterable(shape)
     return tuple(map(operator.index, shape if several else [shape]))
 
 
-def along(axis: int, key: Any) -> tuple[Array, ...]:
+def along(axis: int, key: Array) -> tuple[Array, ...]:
     """The key that applies `key` to one axis."""
     return (ALL,) * axis + (key,)
 
 
 @implements(np.reshape)
 def _reshape(
-    a: Array, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
+    a: Array, shape: Array = None, order: str = "C", *, newshape: Array = None, copy: Array = None
 ) -> Array:
     only(copy=(copy, [None, True]))
     a = a.copy() if copy else a
@@ -53,7 +50,7 @@ def _ravel(a: Array, order: str = "C") -> Array:
 
 
 @implements(np.transpose)
-def _transpose(a: Array, axes: Any = None) -> Array:
+def _transpose(a: Array, axes: Ints | None = None) -> Array:
     if axes is None:
         return transpose(a, axes=tuple(range(a.ndim))[::-1])
     axes = tuple([normalize_axis_index(k, a.ndim) for k in as_shape(axes)])
@@ -70,57 +67,41 @@ def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     return transpose(a, axes=tuple(axes))
 
 
-@implements(np.matrix_transpose, np.linalg.matrix_transpose)
-def _matrix_transpose(x: Array) -> Array:
-    return _swapaxes(x, -1, -2)
-
-
 @implements(np.moveaxis)
-def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
+def _moveaxis(a: Array, source: Ints, destination: Ints) -> Array:
     # NumPy works out the order, on an empty array whose lengths are the axis numbers.
     axes = np.moveaxis(np.empty(range(a.ndim)), source, destination).shape
     return transpose(a, axes=axes)
 
 
-@implements(np.rollaxis)
-def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
-    return transpose(a, axes=np.rollaxis(np.empty(range(a.ndim)), axis, start).shape)
+@implements(np.squeeze, using=(np.squeeze,))
+@implements(np.expand_dims, using=(np.expand_dims,))
+def _reshaped_by(function: Function, a: Array, *args: Ints, **kwargs: Ints) -> Array:
+    """NumPy works out the new shape, on an array that takes no memory."""
+    return reshape(a, shape=function(np.broadcast_to(0, a.shape), *args, **kwargs).shape)
 
 
-def _reshapes_like(function: Callable[..., Array]) -> None:
-    """Implement a function that only changes the shape by asking NumPy for the new one."""
-
-    def implementation(a: Array, *args: Any, **kwargs: Any) -> Array:
-        return reshape(a, shape=function(np.broadcast_to(0, a.shape), *args, **kwargs).shape)
-
-    TABLE[function] = implementation
-
-
-_reshapes_like(np.squeeze)
-_reshapes_like(np.expand_dims)
+@implements(np.atleast_1d, using=(np.atleast_1d,))
+@implements(np.atleast_2d, using=(np.atleast_2d,))
+@implements(np.atleast_3d, using=(np.atleast_3d,))
+def _at_least(function: Function, *arys: Array) -> Array:
+    if len(arys) != 1:
+        return tuple(_at_least(function, a) for a in arys)
+    a = array(arys[0])
+    shape = function(np.broadcast_to(0, a.shape)).shape
+    return a if shape == a.shape else a.reshape(shape)
 
 
-def _at_least(function: Callable[..., Array]) -> Array:
-    def one(a: Array) -> Array:
-        shape = function(np.broadcast_to(0, a.shape)).shape
-        return a if shape == a.shape else a.reshape(shape)
-
-    def implementation(*arys: Array) -> Array:
-        return one(array(arys[0])) if len(arys) == 1 else tuple(one(array(a)) for a in arys)
-
-    return implements(function)(implementation)
-
-
-atleast_1d, atleast_2d, atleast_3d = map(_at_least, (np.atleast_1d, np.atleast_2d, np.atleast_3d))
+atleast_1d, atleast_2d = TABLE[np.atleast_1d], TABLE[np.atleast_2d]
 
 
 @implements(np.broadcast_to)
-def _broadcast_to(array: Array, shape: Any) -> Array:
+def _broadcast_to(array: Array, shape: Ints) -> Array:
     return linked(broadcast, array, {"shape": as_shape(shape)})
 
 
 @implements(np.broadcast_arrays)
-def _broadcast_arrays(*args: Any) -> Array:
+def _broadcast_arrays(*args: Array) -> Array:
     shape = np.broadcast_shapes(*(array(a).shape for a in args))
     return tuple(a if a.shape == shape else _broadcast_to(a, shape) for a in map(array, args))
 
@@ -170,14 +151,14 @@ def stack(arrays: Array, axis: int = 0, *, dtype: DType = None) -> Array:
 
 
 @implements(np.hstack)
-def _hstack(tup: Any, *, dtype: DType = None) -> Array:
+def _hstack(tup: Sequence[Array], *, dtype: DType = None) -> Array:
     arrays = [atleast_1d(a) for a in tup]
     return concatenate(arrays, 0 if arrays[0].ndim == 1 else 1, dtype=dtype)
 
 
-@implements(np.append)
-def _append(arr: Array, values: Array, axis: int | None = None) -> Array:
-    return concatenate([arr, values], axis)
+@implements(np.column_stack)
+def _column_stack(tup: Sequence[Array]) -> Array:
+    return concatenate([a.reshape(a.size, 1) if a.ndim < 2 else a for a in map(array, tup)], 1)
 
 
 @implements(np.block)
@@ -198,7 +179,7 @@ def _block(arrays: Array) -> Array:
 
 
 @implements(np.array_split)
-def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def _array_split(ary: Array, indices_or_sections: Array, axis: int = 0) -> list[Array]:
     axis, cuts = normalize_axis_index(axis, ary.ndim), indices_or_sections
     if np.ndim(cuts) == 0:
         cuts = np.cumsum([len(part) for part in np.array_split(range(ary.shape[axis]), cuts)])[:-1]
@@ -206,16 +187,9 @@ def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Ar
     return [ary[along(axis, slice(start, stop))] for start, stop in ends]
 
 
-@implements(np.split)
-def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    if np.ndim(indices_or_sections) == 0 and ary.shape[axis] % indices_or_sections:
-        raise ValueError("array split does not result in an equal division; use np.array_split")
-    return _array_split(ary, indices_or_sections, axis)
-
-
 @implements(np.full_like)
 def _full_like(
-    a: Array, fill_value: Array, dtype: DType = None, order: str = "K", *, shape: Any = None
+    a: Array, fill_value: Array, dtype: DType = None, order: str = "K", *, shape: Ints | None = None
 ) -> Array:
     shape, dtype = a.shape if shape is None else as_shape(shape), dtype or a.dtype
     filled = broadcast(array(fill_value).astype(dtype), shape=shape)
@@ -224,40 +198,28 @@ def _full_like(
     return filled.copy("F") if order == "F" else filled
 
 
-def _columns(tup: Any) -> Array:
-    arrays = map(array, tup)
-    return concatenate([a.reshape(a.size, 1) if a.ndim < 2 else a for a in arrays], 1)
+@implements(np.zeros_like, np.empty_like, using=(0,))
+@implements(np.ones_like, using=(1,))
+def _filled_like(
+    value: int, a: Array, dtype: DType = None, order: str = "K", *, shape: Ints | None = None
+) -> Array:
+    return _full_like(a, value, dtype, order, shape=shape)
 
 
-def _filler(value: int) -> Array:
-    return lambda a, dtype=None, order="K", *, shape=None: _full_like(
-        a, value, dtype, order, shape=shape
-    )
+TABLE[np.shape], TABLE[np.ndim] = lambda a: a.shape, lambda a: a.ndim
+TABLE[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
+TABLE[np.result_type] = lambda *xs: np.result_type(*(getattr(x, "dtype", x) for x in xs))
+TABLE[np.matrix_transpose] = TABLE[np.linalg.matrix_transpose] = lambda x: _swapaxes(x, -1, -2)
+TABLE[np.vstack] = lambda tup, *, dtype=None: concatenate(map(atleast_2d, tup), 0, dtype=dtype)
+TABLE[np.dstack] = lambda tup: concatenate(map(TABLE[np.atleast_3d], tup), 2)
+TABLE[np.append] = lambda arr, values, axis=None: concatenate([arr, values], axis)
 
-
-TABLE.update(
-    {
-        np.shape: lambda a: a.shape,
-        np.ndim: lambda a: a.ndim,
-        np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
-        np.result_type: lambda *xs: np.result_type(*(getattr(x, "dtype", x) for x in xs)),
-        np.triu_indices_from: lambda arr, k=0: np.triu_indices_from(np.empty(arr.shape), k),
-        np.tril_indices_from: lambda arr, k=0: np.tril_indices_from(np.empty(arr.shape), k),
-        np.diag_indices_from: lambda arr: np.diag_indices_from(np.empty(arr.shape)),
-        np.vstack: lambda tup, *, dtype=None: concatenate(map(atleast_2d, tup), 0, dtype=dtype),
-        np.dstack: lambda tup: concatenate(map(atleast_3d, tup), 2),
-        np.column_stack: _columns,
-        np.hsplit: lambda ary, indices_or_sections: _split(
-            ary, indices_or_sections, min(ary.ndim - 1, 1)
-        ),
-        np.vsplit: lambda ary, indices_or_sections: _split(ary, indices_or_sections, 0),
-        np.dsplit: lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2),
-        np.zeros_like: _filler(0),
-        np.empty_like: _filler(0),
-        np.ones_like: _filler(1),
-    }
-)
-
-
+# NumPy's own code for these reads only the shape, slices, and calls the functions above.
+for _function in (
+    *(np.split, np.hsplit, np.vsplit, np.dsplit, np.flip, np.rollaxis),
+    *(np.triu_indices_from, np.tril_indices_from),
+):
+    TABLE[_function] = inspect.unwrap(_function)
+TABLE[np.diag_indices_from] = lambda arr: np.diag_indices_from(np.empty(arr.shape))
 if hasattr(np, "unstack"):  # from NumPy 2.1
-    implements(np.unstack)(lambda x, *, axis=0: tuple(_moveaxis(x, axis, 0)))
+    TABLE[np.unstack] = lambda x, *, axis=0: tuple(_moveaxis(x, axis, 0))

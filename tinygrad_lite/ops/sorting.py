@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from ..arrays.data import Array, lift
 from .choosing import require
 from .define import primitive
-from .dispatch import Unsupported, array, implements
-from .elementwise import inexact, where
+from .dispatch import Ints, Unsupported, array, cast, implements, inexact
+from .elementwise import where
 from .indexing import take_along_axis
 from .pieces import gather, scatter
-from .reductions import Axis, cast, count, cumsum, from_end, one_axis, shifted
+from .reductions import Axis, count, cumsum, from_end, one_axis, shifted
 from .shape import as_shape
+
+Kind = str | None  # the algorithm
 
 argsort = primitive(lambda x, axis, kind: x.argsort(axis, kind), None, name="argsort")
 
 
 @implements(np.argsort)
-def _argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def _argsort(
+    a: Array, axis: int | None = -1, kind: Kind = None, *, stable: bool | None = None
+) -> Array:
     a, axis = one_axis(a, axis)
     return argsort(a, axis=axis, kind="stable" if stable else kind)
 
 
 @implements(np.sort)
-def _sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def _sort(
+    a: Array, axis: int | None = -1, kind: Kind = None, *, stable: bool | None = None
+) -> Array:
     # Equal entries keep their order. If they shared their gradients, as in `max`, a smooth
     # function of all the sorted entries would get a wrong Hessian.
     a, axis = one_axis(a, axis)
     return take_along_axis(a, argsort(a, axis=axis, kind="stable"), axis)
 
 
-def _partition_order(x: Array, kth: Any, axis: int) -> Array:
+def _partition_order(x: Array, kth: Ints, axis: int) -> Array:
     """Where each entry of `np.partition` comes from; `np.argpartition` may pick another order."""
     ranks = np.partition(x, kth, axis).argsort(axis, "stable").argsort(axis)
     return np.take_along_axis(x.argsort(axis, "stable"), ranks, axis)
@@ -44,7 +47,7 @@ partition_order = primitive(_partition_order, None)
 
 
 @implements(np.partition)
-def _partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
+def _partition(a: Array, kth: Ints, axis: int | None = -1, kind: str = "introselect") -> Array:
     a, axis = one_axis(a, axis)
     return take_along_axis(a, partition_order(a, kth=as_shape(kth), axis=axis), axis)
 
@@ -79,53 +82,50 @@ def _entry(rows: Array, place: Array) -> Array:
     return gather(rows, *np.indices(rows.shape[:-1], sparse=True), place)
 
 
-def _median(skip_nan: bool) -> Callable[..., Array]:
-    def implementation(
-        a: Array, axis: Axis = None, *, overwrite_input: bool = False, keepdims: bool = False
-    ) -> Array:
-        rows, n = _ordered(inexact(a), axis, keepdims, skip_nan)
-        low, high = _entry(rows, (n - 1) // 2), _entry(rows, n // 2)
-        return where(n % 2 == 1, low, (low + high) / 2)
-
-    return implementation
-
-
-def _quantile(whole: int, skip_nan: bool) -> Callable[..., Array]:
-    """`np.quantile` if the whole is 1, and `np.percentile` if it is 100."""
-
-    def implementation(
-        a: Array,
-        q: Array,
-        axis: Axis = None,
-        *,
-        overwrite_input: bool = False,
-        method: Any = "linear",
-        keepdims: bool = False,
-    ) -> Array:
-        rows, n = _ordered(a, axis, keepdims, skip_nan)
-        dtype = (np.ones((), rows.dtype) * 1.0 * lift(q)).dtype  # a Python number gives way
-        q = cast(q, float) / whole
-        require((q >= 0) & (q <= 1), f"q must lie between 0 and {whole}")
-        q = q.reshape(q.shape + (1,) * (rows.ndim - 1))
-        if method == "linear":
-            place = q * (n - 1)
-        elif skip_nan:
-            raise Unsupported(f"method={method!r} is not supported where NaN is skipped")
-        else:  # the quantile of the places is the place of the quantile
-            place = np.quantile(np.arange(n), np.ravel(q), method=method).reshape(q.shape)
-        if place.dtype.kind != "f":
-            return _entry(rows, place)
-        below = np.floor(place).astype(int)
-        low, high = (cast(_entry(rows, k), dtype) for k in (below, np.minimum(below + 1, n - 1)))
-        t = cast(place - below, dtype)
-        return where(t < 0.5, low + (high - low) * t, high - (high - low) * (1 - t))
-
-    return implementation
+@implements(np.median, using=(False,))
+@implements(np.nanmedian, using=(True,))
+def _median(
+    skip_nan: bool,
+    a: Array,
+    axis: Axis = None,
+    *,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Array:
+    rows, n = _ordered(inexact(a), axis, keepdims, skip_nan)
+    low, high = _entry(rows, (n - 1) // 2), _entry(rows, n // 2)
+    return where(n % 2 == 1, low, (low + high) / 2)
 
 
-implements(np.median)(_median(skip_nan=False))
-implements(np.nanmedian)(_median(skip_nan=True))
-implements(np.quantile)(_quantile(1, skip_nan=False))
-implements(np.nanquantile)(_quantile(1, skip_nan=True))
-implements(np.percentile)(_quantile(100, skip_nan=False))
-implements(np.nanpercentile)(_quantile(100, skip_nan=True))
+@implements(np.quantile, using=(1, False))
+@implements(np.nanquantile, using=(1, True))
+@implements(np.percentile, using=(100, False))
+@implements(np.nanpercentile, using=(100, True))
+def _quantile(
+    whole: int,
+    skip_nan: bool,
+    a: Array,
+    q: Array,
+    axis: Axis = None,
+    *,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Array:
+    rows, n = _ordered(a, axis, keepdims, skip_nan)
+    dtype = (np.ones((), rows.dtype) * 1.0 * lift(q)).dtype  # a Python number gives way
+    q = cast(q, float) / whole
+    require((q >= 0) & (q <= 1), f"q must lie between 0 and {whole}")
+    q = q.reshape(q.shape + (1,) * (rows.ndim - 1))
+    if method == "linear":
+        place = q * (n - 1)
+    elif skip_nan:
+        raise Unsupported(f"method={method!r} is not supported where NaN is skipped")
+    else:  # the quantile of the places is the place of the quantile
+        place = np.quantile(np.arange(n), np.ravel(q), method=method).reshape(q.shape)  # type: ignore[call-overload]
+    if place.dtype.kind != "f":
+        return _entry(rows, place)
+    below = np.floor(place).astype(int)
+    low, high = (cast(_entry(rows, k), dtype) for k in (below, np.minimum(below + 1, n - 1)))
+    t = cast(place - below, dtype)
+    return where(t < 0.5, low + (high - low) * t, high - (high - low) * (1 - t))

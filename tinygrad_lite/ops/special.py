@@ -14,19 +14,12 @@ from ..arrays.operand import TABLE, Operand
 from ..core.op import Op
 from ..core.value import Value
 from .define import elementwise, primitive
-from .dispatch import UFUNC_METHODS, array, only
+from .dispatch import only, real_floats
 from .elementwise import LN2
 from .pieces import broadcast
-from .reductions import from_end, kept, largest, reduction, total
+from .reductions import Axis, from_end, kept, largest, reduction, total
 
 ROOT_PI, ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
-
-
-def _floats(x: Array) -> Array:
-    x = array(x)
-    if x.dtype.kind == "c":
-        raise TypeError("this function takes real numbers, not complex ones; use .real or abs()")
-    return x if x.dtype.kind == "f" else x.astype(float)
 
 
 def _logistic(x: Array) -> Array:
@@ -50,7 +43,7 @@ rectify = elementwise(
     selects=True,
     composite=True,
 )
-TABLE.update({Operand.sigmoid: logistic, Operand.relu: rectify})
+TABLE[Operand.sigmoid], TABLE[Operand.relu] = logistic, rectify
 
 
 def _gap(a: Array, b: Array) -> Array:
@@ -200,7 +193,7 @@ log_total = primitive(
 
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x)), of a Value or of plain numbers."""
-    return x.sigmoid() if type(x) is Value else logistic(_floats(x))
+    return x.sigmoid() if type(x) is Value else logistic(real_floats(x))
 
 
 def relu(x: Array) -> Array:
@@ -216,24 +209,21 @@ def softplus(x: Array) -> Array:
 def gelu(x: Array, approximate: str = "none") -> Array:
     """x times the standard normal distribution function, or with "tanh" the usual estimate."""
     only(approximate=(approximate, ["none", "tanh"]))
-    return (tanh_gelu if approximate == "tanh" else exact_gelu)(_floats(x))
+    return (tanh_gelu if approximate == "tanh" else exact_gelu)(real_floats(x))
 
 
-def logsumexp(x: Array, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
+def logsumexp(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     """log(sum(exp(x))) along `axis`, by default over everything, without overflow."""
-    return reduction(log_total, _floats(x), axis, keepdims)
+    return reduction(log_total, real_floats(x), axis, keepdims)
 
 
-UFUNC_METHODS[np.logaddexp, "reduce"] = TABLE[logsumexp] = logsumexp
-
-
-def softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
+def softmax(x: Array, axis: Axis = -1) -> Array:
     """exp(x), scaled to sum to 1 along `axis`."""
-    x = _floats(x)
+    x = real_floats(x)
     return normalise(x, axis=from_end(axis, x.ndim))
 
 
-def log_softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
+def log_softmax(x: Array, axis: Axis = -1) -> Array:
     """log(softmax(x)), accurate where the softmax itself rounds to 0."""
-    x = _floats(x)
+    x = real_floats(x)
     return log_normalise(x, axis=from_end(axis, x.ndim))

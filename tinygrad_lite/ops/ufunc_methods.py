@@ -1,17 +1,18 @@
-"""`.accumulate` and `.reduce` of the ufuncs that have no primitive for them."""
+"""`.accumulate` and `.reduce` of ufuncs, such as `np.add.reduce`."""
 
 from __future__ import annotations
 
-import functools
 import itertools
+from functools import partial
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arrays.data import Array
-from .dispatch import UFUNC_METHODS, implements
-from .reductions import cast
+from ..arrays.operand import TABLE
+from .dispatch import DType, cast
 from .shape import concatenate, stack
+from .special import logsumexp
 
 ASSOCIATIVE = (
     *(np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.hypot),
@@ -19,7 +20,7 @@ ASSOCIATIVE = (
 )
 
 
-def _accumulate(ufunc: np.ufunc, x: Array, axis: int = 0, dtype: np.dtype | None = None) -> Array:
+def _accumulate(ufunc: np.ufunc, x: Array, axis: int = 0, dtype: DType = None) -> Array:
     rows = np.moveaxis(cast(x, dtype), axis, 0)
     rows = rows.astype(ufunc.accumulate(np.zeros(0, rows.dtype), dtype=dtype).dtype)
     if ufunc in ASSOCIATIVE:  # each pass doubles the number of entries that a result covers
@@ -33,12 +34,7 @@ def _accumulate(ufunc: np.ufunc, x: Array, axis: int = 0, dtype: np.dtype | None
 
 
 def _reduce(
-    ufunc: np.ufunc,
-    x: Array,
-    axis: int | None = 0,
-    dtype: np.dtype | None = None,
-    *,
-    keepdims: bool = False,
+    ufunc: np.ufunc, x: Array, axis: int | None = 0, dtype: DType = None, *, keepdims: bool = False
 ) -> Array:
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     if not x.size:
@@ -52,6 +48,15 @@ def _reduce(
 
 
 for _ufunc in (*ASSOCIATIVE, np.subtract, np.divide):
-    for _method in (_accumulate, _reduce):
-        if (_ufunc, _name := _method.__name__.strip("_")) not in UFUNC_METHODS:
-            implements(getattr(_ufunc, _name))(functools.partial(_method, _ufunc))
+    TABLE[_ufunc.accumulate] = partial(_accumulate, _ufunc)
+    TABLE[_ufunc.reduce] = partial(_reduce, _ufunc)
+
+# Some have primitives of their own, which are quicker.
+for _method, _function in (
+    *((np.add.reduce, np.sum), (np.add.accumulate, np.cumsum)),
+    *((np.multiply.reduce, np.prod), (np.multiply.accumulate, np.cumprod)),
+    *((np.maximum.reduce, np.max), (np.minimum.reduce, np.min)),
+    *((np.logical_or.reduce, np.any), (np.logical_and.reduce, np.all)),
+):
+    TABLE[_method] = partial(TABLE[_function], axis=0)
+TABLE[np.logaddexp.reduce] = partial(logsumexp, axis=0)

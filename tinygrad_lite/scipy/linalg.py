@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.linalg
 
+from ..arrays.data import Array
 from ..core.op import Op
 from ..mirror import instead_of, mirror
 from ..ops.define import primitive
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from scipy.linalg import *  # noqa: F403
 
 
-def _triangle(a: Any, lower: bool) -> Any:
+def _triangle(a: Array, lower: bool) -> Array:
     return np.tril(a) if lower else np.triu(a)
 
 
@@ -39,14 +40,14 @@ substitute: Op = primitive(
 
 @instead_of(scipy.linalg.solve_triangular)
 def solve_triangular(
-    a: Any,
-    b: Any,
+    a: Array,
+    b: Array,
     trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
     *_: bool,
     **__: bool,
-) -> Any:
+) -> Array:
     only(trans=(trans, [0, 1, 2, "N", "T", "C"]))
     a, b = array(a), array(b)
     if unit_diagonal:
@@ -58,17 +59,17 @@ def solve_triangular(
 
 
 @instead_of(scipy.linalg.cholesky)
-def cholesky(a: Any, lower: bool = False, *_: bool, **__: bool) -> Any:
+def cholesky(a: Array, lower: bool = False, *_: bool, **__: bool) -> Array:
     return np.linalg.cholesky(np.atleast_2d(array(a)), upper=not lower)
 
 
 @instead_of(scipy.linalg.cho_factor)
-def cho_factor(a: Any, lower: bool = False, *_: bool, **__: bool) -> tuple[Any, bool]:
+def cho_factor(a: Array, lower: bool = False, *_: bool, **__: bool) -> tuple[Array, bool]:
     return cholesky(a, lower), lower
 
 
 @instead_of(scipy.linalg.cho_solve)
-def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *_: bool, **__: bool) -> Any:
+def cho_solve(c_and_lower: tuple[Array, bool], b: Array, *_: bool, **__: bool) -> Array:
     c, lower = c_and_lower
     first, second = ("N", "C") if lower else ("C", "N")
     return solve_triangular(c, solve_triangular(c, b, first, lower), second, lower)
@@ -76,20 +77,20 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *_: bool, **__: bool) -> An
 
 @instead_of(scipy.linalg.solve)
 def solve(
-    a: Any,
-    b: Any,
+    a: Array,
+    b: Array,
     lower: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
     assume_a: str | None = None,
     transposed: bool = False,
-) -> Any:
+) -> Array:
     a = _as_assumed(np.atleast_2d(array(a)), assume_a, lower)
     return np.linalg.solve(a.mT if transposed else a, np.atleast_1d(array(b)))
 
 
-def _as_assumed(a: Any, assume_a: str | None, lower: bool) -> Any:
+def _as_assumed(a: Array, assume_a: str | None, lower: bool) -> Array:
     """The matrix that SciPy takes `a` for. Of a symmetric one, it reads one triangle."""
     hermitian, general = ["her", "hermitian", "pos", "positive definite"], [None, "gen", "general"]
     only(assume_a=(assume_a, [*general, "sym", "symmetric", *hermitian]))
@@ -102,23 +103,23 @@ def _as_assumed(a: Any, assume_a: str | None, lower: bool) -> Any:
 
 
 @instead_of(scipy.linalg.inv)
-def inv(a: Any, *_: bool, assume_a: str | None = None, lower: bool = False, **__: bool) -> Any:
+def inv(a: Array, *_: bool, assume_a: str | None = None, lower: bool = False, **__: bool) -> Array:
     return np.linalg.inv(_as_assumed(array(a), assume_a, lower))
 
 
 @instead_of(scipy.linalg.det)
-def det(a: Any, *_: bool, **__: bool) -> Any:
+def det(a: Array, *_: bool, **__: bool) -> Array:
     return np.linalg.det(array(a))
 
 
 @instead_of(scipy.linalg.norm)
 def norm(
-    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, *_: bool, **__: bool
-) -> Any:
+    a: Array, ord: Array = None, axis: Array = None, keepdims: bool = False, *_: bool, **__: bool
+) -> Array:
     return np.linalg.norm(array(a), ord, axis, keepdims)
 
 
-def _corner(a: Any, e: Any) -> Any:
+def _corner(a: Array, e: Array) -> Array:
     """[[a, e], [0, a]]. Its exponential has the derivative of expm(a) along e in place of e."""
     a, e = np.broadcast_arrays(a, e)
     return np.block([[a, e], [np.zeros(a.shape, a.dtype), a]])
@@ -130,7 +131,7 @@ def _expm_slope(a: np.ndarray, e: np.ndarray) -> np.ndarray:
     return scipy.linalg.expm(_corner(a, unit))[..., :n, n:] * size
 
 
-def _expm_slope_rule(g: Any, y: Any, a: Any, e: Any) -> Any:
+def _expm_slope_rule(g: Array, y: Array, a: Array, e: Array) -> Array:
     n = a.shape[-1]
     both = expm_slope(_corner(a, e).mT, _corner(np.zeros(g.shape, g.dtype), g))
     return both[..., :n, :n] + both[..., n:, n:]
@@ -143,7 +144,7 @@ exponential = primitive(
 
 
 @instead_of(scipy.linalg.expm)
-def expm(A: Any) -> Any:
+def expm(A: Array) -> Array:
     return exponential(np.atleast_2d(array(A)))
 
 

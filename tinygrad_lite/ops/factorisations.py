@@ -1,4 +1,4 @@
-"""Eigenvalues and singular values, with their vectors.
+"""Cholesky and QR; eigenvalues and singular values, with their vectors.
 
 For complex matrices, each rule is the textbook's formula applied to the conjugate matrix, which
 turns it into the plain transpose that the engine expects (see `complex_parts`).
@@ -9,40 +9,117 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from typing import NamedTuple
+from collections import namedtuple
 
 import numpy as np
 
 from ..arrays.data import Array
+from ..arrays.operand import TABLE
 from ..graph.bundles import Bundle, Several, or_zeros, unpack
 from .choosing import holds_now
 from .complex_parts import conj, is_complex
 from .define import primitive
 from .dispatch import implements, only
 from .elementwise import where
-from .linalg import adjoint, eye_like, inv
+from .linalg import adjoint, eye_like, inv, live_matrices, per_matrix, solve
 from .shape import concatenate
-from .triangular import from_triangle, live_matrices_of
+
+QRResult = namedtuple("QRResult", "Q R")
+EigResult = namedtuple("EigResult", "eigenvalues eigenvectors")
+SVDResult = namedtuple("SVDResult", "U S Vh")
 
 
-class EigResult(NamedTuple):
-    eigenvalues: Array
-    eigenvectors: Array
+def from_triangle(a: Array, upper: bool) -> Array:
+    """The symmetric or Hermitian matrix that NumPy sees in `a`, as it reads one triangle."""
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"this needs square matrices: got shape {a.shape}")
+    lower = np.tri(a.shape[-1], dtype=bool)
+    whole = where(lower.T if upper else lower, a, adjoint(a))
+    return where(lower & lower.T, a.real, whole) if is_complex(a) else whole
 
 
-class SVDResult(NamedTuple):
-    U: Array
-    S: Array
-    Vh: Array
+def _cholesky_rule(g: Array, y: Array, a: Array) -> Array:
+    inverse = inv(conj(y))
+    return adjoint(inverse) @ from_triangle(y.mT @ g / 2, upper=False) @ inverse
+
+
+cholesky = primitive(np.linalg.cholesky, _cholesky_rule, reads=("y",), restrict=live_matrices)
+
+
+@implements(np.linalg.cholesky)
+def _cholesky(a: Array, /, *, upper: bool = False) -> Array:
+    lower = cholesky(from_triangle(a, upper))
+    return adjoint(lower) if upper else lower
+
+
+def _live_matrices_of(live: Bundle, a: Array) -> Array:
+    """In a stack, a matrix matters if any entry of any of its results does."""
+    each = (part.any(tuple(range(a.ndim - 2, part.ndim))) for part in live if part is not None)
+    return per_matrix(functools.reduce(operator.or_, each))
+
+
+def _qr_rule(g: Bundle, y: Bundle, a: Array) -> Array:
+    # `a` has at least as many rows as columns.
+    (gq, gr), (q, r) = map(or_zeros, g, y), map(conj, y)
+    middle = from_triangle(r @ adjoint(gr) - adjoint(gq) @ q, upper=False)
+    # A column that depends on those before it, but for rounding, has no direction to turn from.
+    noise = 4 * np.finfo(r.dtype).eps * np.linalg.norm(r, axis=-2, keepdims=True)
+    r = where(np.eye(r.shape[-1], dtype=bool) & (abs(r) <= noise), np.nan, r)
+    return adjoint(solve(r, adjoint(gq + q @ middle)))
+
+
+def _other_columns_rule(g: Array, y: Array, q: Array, a: Array) -> Array:
+    # They stay perpendicular to q. How they turn among themselves follows from the reflections
+    # that made them: y is (q - the identity's first columns) @ x + its other columns.
+    y, q, n = conj(y), conj(q), q.shape[-1]
+    top = np.nan_to_num(q[..., :n, :]) - eye_like(q)
+    x = np.linalg.pinv(top, 4 * np.finfo(q.dtype).eps) @ y[..., :n, :]
+    turn = adjoint(y) @ g - adjoint(g) @ y
+    return (y - q @ x / 2) @ turn @ adjoint(x) - y @ (adjoint(g) @ q)
+
+
+qr = primitive(
+    lambda a: Bundle(np.linalg.qr(a)),
+    _qr_rule,
+    name="qr",
+    kind=Several,
+    reads=("y",),
+    restrict=lambda live, i, y, a: (_live_matrices_of(live, a), (y, a)),
+)
+other_columns = primitive(
+    lambda q, a: np.linalg.qr(a, "complete").Q[..., a.shape[-1] :],
+    _other_columns_rule,
+    lambda g, y, q, a: np.zeros(a.shape, y.dtype),
+    name="other columns of Q",
+    restrict=live_matrices,
+)
+
+
+@implements(np.linalg.qr)
+def _qr(a: Array, mode: str = "reduced") -> QRResult | Array:
+    only(mode=(mode, ["reduced", "complete", "r"]))
+    if a.ndim < 2:
+        raise np.linalg.LinAlgError(f"this needs matrices: got shape {a.shape}")
+    m, n = a.shape[-2:]
+    q, r = unpack(qr(a[..., :m]))
+    if m < n:  # the first m columns decide q
+        r = concatenate([r, adjoint(q) @ a[..., m:]], -1)
+    elif m > n and mode == "complete":
+        q = concatenate([q, other_columns(q, a)], -1)
+        r = concatenate([r, np.zeros((*r.shape[:-2], m - n, n), r.dtype)], -2)
+    return r if mode == "r" else QRResult(q, r)
+
+
+# Eigenvalues and singular values
 
 
 def _live_vectors(live: Bundle, i: int, y: Bundle, a: Array) -> tuple[Array, tuple[Array, ...]]:
     """Equal values leave their vectors undefined. Tell the rule which vectors are used."""
     used = [np.any(part, -2, keepdims=True) for part in live[1:] if part is not None]
-    return live_matrices_of(live, a), (y, a, functools.reduce(operator.or_, used, False))
+    return _live_matrices_of(live, a), (y, a, functools.reduce(operator.or_, used, False))
 
 
-def _over(numerator: Array, gaps: Array, values: Array, used: Array) -> Array:
+def _over_gaps(numerator: Array, gaps: Array, values: Array, used: Array) -> Array:
     """numerator / gaps where `used`. A gap between `values` that is only rounding gives NaN."""
     # The matrix was rounded to its dtype, and LAPACK then worked in float64.
     noise = 4 * np.finfo(values.dtype).eps + 8 * values.shape[-1] * math.ulp(1)
@@ -64,10 +141,12 @@ def _with_phase(g: Array, v: Array, twist: Array, row: Array) -> Array:
 
 
 def _twist(g: Array, v: Array) -> Array:
+    """How much the loss changes per radian, as each vector is turned by a phase."""
     return (conj(v) * g).sum(-2, keepdims=True).imag
 
 
 def _row(v: Array, k: int) -> Array:
+    """A mask that is true in row `k`."""
     return np.roll(np.arange(v.shape[-2]) == 0, k)[:, None]
 
 
@@ -79,7 +158,7 @@ def _eigh_rule(g: Bundle, y: Bundle, a: Array, used: Array = True, *, UPLO: str)
     if is_complex(v):
         gv = _with_phase(gv, v, _twist(gv, v), _row(v, 0 if UPLO == "L" else -1))
     turn = adjoint(v) @ gv
-    turned = v @ _over((turn - adjoint(turn)) / 2, w - w.mT, w, _pairs(w, used))
+    turned = v @ _over_gaps((turn - adjoint(turn)) / 2, w - w.mT, w, _pairs(w, used))
     return (scaled + turned) @ adjoint(v)
 
 
@@ -95,7 +174,7 @@ def _eig_rule(g: Bundle, y: Bundle, a: Array, used: Array = True) -> Array:
         gv = _with_phase(gv, v, _twist(gv, v), np.arange(v.shape[-2])[:, None] == largest_real)
         gv = gv - v * (conj(v) * gv).sum(-2, keepdims=True).real  # each vector keeps its length
         pairs = ~np.eye(v.shape[-1], dtype=bool) & used
-        inner = inner + _over(adjoint(v) @ gv, conj(w - w.mT), w, pairs)
+        inner = inner + _over_gaps(adjoint(v) @ gv, conj(w - w.mT), w, pairs)
     # Where vectors coincide but for rounding, as in a Jordan block, their inverse is only noise.
     inverse = inv(v)
     inverse = where(abs(inverse) * np.finfo(v.dtype).eps < 1e-3, inverse, np.nan)
@@ -122,12 +201,14 @@ def _svd_rule(g: Bundle, y: Bundle, a: Array, used: Array = True) -> Array:
         gv = _with_phase(gv, v, twist, _row(v, 0)) if m >= n else gv
     left, right = adjoint(u) @ gu, adjoint(v) @ gv
     left_turn, right_turn = (left - adjoint(left)) / 2, (right - adjoint(right)) / 2
-    together = _over(left_turn + right_turn, s - s.mT, s, pairs)
-    apart = _over(left_turn - right_turn, s + s.mT, s, pairs | used if is_complex(a) else pairs)
+    together = _over_gaps(left_turn + right_turn, s - s.mT, s, pairs)
+    apart = _over_gaps(
+        left_turn - right_turn, s + s.mT, s, pairs | used if is_complex(a) else pairs
+    )
     result = u @ (eye_like(s) * gs[..., None, :] + together + apart) @ adjoint(v)
     if m > n:  # the part of the gradient outside the span of u, or of v
-        return result + _over(gu - u @ left, s, s, used) @ adjoint(v)
-    return result + u @ adjoint(_over(gv - v @ right, s, s, used)) if m < n else result
+        return result + _over_gaps(gu - u @ left, s, s, used) @ adjoint(v)
+    return result + u @ adjoint(_over_gaps(gv - v @ right, s, s, used)) if m < n else result
 
 
 eigh = primitive(
@@ -167,7 +248,8 @@ other_vectors = primitive(
 
 @implements(np.linalg.eigh)
 def _eigh(a: Array, UPLO: str = "L") -> EigResult:
-    only(UPLO=(UPLO := UPLO.upper(), ["L", "U"]))
+    UPLO = UPLO.upper()
+    only(UPLO=(UPLO, ["L", "U"]))
     return EigResult(*unpack(eigh(from_triangle(a, UPLO == "U"), UPLO=UPLO)))
 
 
@@ -198,6 +280,6 @@ def _svd_as_numpy(
     return SVDResult(u, s, adjoint(v))
 
 
-implements(np.linalg.eigvalsh)(lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues)
-implements(np.linalg.eigvals)(lambda a: _eig_as_numpy(a).eigenvalues)
-implements(np.linalg.svdvals)(lambda x: unpack(svd(x))[0])
+TABLE[np.linalg.eigvalsh] = lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues
+TABLE[np.linalg.eigvals] = lambda a: _eig_as_numpy(a).eigenvalues
+TABLE[np.linalg.svdvals] = lambda x: unpack(svd(x))[0]
