@@ -113,7 +113,6 @@ def test_a_pytorch_script_that_forgets_super_init_and_zero_grad(wrap):
         ("model.to('cpu')", AttributeError, "leave the call out"),
         ("x[None].transpose(1, 2)", ValueError, "use swapaxes"),
         ("nn.functional.relu(x)", AttributeError, "use tl.relu"),
-        ("nn.functional.mse_loss(x, x)", AttributeError, "use tl.nn.mse_loss"),
         ("tl.optim.SGD(model.parameters)", TypeError, "with the brackets"),
         ("tl.jit(lambda x: x.view(-1))(x.data)", AttributeError, "use .reshape"),
         ("nn.Module()(x)", AttributeError, "define the method forward"),

@@ -200,3 +200,13 @@ def test_memory_stays_flat_even_without_the_garbage_collector():
         tracemalloc.stop()
         gc.enable()
     assert 0 < used[2] <= used[0]
+
+
+def test_a_size_in_a_tuple_of_one_serves_both_axes():
+    x = np.arange(16.0).reshape(1, 4, 4)
+    assert nn.AvgPool2d((2,))(x).tolist() == [[[2.5, 4.5], [10.5, 12.5]]]
+
+
+def test_functional_has_every_function():
+    functions = {name for name in nn.__all__ if name.islower()} - {"functional_call"}
+    assert all(getattr(nn.functional, name) is getattr(nn, name) for name in functions)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from ..arrays.data import Array
 from .module import Module
 
 
@@ -15,7 +16,7 @@ class ModuleList(Module):
         super().__init__()
         self.extend(modules)
 
-    def _add(self, key: str, module: Module) -> None:
+    def _add(self, key: str, module: object) -> None:
         if isinstance(module, list | tuple):
             raise TypeError(
                 f"{type(self).__name__} holds modules, not lists of them; unpack the list with *"
@@ -61,13 +62,16 @@ class ModuleList(Module):
 class Sequential(ModuleList):
     """Calls its modules in turn, each on the last one's result. One dict of them names them."""
 
-    def __init__(self, *modules: Any) -> None:
-        named = len(modules) == 1 and isinstance(modules[0], Mapping)
-        super().__init__(() if named else modules)
-        for key, module in modules[0].items() if named else ():
-            self._add(key, module)
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        super().__init__()
+        if len(modules) == 1 and isinstance(modules[0], Mapping):
+            pairs: Iterable[tuple[object, object]] = modules[0].items()
+        else:
+            pairs = enumerate(modules)
+        for key, module in pairs:
+            self._add(str(key), module)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Array) -> Array:
         for module in self:
             x = module(x)
         return x

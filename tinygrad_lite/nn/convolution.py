@@ -46,9 +46,21 @@ class Sliding(NamedTuple):
         return slice(top, top + self.image[0]), slice(left, left + self.image[1])
 
     @property
+    def span(self) -> Shape:
+        """The kernel's size, with the gaps that dilation makes."""
+        return tuple(gap * (k - 1) + 1 for k, gap in zip(self.kernel, self.dilation, strict=True))
+
+    @property
     def output(self) -> Shape:
-        axes = zip(self.padded, self.kernel, self.stride, self.dilation, strict=True)
-        return tuple((n - gap * (k - 1) - 1) // step + 1 for n, k, step, gap in axes)
+        axes = zip(self.padded, self.span, self.stride, strict=True)
+        return tuple((n - span) // step + 1 for n, span, step in axes)
+
+    def check(self) -> None:
+        for n, span in zip(self.padded, self.span, strict=True):
+            if span > n:
+                raise ValueError(
+                    f"a kernel that spans {span} pixels does not fit in {n} with padding"
+                )
 
 
 def _batch_last(x: ndarray) -> ndarray:
@@ -121,8 +133,9 @@ def _to_images(g: ndarray, w: ndarray, sliding: Sliding) -> ndarray:
     *lead, batch, channels, _, _ = result_shape(to_images, g.shape, w.shape, sliding)
     padded = np.zeros((*lead, channels, *sliding.padded, batch), np.result_type(g, w))
     g, w = _batch_last(g), _matrix(w).mT
+    product = np.multiply if w.shape[-1] == 1 else np.matmul  # which is slow for a single filter
     for rows, windows in _windows(padded, sliding):
-        shares = (w @ _matrix(g[..., rows, :, :])).reshape(windows.shape)
+        shares = product(w, _matrix(g[..., rows, :, :])).reshape(windows.shape)
         for i, j in itertools.product(*map(range, sliding.kernel)):  # windows overlap
             windows[..., i, j, :, :, :] += shares[..., i, j, :, :, :]
     return _batch_first(padded[..., *sliding.inside, :])

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from ..arrays.data import Array
 from ..graph.groups import one_card
 from ..ops.dispatch import array
 from ..ops.indexing import in_range
 from ..ops.pieces import gather
 from ..ops.special import log_softmax, softplus
-from .functional import cast, floats, integers
+from .arguments import converted, integers, real_floats
 
 
-def _reduce(losses: Any, reduction: str) -> Any:
+def _reduce(losses: Array, reduction: str) -> Array:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none': got {reduction!r}")
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
-def _paired(input: Any, target: Any, loss: str) -> tuple[Any, Any]:
-    x = floats(input)
-    target = cast(target, x.dtype)
+def _paired(input: Array, target: Array, loss: str) -> tuple[Array, Array]:
+    x = real_floats(input)
+    target = converted(target, x.dtype)
     if x.shape != target.shape:
         raise ValueError(
             f"{loss} got an input of shape {x.shape} and a target of shape {target.shape}; "
@@ -31,21 +30,21 @@ def _paired(input: Any, target: Any, loss: str) -> tuple[Any, Any]:
     return x, target
 
 
-def _factor(factor: Any, x: Any, name: str) -> Any:
-    factor = cast(factor, x.dtype)
+def _factor(factor: Array, x: Array, name: str) -> Array:
+    factor = converted(factor, x.dtype)
     if np.broadcast_shapes(factor.shape, x.shape) != x.shape:
         raise ValueError(f"{name} of shape {factor.shape} does not fit an input of shape {x.shape}")
     return factor
 
 
-def _probabilities(target: Any) -> Any:
+def _probabilities(target: Array) -> Array:
     if getattr(target, "requires_grad", False):
         return target  # a model's own output
     complaint = "a target probability must be from 0 to 1: got {}"
     return in_range(target, size=1 + 1e-6, complaint=complaint)
 
 
-def _weighted(weight: Any, x: Any) -> Any:
+def _weighted(weight: Array, x: Array) -> Array:
     """weight * x, where a weight of 0 leaves out even an infinity or a NaN."""
     if type(finite := np.isfinite(x)) is np.ndarray and finite.all():
         return weight * x
@@ -53,7 +52,7 @@ def _weighted(weight: Any, x: Any) -> Any:
 
 
 @one_card
-def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
+def mse_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
     """The mean of (input - target)². The shapes must be equal."""
     x, target = _paired(input, target, "mse_loss")
     return _reduce(np.square(x - target), reduction)
@@ -61,8 +60,13 @@ def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
 
 @one_card
 def binary_cross_entropy_with_logits(
-    input: Any, target: Any, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
-) -> Any:
+    input: Array,
+    target: Array,
+    weight: Array = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Array = None,
+) -> Array:
     """The log loss of sigmoid(input) for targets from 0 to 1, without overflow.
 
     `weight` scales each entry's loss, and `pos_weight` only the part due to a positive target.
@@ -78,20 +82,20 @@ def binary_cross_entropy_with_logits(
 
 @one_card
 def cross_entropy(
-    input: Any,
-    target: Any,
-    weight: Any = None,
+    input: Array,
+    target: Array,
+    weight: Array = None,
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
-) -> Any:
+) -> Array:
     """The mean of -log softmax(input)[target], for logits of shape (C,), (N, C) or (N, C, ...).
 
     `target` holds integer labels, shaped like `input` without C; or probabilities, shaped like
     `input`. `weight` has an entry for each class. Labels equal to `ignore_index` do not count.
     """
-    x, target, smoothing = floats(input), array(target), float(label_smoothing)
+    x, target, smoothing = real_floats(input), array(target), float(label_smoothing)
     if not 0 <= smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1: got {smoothing}")
     soft = target.shape == x.shape and target.dtype.kind == "f"
@@ -106,12 +110,12 @@ def cross_entropy(
     log_p = log_softmax(_classes_last(x))
     classes = log_p.shape[-1]
     if weight is not None:
-        weight = cast(weight, x.dtype)
+        weight = converted(weight, x.dtype)
         if weight.shape != (classes,):
             raise ValueError(f"weight has shape {weight.shape}, but there are {classes} classes")
         log_p = _weighted(weight, log_p)
     if soft:
-        p = _probabilities(_classes_last(cast(target, x.dtype)))
+        p = _probabilities(_classes_last(converted(target, x.dtype)))
         p = p * (1 - smoothing) + smoothing / classes
         return _reduce(-_weighted(p, log_p).sum(-1), reduction)
 
@@ -131,5 +135,5 @@ def cross_entropy(
     return picked.sum() / -shares.sum().astype(x.dtype)
 
 
-def _classes_last(x: Any) -> Any:
+def _classes_last(x: Array) -> Array:
     return np.moveaxis(x, 1, -1) if x.ndim > 2 else x

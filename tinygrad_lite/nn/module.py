@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextvars
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Never, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ..arrays.data import Array
 from ..arrays.hints import MODULE, with_hints
 from ..checkpoint import stored_numbers
 from ..core.value import Value, grad_of, numbers_of
@@ -25,19 +27,19 @@ class _Name(str):
     place: tuple[object, ...] = ()  # the outermost module's id, then the keys that lead here
 
 
-def Parameter(data: Any, requires_grad: bool = True) -> Value:
+def Parameter(data: ArrayLike | Value, requires_grad: bool = True) -> Value:
     """A Value for a module to own. Any leaf Value will do, unless it starts out frozen."""
     parameter = Value(numbers_of(data), requires_grad=requires_grad)
     parameter.name = _Name("parameter")
     return parameter
 
 
-def _is_parameter(x: Any) -> bool:
+def _is_parameter(x: object) -> bool:
     # A frozen parameter has a name, which tells it from a result kept from under `no_grad`.
     return isinstance(x, Value) and x.op is None and (x.requires_grad or x.name is not None)
 
 
-def _members(x: Any) -> Any:
+def _members(x: object) -> Iterable[tuple[Any, object]]:
     """What a module or a container holds, as (key, member) pairs."""
     if isinstance(x, Module):
         return vars(x).items()
@@ -48,45 +50,40 @@ def _members(x: Any) -> Any:
 
 class _Entry(NamedTuple):
     path: str
-    item: Any
-    owner: Any  # the module or container that holds `item`
-    key: Any
-
-    @property
-    def is_buffer(self) -> bool:
-        return isinstance(self.owner, Module) and self.key in self.owner._buffers
-
-    @property
-    def is_state(self) -> bool:
-        if self.is_buffer:
-            return self.item is not None and self.owner._buffers[self.key]
-        return _is_parameter(self.item)
+    item: Any  # an array, a Value or a module
+    is_buffer: bool
+    is_state: bool  # `state_dict` includes it
 
 
 def _walk(
-    owner: Any, prefix: str = "", above: tuple[int, ...] = (), deep: bool = True
+    owner: object, prefix: str = "", above: tuple[int, ...] = (), deep: bool = True
 ) -> Iterator[_Entry]:
     """The arrays, Values and modules below `owner`. A shared one comes once for each path."""
     above = (*above, id(owner))
+    buffers = owner._buffers if isinstance(owner, Module) else {}
     for key, item in _members(owner):
         if isinstance(item, _FOLLOWED) and id(item) not in above:  # not a link back to a parent
             if isinstance(item, _LISTED):
-                yield _Entry(f"{prefix}{key}", item, owner, key)
+                is_state = buffers[key] if key in buffers else _is_parameter(item)
+                yield _Entry(f"{prefix}{key}", item, key in buffers, is_state)
             if deep or not isinstance(item, Module):
                 yield from _walk(item, f"{prefix}{key}.", above, deep)
 
 
-def _once(entries: Any) -> list[tuple[str, Any]]:
+def _once(entries: Iterable[_Entry]) -> list[tuple[str, Any]]:
+    """Each item with the first of its paths."""
     first: dict[int, tuple[str, Any]] = {}
     for entry in entries:
         first.setdefault(id(entry.item), (entry.path, entry.item))
     return list(first.values())
 
 
-def _named_parameters(owner: Any, above: tuple[int, ...] = ()) -> list[tuple[str, Value]]:
+def _named_parameters(owner: object, above: tuple[int, ...] = ()) -> list[tuple[str, Value]]:
     """The parameters below `owner`. Each takes its path as its name, if it has no longer one."""
     found = _once(e for e in _walk(owner, "", above) if _is_parameter(e.item) and not e.is_buffer)
-    for path, p in () if current_mode().trace else found:
+    if current_mode().trace:
+        return found
+    for path, p in found:
         place = (id(owner), *path.split("."))
         if len(place) >= len(getattr(p.name, "place", ())):
             chosen = p.name is not None and getattr(p.name, "chosen", True)
@@ -144,7 +141,7 @@ class Module:
             _named_parameters({name: value}, above=(id(self),))
         super().__setattr__(name, value)
 
-    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+    def register_buffer(self, name: str, tensor: Array | None, persistent: bool = True) -> None:
         """Add state that is not trained. Floats become a Value; other data stays an array."""
         vars(self).update(
             {"_buffers": {**self._buffers, name: persistent}, name: _as_buffer(tensor)}
@@ -158,11 +155,11 @@ class Module:
         """The parameters of this module and of those in it, to give to an optimiser."""
         return [p for _, p in self.named_parameters()]
 
-    def named_buffers(self) -> list[tuple[str, Any]]:
+    def named_buffers(self) -> list[tuple[str, Array]]:
         """Each buffer with its dotted path."""
         return _once(entry for entry in _walk(self) if entry.is_buffer)
 
-    def buffers(self) -> list[Any]:
+    def buffers(self) -> list[Array]:
         """The state that is not trained, such as running statistics."""
         return [buffer for _, buffer in self.named_buffers()]
 
@@ -174,7 +171,7 @@ class Module:
         """This module and all those in it."""
         return [module for _, module in self.named_modules()]
 
-    def apply(self, fn: Callable[[Module], Any]) -> Self:
+    def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on each module in this one, and then on this one."""
         _tell_children(self, lambda child: child.apply(fn))
         fn(self)
@@ -213,7 +210,7 @@ class Module:
         """A copy of the parameters and buffers, as arrays under PyTorch's keys."""
         return {path: np.array(numbers_of(e.item), order="C") for path, e in self._state().items()}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Unmatched:
+    def load_state_dict(self, state_dict: Mapping[str, Array], strict: bool = True) -> Unmatched:
         """Copy in a `state_dict()`, ours or PyTorch's. If it does not fit, nothing changes.
 
         With `strict=False`, missing and unexpected keys are returned instead of being an error.
@@ -285,14 +282,14 @@ class StateMismatch(ValueError, RuntimeError):
     """A state that does not fit the module. PyTorch scripts catch this as a RuntimeError."""
 
 
-def _as_buffer(data: Any) -> Any:
+def _as_buffer(data: Array | None) -> Value | np.ndarray | None:
     if data is None:
         return None
     data = array(numbers_of(data))
     return Value(data, requires_grad=False) if data.dtype.kind == "f" else np.array(data)
 
 
-def _children(owner: Any, above: tuple[int, ...]) -> list[_Entry]:
+def _children(owner: Module, above: tuple[int, ...]) -> list[_Entry]:
     return [e for e in _walk(owner, "", above, deep=False) if isinstance(e.item, Module)]
 
 
@@ -317,12 +314,15 @@ def _outline(module: Module, above: tuple[int, ...] = ()) -> str:
     return f"{kind}(\n  {body}\n)" if children else f"{kind}({settings})"
 
 
-def _is_setting(x: Any) -> bool:
+def _is_setting(x: object) -> bool:
     return all(map(_is_setting, x)) if type(x) is tuple else isinstance(x, int | float | str)
 
 
 def functional_call(
-    module: Module, parameters: Mapping[str, Any], args: Any = (), kwargs: Any = None
+    module: Module,
+    parameters: Mapping[str, Array],
+    args: Array | tuple[object, ...] = (),
+    kwargs: Mapping[str, object] | None = None,
 ) -> Any:
     """Call `module` with some of its parameters replaced, which is how transforms reach them.
 
@@ -346,6 +346,7 @@ def functional_call(
         copies[id(old)] = _as_buffer(new) if state[path].is_buffer else new
 
     def replaced(x: Any) -> Any:
+        """A copy of a module or container, with the new members in it."""
         if id(x) not in copies and isinstance(x, Module | list | dict):
             twin = copies[id(x)] = copy.copy(x)
             holder = vars(twin) if isinstance(twin, Module) else twin
@@ -355,4 +356,5 @@ def functional_call(
             return getattr(x, "_make", tuple)(map(replaced, x))
         return copies.get(id(x), x)
 
-    return replaced(module)(*(args if type(args) is tuple else (args,)), **(kwargs or {}))
+    args = args if type(args) is tuple else (args,)
+    return replaced(module)(*args, **(kwargs or {}))

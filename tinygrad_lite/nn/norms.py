@@ -2,14 +2,92 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from ..arrays.data import Array, Shape
 from ..core.value import Value, data_of
+from ..graph.groups import one_card
+from ..ops.define import primitive
+from ..ops.reductions import count, kept, total
 from ..ops.shape import as_shape
-from . import functional as F
+from ..ops.special import mixing
+from .arguments import (
+    Size,
+    converted,
+    real_floats,
+)
 from .module import Module
+
+
+def _first(x: Array, axis: Shape) -> Array:
+    """The first entry along each of these axes, which count from the end."""
+    return x[(..., *(slice(1 if k in axis else None) for k in range(min(axis), 0)))]
+
+
+def _centre(x: Array, axis: Shape) -> Array:
+    # Measured from one of its own entries, `x` is small, and so is the rounding in its mean.
+    y = x - _first(x, axis)
+    return y - y.mean(axis, keepdims=True)
+
+
+# As ops of their own, the two steps of a norm make fewer large arrays in both passes.
+centre = primitive(
+    _centre,
+    lambda g, y, x, axis: g - g.mean(axis, keepdims=True),
+    reads=("",),
+    pattern=mixing,
+    composite=True,
+)
+mean_square = primitive(
+    lambda x, axis, keepdims: np.square(x).mean(axis, keepdims=keepdims),
+    lambda g, y, x, axis, keepdims: x * (kept(g, x, axis) * (2 / count(x, axis))),
+    name="mean_square",
+    reads=("x",),
+    pattern=total,
+    composite=True,
+)
+
+
+def _last_axes(
+    input: Array, shape: Sequence[int], weight: Array, layer: str
+) -> tuple[Array, Shape]:
+    """The input of a norm, and the axes that `shape` stands for."""
+    x = real_floats(input) if weight is None else converted(input, weight.dtype)
+    shape = tuple(shape)
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(f"{layer} expects a shape that ends in {shape}: got {x.shape}")
+    return x, tuple(range(-len(shape), 0))
+
+
+@one_card
+def layer_norm(
+    input: Array,
+    normalized_shape: Sequence[int],
+    weight: Array = None,
+    bias: Array = None,
+    eps: float = 1e-5,
+) -> Array:
+    """Give the last axes mean 0 and variance 1; then scale by `weight` and shift by `bias`."""
+    x, axes = _last_axes(input, normalized_shape, weight, "LayerNorm")
+    x = centre(x, axis=axes)
+    y = x * (1 / np.sqrt(mean_square(x, axis=axes, keepdims=True) + float(eps)))
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias
+
+
+@one_card
+def rms_norm(
+    input: Array, normalized_shape: Sequence[int], weight: Array = None, eps: float | None = None
+) -> Array:
+    """Divide the last axes by their root mean square; then scale by `weight`."""
+    x, axes = _last_axes(input, normalized_shape, weight, "RMSNorm")
+    eps = float(np.finfo(x.dtype).eps if eps is None else eps)
+    y = x * (1 / np.sqrt(mean_square(x, axis=axes, keepdims=True) + eps))
+    return y if weight is None else y * weight
 
 
 class LayerNorm(Module):
@@ -17,12 +95,12 @@ class LayerNorm(Module):
 
     def __init__(
         self,
-        normalized_shape: int | tuple[int, ...],
+        normalized_shape: Size,
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
         *,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         super().__init__()
         shape = self.normalized_shape = as_shape(normalized_shape)
@@ -30,8 +108,8 @@ class LayerNorm(Module):
         self.weight = Value(np.ones(shape), dtype=dtype) if elementwise_affine else None
         self.bias = Value(np.zeros(shape), dtype=dtype) if elementwise_affine and bias else None
 
-    def forward(self, x: Any) -> Any:
-        return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+    def forward(self, x: Array) -> Array:
+        return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(Module):
@@ -39,19 +117,19 @@ class RMSNorm(Module):
 
     def __init__(
         self,
-        normalized_shape: int | tuple[int, ...],
+        normalized_shape: Size,
         eps: float | None = None,
         elementwise_affine: bool = True,
         *,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         super().__init__()
         shape = self.normalized_shape = as_shape(normalized_shape)
         self.eps = eps
         self.weight = Value(np.ones(shape), dtype=dtype) if elementwise_affine else None
 
-    def forward(self, x: Any) -> Any:
-        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+    def forward(self, x: Array) -> Array:
+        return rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
 class _BatchNorm(Module):
@@ -62,9 +140,9 @@ class _BatchNorm(Module):
     """
 
     layouts: ClassVar[dict[int, str]]  # for each number of axes, those after the channels
-    running_mean: Any
-    running_var: Any
-    num_batches_tracked: Any
+    running_mean: Array
+    running_var: Array
+    num_batches_tracked: Array
 
     def __init__(
         self,
@@ -74,38 +152,38 @@ class _BatchNorm(Module):
         affine: bool = True,
         track_running_stats: bool = True,
         *,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         super().__init__()
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.track_running_stats = track_running_stats
         zeros, ones = np.zeros(num_features, dtype), np.ones(num_features, dtype)
-        self.weight: Any = Value(ones) if affine else None
-        self.bias: Any = Value(zeros) if affine else None
+        self.weight: Array = Value(ones) if affine else None
+        self.bias: Array = Value(zeros) if affine else None
         statistics = {"running_mean": zeros, "running_var": ones, "num_batches_tracked": 0.0}
         for name, start in statistics.items():
             self.register_buffer(name, start if track_running_stats else None)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Array) -> Array:
         like = self.running_mean if self.weight is None else self.weight
-        x = F.floats(x) if like is None else F.cast(x, like.dtype)
+        x = real_floats(x) if like is None else converted(x, like.dtype)
         if x.ndim not in self.layouts or x.shape[1] != self.num_features:
             shapes = (f"(batch, {self.num_features}{rest})" for rest in self.layouts.values())
             raise ValueError(f"{type(self).__name__} expects {' or '.join(shapes)}: got {x.shape}")
         per_channel = self.num_features, *[1] * (x.ndim - 2)
         if self.training or self.running_mean is None:
-            count = x.size // self.num_features
-            if count < 2:
+            n = x.size // self.num_features
+            if n < 2:
                 raise ValueError(
                     f"batch statistics need two numbers per channel: got shape {x.shape}; use a "
                     "larger batch, or call .eval()"
                 )
-            axis = -x.ndim, *range(2 - x.ndim, 0)
-            centred = F.centre(x, axis=axis)
-            variance = F.mean_square(centred, axis=axis, keepdims=True)
+            axis = -x.ndim, *range(2 - x.ndim, 0)  # all but the channels
+            centred = centre(x, axis=axis)
+            variance = mean_square(centred, axis=axis, keepdims=True)
             if self.track_running_stats and self.running_mean is not None:
-                mean = F.first(x, axis) - F.first(centred, axis)
-                self._track(mean, variance * (count / (count - 1)))
+                mean = _first(x, axis) - _first(centred, axis)
+                self._track(mean, variance * (n / (n - 1)))
         else:
             centred = x - data_of(self.running_mean).reshape(per_channel)
             variance = data_of(self.running_var).reshape(per_channel)
@@ -114,7 +192,7 @@ class _BatchNorm(Module):
             return centred * scale
         return centred * (scale * self.weight.reshape(per_channel)) + self.bias.reshape(per_channel)
 
-    def _track(self, mean: Any, variance: Any) -> None:
+    def _track(self, mean: Array, variance: Array) -> None:
         if getattr(mean, "_traced", False):
             raise RuntimeError(
                 f"{type(self).__name__} cannot update its running statistics under vmap; call "

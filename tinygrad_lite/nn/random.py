@@ -6,12 +6,14 @@ a Value, so a compiled step draws afresh on each call, and a checkpoint can hold
 
 from __future__ import annotations
 
+import math
 import operator
 import os
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from ..arrays.data import Array, Shape
 from ..core.value import Value, assign, data_of
 from ..graph.modes import current_mode
 from ..ops.define import primitive
@@ -32,7 +34,7 @@ def get_rng_state() -> np.ndarray:
     return data_of(_key).astype(np.int64)
 
 
-def set_rng_state(state: Any) -> None:
+def set_rng_state(state: ArrayLike) -> None:
     """Go back to a state from `get_rng_state`."""
     state = np.asarray(state)
     if state.shape != _key.shape or state.dtype.kind not in "iu" or (state < 0).any():
@@ -40,13 +42,13 @@ def set_rng_state(state: Any) -> None:
     _key.data = state
 
 
-def _next_key() -> Any:
+def _next_key() -> Array:
     key = data_of(_key)
     assign(_key, key + _ONE_DRAW)
     return key
 
 
-def _generator(key: Any) -> np.random.Generator:
+def _generator(key: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(key, np.uint64))
 
 
@@ -55,7 +57,23 @@ def generator() -> np.random.Generator:
     return _generator(_next_key())
 
 
-def _bernoulli(keys: Any, p: float, shape: tuple[int, ...]) -> Any:
+def uniform(
+    shape: Shape, bound: float, dtype: DTypeLike, rng: np.random.Generator | None = None
+) -> Value:
+    """A new parameter, with entries from -bound to bound."""
+    return Value((rng or generator()).uniform(-bound, bound, shape), dtype=dtype)
+
+
+def weight_and_bias(shape: Shape, bias: bool, dtype: DTypeLike) -> tuple[Value, Array]:
+    """Uniform within 1 / sqrt(inputs per output), which keeps the outputs' scale in check."""
+    if min(map(operator.index, shape)) < 1:
+        raise ValueError(f"a layer's sizes must be positive: got a weight of shape {shape}")
+    rng, bound = generator(), math.prod(shape[1:]) ** -0.5
+    weight = uniform(shape, bound, dtype, rng)
+    return weight, uniform(shape[:1], bound, dtype, rng) if bias else None
+
+
+def _bernoulli(keys: Array, p: float, shape: Shape) -> Array:
     flips = np.empty(keys.shape[:-1] + shape, bool)
     for example in np.ndindex(keys.shape[:-1]):  # there is just one, unless `vmap` adds axes
         flips[example] = _generator(keys[example]).random(shape, np.float32) < p
@@ -65,7 +83,7 @@ def _bernoulli(keys: Any, p: float, shape: tuple[int, ...]) -> Any:
 bernoulli = primitive(_bernoulli, None)
 
 
-def coin_flips(p: float, shape: tuple[int, ...]) -> Any:
+def coin_flips(p: float, shape: Shape) -> Array:
     """Booleans that are true with probability `p`. Under `vmap`, each example gets its own."""
     key = _next_key()
     for index in current_mode().examples:
