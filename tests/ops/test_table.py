@@ -59,7 +59,7 @@ def test_float32_scalars_and_empty_arrays(row):
 
 def test_each_op_keeps_the_arrays_that_its_rules_read(monkeypatch):
     """Here every array counts as large, so those that an op does not ask for become NaN."""
-    monkeypatch.setattr("tinygrad_lite.core.saving.SMALL", 0)
+    monkeypatch.setattr("tinygrad_lite.core.saving.SMALL_OFF_SHOW", 0)
     for kind in (Op, OnPart):
         monkeypatch.setattr(kind, "small", 0)
     for name, module in list(sys.modules.items()):
