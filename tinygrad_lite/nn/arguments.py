@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from ..arrays.data import Array, Shape
 from ..ops.dispatch import array
-from ..ops.special import _floats as real_floats  # noqa
+from ..ops.dispatch import real_floats as real_floats
 
 Size = int | tuple[int, ...]  # one number for all the axes, or one for each
 
