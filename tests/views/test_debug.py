@@ -167,3 +167,10 @@ def test_the_other_views_can_show_a_nan_inside_the_block():
     with tl.debug():
         assert "begins here" in tl.draw(y).source
         assert tl.explain(y, x) == np.inf
+
+
+def test_a_nan_that_attention_takes_out_and_puts_back_is_followed_to_its_source():
+    def attend(x):
+        return tl.nn.scaled_dot_product_attention(x, x, np.log(x), is_causal=True).sum()
+
+    assert complaint(lambda: backward(attend, [[1.0], [-1.0]])).startswith("log made NaN")

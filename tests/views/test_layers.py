@@ -219,3 +219,18 @@ def test_a_large_result_that_was_changed_is_computed_again(change):
     loss = h.sum()
     change(h)
     assert cards(tl.draw(loss, names={"h": h}))["h"][-1] == "all 2"
+
+
+def test_constants_are_not_counted_as_parameters():
+    w = [tl.Value(1.0) for _ in range(30)]
+    x = [tl.Value(2.0, name=f"x{k}", requires_grad=False) for k in range(30)]
+    (lines,) = cards(tl.draw(sum(a * b for a, b in zip(w, x, strict=True)))).values()
+    assert lines[-2:] == ["30 constants", "30 parameters"]
+
+
+def test_a_net_in_matrices_counts_its_parameters_before_it_leaves_out_a_layer():
+    h = np.ones(7)
+    for width in (9, 8, 10, 7, 11, 8, 12, 9):
+        h = np.tanh(h @ tl.Value(np.ones((len(h), width))) + tl.Value(np.ones(width)))
+    picture = tl.draw(h, names={"h": h}, limit=12)
+    assert [lines[-1].split()[-1] for lines in cards(picture).values()] == ["parameters"] * 8

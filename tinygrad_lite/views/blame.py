@@ -6,28 +6,37 @@ search starts from a result or a gradient that is not finite, and follows those 
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays.callers import Call
 from ..arrays.data import Array, differentiable, dtype_of, is_placeholder
-from ..core.node import Node, history
+from ..core.node import Node, by_order, history
 from ..core.op import dense
 from ..graph.bundles import Bundle
 from ..graph.careful import Partial, pull_partial, weights
 from ..graph.facts import SELECTING
-from .reading import Graph, Use, input_of, op_of, trouble
+from .reading import Graph, op_of, paths_in, trouble
 
 Saved = Callable[[Node], Sequence[Array]]  # gives a step's result and arguments
+
+
+class Fault(Enum):
+    """What an op did, as `debug` says it."""
+
+    MADE = "made {kind} in the forward pass"
+    GIVEN = "was given {kind} in the forward pass"
+    RULE = "made {kind} in the backward pass, for input {input}"
+    SUM = "passed on a gradient that was, or added up to, {kind}"
 
 
 class Blame(NamedTuple):
     node: Node
     kind: str  # "NaN" or "inf"
-    fault: str  # "made", "given", "rule" (made in the backward pass) or "sum" (of gradients)
+    fault: Fault
     input: int  # the argument that was given, or whose gradient it is
     harmed: set[Node]  # the nodes through which it reaches the result or the gradient
 
@@ -53,17 +62,19 @@ def blame_result(result: Node, saved: Saved, entries: Array = True) -> Blame | N
         if made:
             harmed.add(node)
             if made not in kinds.values():
-                culprit = Blame(node, made, "made", 0, harmed)
+                culprit = Blame(node, made, Fault.MADE, 0, harmed)
         for i, reached in causes.items():
             x = node.inputs[i]
             if x is not None and x.op:
                 masks[x] = masks.get(x, False) | reached
             elif kinds[i] == "NaN":
-                culprit = Blame(node, "NaN", "given", i, harmed)
-                harmed.update([x] if x else [])
-                restoring.update([node.call] if node.call and x is None else [])
+                culprit = Blame(node, "NaN", Fault.GIVEN, i, harmed)
+                if x is not None:
+                    harmed.add(x)
+                elif node.call:
+                    restoring.add(node.call)
             elif kinds[i]:  # an infinite constant is a mask, unless it makes a loss infinite
-                masked = Blame(node, "inf", "given", i, harmed)
+                masked = Blame(node, "inf", Fault.GIVEN, i, harmed)
     return culprit or (None if np.ndim(saved(result)[0]) else masked)
 
 
@@ -73,20 +84,17 @@ def _causes(node: Node, operands: Sequence[Array], entries: Array) -> dict[int, 
     A zero is a suspect too. An overflowing softmax gives `1 / inf`, and only its log is infinite.
     """
     y, *args = operands = [np.float64(x) if type(x) is float else x for x in operands]
-    causes = {}
+    op, causes = op_of(node), {}
     for i, x in enumerate(args):
-        suspect = _bad(x) | (x == 0) if node.inputs[i] is not None else _bad(x)
-        has_rule = op_of(node).rules[min(i, len(op_of(node).rules) - 1)] and differentiable(
-            dtype_of(x)
-        )
+        suspect = _bad(x) if node.inputs[i] is None else _bad(x) | (x == 0)
+        has_rule = op.rules[min(i, len(op.rules) - 1)] and differentiable(dtype_of(x))
         if np.any(suspect) and has_rule and not any(isinstance(z, Bundle) for z in (x, y)):
             share = pull_partial(node, Partial(weights(entries, y), entries), operands, [i])[i]
             suspect = suspect & (dense(share.live) != 0)
         if np.any(suspect):
             causes[i] = suspect
-    if (
-        node.op in SELECTING and not causes and _worst(y, entries)
-    ):  # `floor` is flat, yet passes NaN on
+    # `floor` is flat, so that no gradient passes through it, and yet a NaN does.
+    if op in SELECTING and not causes and _worst(y, entries):
         return {i: _bad(x) for i, x in enumerate(args) if trouble(x)}
     return causes
 
@@ -98,17 +106,14 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
     masks = {leaf: _bad(grads[leaf].value) for leaf in leaves if trouble(grads[leaf].value)}
     if not masks:
         return None
-    uses: dict[Node, list[Use]] = defaultdict(list)
-    for node in grads:
-        for i in node.wanted:
-            uses[input_of(node, i)].append((node, i))
+    uses = paths_in(grads)
 
     def share(node: Node, i: int, g: Array) -> Array:
         return dense(pull_partial(node, Partial(g, grads[node].live), saved(node), [i])[i].value)
 
     harmed: set[Node] = set()
     culprit = None
-    for x in sorted(grads, key=lambda node: node.order):
+    for x in sorted(grads, key=by_order):
         if not np.any(masks.get(x, False)):
             continue
         harmed.add(x)
@@ -120,7 +125,7 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
             # Would the rule have ruined a sound gradient too?
             own = _bad(share(node, i, _mended(g))) & reached
             if np.any(own) and (culprit is None or node.order > culprit.node.order):
-                culprit = Blame(node, _worst(passed, own), "rule", i, harmed)
+                culprit = Blame(node, _worst(passed, own), Fault.RULE, i, harmed)
             if op_of(node).elementwise and np.shape(reached) == np.shape(g):
                 masks[node] = masks.get(node, False) | (_bad(g) & reached)
             else:
@@ -129,7 +134,7 @@ def blame_gradients(grads: dict[Node, Partial], saved: Saved) -> Blame | None:
         for leaf in leaves:
             if leaf in masks and uses[leaf]:
                 node, i = uses[leaf][-1]
-                return Blame(node, trouble(grads[leaf].value), "sum", i, harmed)
+                return Blame(node, trouble(grads[leaf].value), Fault.SUM, i, harmed)
         return None
 
     node, live = culprit.node, grads[culprit.node].live
@@ -149,10 +154,12 @@ class Harm:
         self.nodes: set[Node] = set()
         self.alarms: dict[Node, str] = {}
         for blame in filter(None, [*forward, blame_gradients(graph.grads, saved)]):
-            origin = (blame.fault == "given" and blame.node.inputs[blame.input]) or blame.node
+            origin = blame.node
+            if blame.fault is Fault.GIVEN:
+                origin = blame.node.inputs[blame.input] or blame.node
             self.nodes |= {origin, *blame.harmed}
             if blame in forward or not any(forward):  # a bad result explains a bad gradient
-                what = " gradient" * (blame.fault in ("rule", "sum"))
+                what = " gradient" if blame.fault in (Fault.RULE, Fault.SUM) else ""
                 self.alarms[origin] = f"{blame.kind}{what} begins here"
 
     def touches(self, nodes: Sequence[Node], numbers: Array) -> bool:

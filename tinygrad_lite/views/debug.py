@@ -14,16 +14,9 @@ from ..graph.bundles import Bundle
 from ..graph.careful import Partial, saved_in
 from ..graph.modes import switch
 from ..graph.whole import is_example
-from .blame import Blame, blame_gradients, blame_result
+from .blame import Blame, Fault, blame_gradients, blame_result
 from .notation import describe, printable
 from .reading import op_of, trouble
-
-FAULTS = {
-    "made": "made {kind} in the forward pass",
-    "given": "was given {kind} in the forward pass",
-    "rule": "made {kind} in the backward pass, for input {input}",
-    "sum": "passed on a gradient that was, or added up to, {kind}",
-}
 
 
 @contextmanager
@@ -66,12 +59,9 @@ class _Watcher:
             if node not in used:
                 _check(node, True if g.live is None else g.live)
         if blame := blame_gradients(grads, saved_in):
-            incoming = (
-                f"incoming gradient: {describe(grads[blame.node].value)}"
-                if blame.fault == "rule"
-                else ""
-            )
-            raise _error(blame, incoming)
+            if blame.fault is not Fault.RULE:
+                raise _error(blame)
+            raise _error(blame, f"incoming gradient: {describe(grads[blame.node].value)}")
 
 
 def _numbers(g: Array) -> Array:
@@ -88,7 +78,7 @@ def _check(result: Node, entries: Array = True) -> None:
 
 def _error(blame: Blame, detail: str = "") -> FloatingPointError:
     node = blame.node
-    lines = [f"{printable(op_of(node).name)} {FAULTS[blame.fault].format(**blame._asdict())}"]
+    lines = [f"{printable(op_of(node).name)} {blame.fault.value.format(**blame._asdict())}"]
     if node.line:
         file, number = source_of(node.line)
         lines += [f'File "{file}", line {number}', "  " + linecache.getline(file, number).strip()]

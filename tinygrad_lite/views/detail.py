@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from ..core.node import Node
 from .blame import Harm
-from .cards import COMPACT, EVERY_OP, FOLDED, Boxes, Card, Placed, fold
-from .layers import Item, Layer, run_of
+from .cards import Boxes, Card, Placed, Style, fold
+from .layers import DEEPEST, Gap, Item, Layer, Repeat, Run, find_layers, nodes_in
+from .notation import counted
 from .reading import Graph
 from .scene import Scene
 
 SLIDE, WINDOW = (1520, 900), (1900, 700)  # in points: the room for a picture, and on a page
 CARDS = 60  # on one screen; a larger `limit` is a larger screen
+STRETCH = 3  # screens that a scene may take if the reader asked for its detail, or can pan it
 
 
 @dataclass
 class Detail:
-    """The reader's wishes, which are the arguments of `draw`."""
+    """Chooses scenes by the reader's wishes, which are the arguments of `draw`."""
 
     graph: Graph
     depth: int | None = None
@@ -28,36 +28,61 @@ class Detail:
     limit: int = CARDS
     is_page: bool = False
 
-    @cached_property
-    def harm(self) -> Harm:
-        return Harm(self.graph)
-
-    @property
-    def is_asked(self) -> bool:
-        return self.depth is not None or self.every_op
+    def __post_init__(self) -> None:
+        self.harm, self.top = Harm(self.graph), find_layers(self.graph)
+        self.is_asked = self.depth is not None or self.every_op
 
     def scene(self, scope: Layer, names: dict[Node, str]) -> Scene:
         """The most detailed scene of a layer that fits, or else its two ends."""
         wanted, too_large = {*names, *self.harm.alarms}, []
-        for items, states, style in self.choices(scope, bool(names)):
-            if len(items) <= self.limit if style == EVERY_OP else len(states) <= self.limit // 10:
-                cards = fold(self.graph, items, wanted | states, style)
+        for outline in self.outlines(scope):
+            for style in self.styles(outline, prefer_formulas=scope is self.top and bool(names)):
+                cards = fold(self.graph, outline.items, wanted | outline.states, style)
                 if scene := self.within_limit(cards, names):
-                    if self.fits(scene, 3 if self.every_op else 1):
+                    if self.fits(scene, STRETCH if self.every_op else 1):
                         return scene
                     too_large.append(scene)
-        for scene in too_large if self.is_asked or self.is_page else ():
-            if self.fits(scene, 3):  # a page can be panned
-                return scene
+        if self.is_asked or self.is_page:
+            for scene in too_large:
+                if self.fits(scene, STRETCH):
+                    return scene
 
-        style = EVERY_OP if self.every_op else COMPACT
-        cards = [card for card in fold(self.graph, items, wanted, style) if card.steps]
+        style = Style.EVERY_OP if self.every_op else Style.COMPACT
+        cards = [card for card in fold(self.graph, outline.items, wanted, style) if card.steps]
         for keep in (self.limit // 6, self.limit // 15, self.limit // 30):
             ends = fold(self.graph, _with_gap(cards, keep), wanted, style)
             if (scene := self.within_limit(ends, names)) and self.fits(scene, 1):
                 return scene
-        ends = fold(self.graph, _with_gap(cards, 0), wanted, COMPACT)
+        ends = fold(self.graph, _with_gap(cards, 0), wanted, Style.COMPACT)
         return Scene(self.harm, ends, names, self.is_page)
+
+    def outlines(self, scope: Layer) -> Iterator[Outline]:
+        """The ways to open a layer, from the most detailed to the least."""
+        if self.is_asked:
+            depths = [DEEPEST if self.depth is None else self.depth]
+        else:
+            wide_open = Outline(self, scope, DEEPEST, roll=False)
+            depths = [*range(max((len(boxes) for _, boxes in wide_open.items), default=0), -1, -1)]
+        seen = []
+        for depth in depths:
+            for roll in (False, True):
+                outline = Outline(self, scope, depth, roll)
+                if outline.items not in seen:
+                    seen.append(outline.items)
+                    yield outline
+
+    def styles(self, outline: Outline, prefer_formulas: bool) -> Iterator[Style]:
+        """The styles that suit an outline, from the most detailed to the least."""
+        innermost = {boxes[-1] for _, boxes in outline.items if boxes}
+        has_layers = innermost or any(isinstance(x, Layer) for x, _ in outline.items)
+        is_bare = not (has_layers or prefer_formulas)
+        if (self.every_op or is_bare) and len(outline.items) <= self.limit:
+            yield Style.EVERY_OP
+        if not self.every_op and len(outline.states) <= self.limit // 10:
+            yield Style.FOLDED
+            # Opening a layer of plain ops shows nothing new if its parameters stay hidden.
+            if self.is_asked or all(box.layers for box in innermost):
+                yield Style.COMPACT
 
     def within_limit(self, cards: list[Card], names: dict[Node, str]) -> Scene | None:
         edges = sum(len(card.sources) for card in cards)
@@ -74,68 +99,53 @@ class Detail:
                 return True
         return False
 
-    def choices(
-        self, scope: Layer, has_names: bool
-    ) -> Iterator[tuple[list[Placed], set[Node], int]]:
-        """The ways to show a layer, from the most detailed to the least."""
-        depths: list[float] = [math.inf if self.depth is None else self.depth]
-        if not self.is_asked:
-            depths = [*range(_depth(scope), -1, -1)]
-        seen = []
-        for depth in depths:
-            for roll in (False, True):
-                states: set[Node] = set()
-                items = list(self.opened(scope, depth, roll, (), states))
-                if items in seen or (scope.kind == "run" and not roll):
-                    continue
-                seen.append(items)
-                is_flat = not any(isinstance(x, Layer) or boxes for x, boxes in items)
-                if self.every_op or (is_flat and (scope.kind != "graph" or not has_names)):
-                    yield items, states, EVERY_OP
-                if not self.every_op:
-                    yield items, states, FOLDED
-                    # Opening a layer of plain ops shows nothing new if its parameters stay hidden.
-                    around = {boxes[-1] for _, boxes in items if boxes}
-                    if self.is_asked or all(box.layers for box in around):
-                        yield items, states, COMPACT
 
-    def opened(
-        self, layer: Layer, depth: float, roll: bool, boxes: Boxes, states: set[Node]
-    ) -> Iterator[Placed]:
-        """The steps and closed layers in `layer`. Adds to `states` those of the unrolled runs."""
-        for x in layer.items:
-            if not isinstance(x, Layer) or (layer.kind == "run" and roll):
-                yield x, boxes
-            elif x.kind == "run" and not roll:
-                states.update(x.states)
-                yield from self.opened(x, depth, roll, boxes, states)
-            elif x.kind == "run" and (x.is_sum or (self.is_asked and depth and x.holds_calls)):
-                first, *rest = x.items  # the first shows what is inside them all
-                yield from self.opened(Layer("graph", "", [first]), depth, roll, boxes, states)
-                yield run_of(rest, x.title.rpartition(" × ")[0], self.graph), boxes
-            elif x.kind == "repeat":
-                yield from self.opened(x, depth, roll, boxes, states)
-            elif x.kind == "call" and depth and (self.is_asked or not x.is_basic):
-                yield from self.opened(x, depth - 1, roll, (*boxes, x), states)
+class Outline:
+    """The steps and closed layers that show when `depth` levels of calls are opened."""
+
+    def __init__(self, detail: Detail, scope: Layer, depth: int, roll: bool) -> None:
+        self.graph, self.is_asked, self.roll = detail.graph, detail.is_asked, roll
+        self.items: list[Placed] = []
+        self.states: set[Node] = set()  # of the runs that are unrolled
+        if isinstance(scope, Run):  # the reader has opened it to see a card for each repeat
+            self.items = [(x, ()) for x in scope.items]
+        else:
+            self.add(scope.items, depth, ())
+
+    def add(self, items: list[Item], depth: int, boxes: Boxes) -> None:
+        for x in items:
+            if isinstance(x, Run):
+                self.add_run(x, depth, boxes)
+            elif isinstance(x, Repeat):
+                self.add(x.items, depth, boxes)
+            elif isinstance(x, Layer) and depth and (self.is_asked or not x.is_basic):
+                self.add(x.items, depth - 1, (*boxes, x))
             else:
-                yield x, boxes
+                self.items.append((x, boxes))
 
-
-def _depth(layer: Layer) -> int:
-    inner = [x for x in layer.layers if not x.is_basic]
-    return max((_depth(x) + (x.kind == "call") for x in inner), default=0)
+    def add_run(self, run: Run, depth: int, boxes: Boxes) -> None:
+        first, *rest = run.items
+        is_batch = run.is_sum and len(nodes_in(first)) > 4  # each term is the net on one sample
+        if not self.roll:
+            self.states.update(run.states)
+            self.add(run.items, depth, boxes)
+        elif is_batch or (self.is_asked and depth and run.calls):
+            self.add([first], depth, boxes)  # the first shows what is inside them all
+            self.items.append((Run(run.each, rest, self.graph), boxes))
+        else:
+            self.items.append((run, boxes))
 
 
 def _with_gap(cards: list[Card], keep: int) -> list[Placed]:
     """The items of these cards, with all but `keep` cards at each end closed in one layer."""
 
-    def items(card: Card) -> list[Item]:
-        return [*card.steps[: -len(card.layer.nodes)], card.layer] if card.layer else [*card.steps]
+    def items(some: list[Card]) -> Iterator[Placed]:
+        for card in some:
+            loose = card.steps[: -len(card.layer.nodes)] if card.layer else card.steps
+            yield from ((x, card.boxes) for x in (*loose, card.layer) if x)
 
     middle = cards[keep : len(cards) - keep]
-    gap = Layer("gap", f"{len(middle):,} cards left out", [x for c in middle for x in items(c)])
-    first, last = (
-        [(x, card.boxes) for card in end for x in items(card)]
-        for end in (cards[:keep], cards[keep + len(middle) :])
-    )
-    return [*first, (gap, ()), *last] if middle else first + last
+    if len(middle) < (2 if keep else 1):  # to leave out one card would save nothing
+        return [*items(cards)]
+    gap = Gap(f"{counted(len(middle), 'card')} left out", [x for x, _ in items(middle)])
+    return [*items(cards[:keep]), (gap, ()), *items(cards[keep + len(middle) :])]

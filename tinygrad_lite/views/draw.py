@@ -5,23 +5,23 @@ from __future__ import annotations
 import html
 import os
 from collections.abc import Iterable
-from typing import Any
 
 from ..core.value import Value
 from ..graph.modes import switch
 from .detail import Detail
-from .faces import Row
-from .layers import find_layers
+from .faces import Face, Kind, Role, Row
 from .plots import COLORS, ZERO, Plot
 from .reading import Graph, Variables
 from .render import Picture
-from .scene import LINE, OUTLINE, RED, Shape
+from .scene import LINE, OUTLINE, RED, Attributes, Dot
 
 FAINT = "#57606a"
-INKS = {"title": "#1b1f24", "value": "#1b1f24", "gradient": "#0b57a4"}
-FILLS = {"step": "#dbe9f9", "result": "#d9f0d9", "layer": "#e8def6", "run": "#e8def6"}
+INKS = {Role.TITLE: "#1b1f24", Role.VALUE: "#1b1f24", Role.GRADIENT: "#0b57a4"}
+FILLS = {Kind.STEP: "#dbe9f9", Kind.RESULT: "#d9f0d9", Kind.LAYER: "#e8def6", Kind.RUN: "#e8def6"}
+WEIGHT = {"shape": "box", "style": "rounded", "color": OUTLINE, "margin": ".05"}
 
 
+@switch(observer=None)  # following gradients along edges is none of `debug`'s business
 def draw(
     value: Value | Iterable[Value],
     path: str | os.PathLike[str] | None = None,
@@ -41,8 +41,7 @@ def draw(
     Returns a `graphviz.Digraph`, which Jupyter shows inline. If `path` is given, also writes
     that file: .svg, .png, .pdf or .dot.
     """
-    several = isinstance(value, Iterable) and not isinstance(value, Value | str)
-    roots: list[Any] = list(value) if several else [value]
+    roots = [value] if isinstance(value, Value) or not isinstance(value, Iterable) else list(value)
     if not roots or limit < 1:
         raise ValueError("tl.draw needs at least one Value, and a limit of at least 1")
     if depth is not None and not (depth >= 0 and depth == int(depth)):
@@ -50,14 +49,15 @@ def draw(
     leaves = [x for x in roots if isinstance(x, Value) and x.op is None]
     left_out = {id(x) for x in leaves[limit:]}
     roots = [x for x in roots if id(x) not in left_out]
-    with switch(observer=None):  # following gradients along edges is none of `debug`'s business
-        graph = Graph(roots, "draw", names)
-        scene = Detail(graph, depth, every_op, limit).scene(find_layers(graph), graph.names)
-        picture = scene.dot(_style, lambda title: f"<{_text(title, FAINT, 13)}>")
+    graph = Graph(roots, "draw", names)
+    detail = Detail(graph, depth, every_op, limit)
+    scene = detail.scene(detail.top, graph.names)
+    picture = Dot(scene, _look, lambda heading: f"<{_text(heading, FAINT, 13)}>").picture
     # An opaque background keeps the lines and labels legible on a dark page.
     picture.attr(bgcolor="white", pad="0.2", fontsize="11", fontcolor=FAINT, labelloc="b")
-    legend = _legend([row for shape in scene.shapes.values() for row in shape.rows])
-    legend += [f"{len(left_out):,} more Values are left out; raise limit=."] if left_out else []
+    legend = _legend([row for face in scene.faces.values() for row in face.rows])
+    if left_out:
+        legend.append(f"{len(left_out):,} more Values are left out; raise limit=.")
     if legend:
         # Keep the space: after an empty first line, Graphviz frees memory that it never set.
         picture.attr(label="\\n".join([" ", *legend]))
@@ -67,48 +67,42 @@ def draw(
 
 
 def _legend(rows: list[Row]) -> list[str]:
-    lines = []
-    if any(row.role == "gradient" for row in rows):
-        size = ", and ‖∂‖ its size" * any("‖∂‖" in row.text for row in rows)
+    lines, pairs = [], [row.plots for row in rows]
+    if any(row.role is Role.GRADIENT for row in rows):
+        size = ", and ‖∂‖ its size" if any("‖∂‖" in row.text for row in rows) else ""
         lines.append(f"∂ is the gradient{size}. A thicker arrow carries more of it back.")
-    if pairs := [row.plots for row in rows if row.plots and row.plots[0]]:
-        sides = "Plots show the value, then ∂. " * any(pair[1] for pair in pairs)
+    if any(value for value, _ in pairs):
+        sides = "Plots show the value, then ∂. " if any(map(all, pairs)) else ""
         lines.append(f"{sides}Blue is positive and orange negative.")
-    if any(not row.plots[0].heights and row.text for row in rows if row.plots and row.plots[0]):
+    if any(value and value.is_slice for value, _ in pairs):
         lines.append("A heat map shows the first matrix of a stack.")
-    if any(row.plots and not row.plots[0] for row in rows):
+    if any(gradient and not value for value, gradient in pairs):
         lines.append("A repeated card has a bar for ‖∂‖ after each repeat, on a log scale.")
     return lines
 
 
-def _style(shape: Shape) -> dict[str, str]:
-    alarm = any(row.role == "alarm" for row in shape.rows)
-    rows = "".join(f"<tr>{_cell(row, shape.kind, alarm)}</tr>" for row in shape.rows)
-    if shape.kind == "weight":
-        label = f"<{_table(rows, padding=1)}>"
-        return {
-            "label": label,
-            "shape": "box",
-            "style": "rounded",
-            "color": OUTLINE,
-            "margin": ".05",
-        }
-    color = RED if any(row.red for row in shape.rows) else LINE
-    style = f' color="{color}"' + ' style="dashed"' * (shape.kind == "gap")
-    border = 3 if alarm else 2 if shape.kind == "run" else 1
+def _look(face: Face) -> Attributes:
+    alarm = any(row.role is Role.ALARM for row in face.rows)
+    rows = "".join(f"<tr>{_cell(row, face.kind, alarm)}</tr>" for row in face.rows)
+    if face.kind is Kind.WEIGHT:
+        return {"label": f"<{_table(rows, padding=1)}>", **WEIGHT}
+    style = f' color="{RED if any(row.red for row in face.rows) else LINE}"'
+    if face.kind is Kind.GAP:
+        style += ' style="dashed"'
+    border = 3 if alarm else 2 if face.kind is Kind.RUN else 1
     return {"label": f"<{_table(rows, 3, border, style)}>", "shape": "plain"}
 
 
-def _cell(row: Row, kind: str, alarm: bool) -> str:
-    if row.plots:
+def _cell(row: Row, kind: Kind, alarm: bool) -> str:
+    if row.role is Role.PLOTS:
         plots = "".join(f"<td>{_plot(plot)}</td>" for plot in row.plots if plot)
         return f'<td cellpadding="0">{_table(f"<tr>{plots}</tr>", padding=3)}</td>'
-    if row.role == "title":
-        text = _text(row.text, "white" if alarm else INKS["title"], row.font_size)
+    if row.role is Role.TITLE:
+        text = _text(row.text, "white" if alarm else INKS[row.role], row.font_size)
         fill = RED if alarm else FILLS.get(kind, "#eceef0")
         return f'<td bgcolor="{fill}" width="56" cellpadding="4"><b>{text}</b></td>'
     text = _text(row.text, RED if row.red else INKS.get(row.role, FAINT), row.font_size)
-    return f"<td><b>{text}</b></td>" if row.role == "alarm" else f"<td>{text}</td>"
+    return f"<td><b>{text}</b></td>" if row.role is Role.ALARM else f"<td>{text}</td>"
 
 
 def _plot(plot: Plot) -> str:
@@ -123,8 +117,10 @@ def _plot(plot: Plot) -> str:
         style = _exactly(width - 1, tall or 1) + ' valign="bottom"'
         return f'<td width="{width}" height="{height}">{_table(inside, style=style)}</td>'
 
-    rows = ["".join(cell(color, width, height) for color in row) for row in plot.colors]
-    rows = ["".join(map(bar, plot.colors[0], plot.heights))] if plot.heights else rows
+    if plot.heights:
+        rows = ["".join(map(bar, plot.colors[0], plot.heights))]
+    else:
+        rows = ["".join(cell(color, width, height) for color in row) for row in plot.colors]
     return _table("".join(f"<tr>{row}</tr>" for row in rows), style=_exactly(*plot.size))
 
 

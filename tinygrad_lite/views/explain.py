@@ -7,7 +7,6 @@ import sys
 import numpy as np
 
 from ..arrays.data import Array, freeze, thaw
-from ..core.node import Node
 from ..core.value import Value
 from ..graph.modes import switch
 from .notation import describe
@@ -19,6 +18,7 @@ PLAIN = {"∂": "d", "−": "-", "ᵀ": ".T", "σ": "sigmoid", "⟨": "<", "⟩"
 PLAIN |= {"·": "*", "×": "x", "²": "^2", "³": "^3", "“": '"', "”": '"'}
 
 
+@switch(observer=None)
 def explain(
     value: Value, wrt: Value, *, names: Variables | None = None, limit: int = 30
 ) -> Array | None:
@@ -34,23 +34,23 @@ def explain(
             f"tl.explain needs a scalar that is real, but this Value is {value.dtype} of shape "
             f"{value.shape}; reduce it with .sum() or abs(), or pick one entry"
         )
-    wanted = graph.paths_to(wrt)
+    wanted = graph.dependents(wrt)
     top, leaf = value.node, wrt.node
     if top not in wanted or not wrt.requires_grad:
         result, source = graph.name_of(top) or "the result", graph.name_of(leaf) or "this Value"
         why = "no path leads from one to the other; look for .data, .detach() or no_grad()"
-        why = why if wrt.requires_grad else "it has requires_grad=False"
+        if not wrt.requires_grad:
+            why = "it has requires_grad=False"
         print(_encodable(f"{source} is not connected to {result}, so it gets no gradient: {why}."))
         return None
 
-    with switch(observer=None):
-        graph.start_from({top: np.ones(value.shape, value.dtype)[()]}, wanted)
-        spare = spare_names(graph.names)
-        path = {node: graph.names.get(node) or next(spare) for node in reversed(graph.grads)}
-        working = Working(graph, graph.names | path, path[top])
-        lines = _table(working, limit)
+    graph.start_from({top: np.ones(value.shape, value.dtype)[()]}, wanted)
+    spare = spare_names(graph.names)
+    path = {node: graph.names.get(node) or next(spare) for node in reversed(graph.grads)}
+    working = Working(graph, graph.names | path, path[top])
+    lines = _table(working, limit)
     total, held = graph.grad(leaf), leaf.grad
-    lines.append(f"total: {working.slope(leaf)} = {describe(total)}")
+    lines.append(f"total: {working.total(leaf)}")
     if held is not None and not np.allclose(held, total, atol=0, equal_nan=True):
         lines.append(
             f"({working.name(leaf)}.grad is {describe(held)}: it also holds another backward "
@@ -64,19 +64,15 @@ def _table(working: Working, limit: int) -> list[str]:
     """A row for each edge on the way back, and a line wherever paths meet."""
     graph, grads = working.graph, working.graph.grads
     edges = [(y, i) for y in grads for i in y.wanted if y.inputs[i] in grads]
-    paths: dict[Node, list[list[tuple[Node, int]]]] = {}
-    for node, i in edges:
-        paths.setdefault(input_of(node, i), []).append([(node, i)])
-
     rows: list[tuple[str, ...] | str] = [HEADINGS]
     half, skipped = limit // 2, len(edges) - limit
     for k, (node, i) in enumerate(edges):
         if not half <= k < half + skipped:
             cells = working.step(node), describe(graph.data[node]), *working.edge(node, i)
             rows.append(tuple(map(_encodable, cells)))
-            *others, [(last, j)] = paths[input_of(node, i)]
-            if others and last is node and j == i:
-                rows.append("  " + working.meeting(input_of(node, i), paths[input_of(node, i)]))
+            x = input_of(node, i)
+            if len(graph.paths[x]) > 1 and graph.paths[x][-1] == (node, i):
+                rows.append("  " + working.meeting(x, [[use] for use in graph.paths[x]]))
         elif k == half:
             rows.append(f"… {skipped:,} steps left out; raise limit= to see them …")
     widths = [max(len(row[k]) for row in rows if type(row) is tuple) for k in range(4)]

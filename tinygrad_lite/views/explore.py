@@ -22,12 +22,16 @@ from ..core.value import Value
 from ..graph.bundles import Bundle
 from ..graph.modes import switch
 from .detail import Detail
-from .layers import Layer, find_layers
+from .faces import Face
+from .layers import Layer, Run
 from .notation import dimensions, number, printable
 from .plots import COLORS, first_matrix
 from .reading import Graph, Variables
-from .scene import Scene, Shape
-from .stops import Json, Stops
+from .scene import Attributes, Dot, Scene
+from .stops import Stops
+
+Json = dict[str, object]
+Waiting = tuple[Layer, dict[Node, str], Json]  # a layer, the names in it, and the face to open it
 
 MOST_CARDS, MOST_STEPS = 800, 60_000  # in all the scenes of a page; further layers stay shut
 WHOLE, CORNER = 400, 6  # a matrix of more entries shows only that many rows and columns
@@ -50,6 +54,7 @@ class Page:
         return f"<page of {len(self.html) // 1000:,} kB; give tl.explore a path to write it to>"
 
 
+@switch(observer=None)
 def explore(
     value: Value, path: str | os.PathLike[str] | None = None, names: Variables | None = None
 ) -> Page:
@@ -61,13 +66,11 @@ def explore(
     """
     if path is not None and Path(path).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"cannot write a page to {os.fspath(path)!r}: end it in .html")
-    with switch(observer=None):
-        graph = Graph([value], "explore", names)
-        root = value.node
-        is_loss = value.size == 1 and value.dtype.kind == "f"
-        seed = np.ones(value.shape, value.dtype)[()] if is_loss else root.grad
-        graph.start_from({} if seed is None else {root: seed})
-        scenes = _scenes(graph, root)
+    graph = Graph([value], "explore", names)
+    is_loss = value.size == 1 and value.dtype.kind == "f"
+    seed = np.ones(value.shape, value.dtype)[()] if is_loss else value.node.grad
+    graph.start_from({} if seed is None else {value.node: seed})
+    scenes = _scenes(graph, value.node)
     data = json.dumps([COLORS, scenes], ensure_ascii=False, separators=(",", ":"))
     style, script, frame = (
         files(__package__).joinpath("page", f"page.{suffix}").read_text("utf-8")
@@ -84,43 +87,43 @@ def _scenes(graph: Graph, root: Node) -> list[Json]:
     """The whole graph, and then the inside of each layer, the outer ones first."""
     detail = Detail(graph, is_page=True)
     top = graph.names.get(root) or ("L" if "L" not in graph.names.values() else "the result")
-    # The second queue is for the later repeats of a run, which are the first to be left out.
-    queues: list[list[tuple[Layer, dict[Node, str], Json]]] = [[], []]
-    queues[0].append((find_layers(graph), graph.names, {}))
+    waiting: list[Waiting] = [(detail.top, graph.names, {})]
+    later_repeats: list[Waiting] = []  # they wait longest, since they look like the first
     scenes: list[Json] = []
     cards = steps = 0
-    for queue in queues:
-        for scope, names, opener in queue:
+    for queue in (waiting, later_repeats):
+        for scope, names, opener in queue:  # it grows as the loop runs
             if scenes and (cards > MOST_CARDS or steps + len(scope.nodes) > MOST_STEPS):
                 continue
             scene = detail.scene(scope, names | {root: top})
             cards, steps = cards + len(scene.cards), steps + len(scope.nodes)
+            stops = Stops(scene, top)
+            faces = {key: _face(face, stops) for key, face in scene.faces.items()}
             opener["opens"] = len(scenes)
-            scenes.append({"title": scope.heading} | _written(scene, Stops(scene, top)))
+            shown = {"title": scope.heading, "faces": faces, "stops": [*map(vars, stops.all)]}
+            scenes.append(shown | _layout(scene))
             for k, (card, layer) in enumerate((c, c.layer) for c in scene.cards if c.layer):
-                around = scene.names.keys() & {*card.uses, *card.outputs}
-                inner_names = graph.names | {
-                    x: scene.names[x] for x in sorted(around, key=by_order)
-                }
-                inside = layer, inner_names, scenes[-1]["shapes"][scene.ids[card]]
-                (queues[1] if k and scope.kind == "run" else queue).append(inside)
+                around = sorted(scene.names.keys() & {*card.uses, *card.outputs}, key=by_order)
+                inner_names = graph.names | {x: scene.names[x] for x in around}
+                inside = layer, inner_names, faces[scene.ids[card]]
+                (later_repeats if k and isinstance(scope, Run) else queue).append(inside)
     return scenes
 
 
-def _written(scene: Scene, stops: Stops) -> Json:
-    def blank(shape: Shape) -> dict[str, str]:
-        width, height = (f"{(points + 4) / 72:.2f}" for points in shape.size)
+def _layout(scene: Scene) -> Json:
+    """Graphviz places blank boxes of the right sizes, and the script fills them."""
+
+    def blank(face: Face) -> Attributes:
+        width, height = (f"{(points + 4) / 72:.2f}" for points in face.size)
         return {"label": "", "shape": "box", "width": width, "height": height}
 
-    layout = json.loads(scene.dot(blank, lambda title: "x" * len(title)).pipe("json0"))
-    shapes = {key: _shape(shape, stops) for key, shape in scene.shapes.items()}
-    boxes = {key: layer.heading for key, layer in scene.boxes.items()}
-    return {"layout": layout, "shapes": shapes, "boxes": boxes, "stops": stops.all}
+    dot = Dot(scene, blank, lambda heading: "x" * len(heading))
+    return {"layout": json.loads(dot.picture.pipe("json0")), "boxes": dot.boxes}
 
 
-def _shape(shape: Shape, stops: Stops) -> Json:
-    names, rows = stops.scene.names, []
-    for row in shape.rows:
+def _face(face: Face, stops: Stops) -> Json:
+    names, card, rows = stops.scene.names, face.card, []
+    for row in face.rows:
         shown = {"role": row.role, "text": row.text, "size": row.font_size, "red": row.red}
         if row.nodes:  # the stops from which its value and its gradient are known
             known = max(stops.part_of.get(x, -1) for x in row.nodes) + 1
@@ -129,12 +132,12 @@ def _shape(shape: Shape, stops: Stops) -> Json:
         if row.text.startswith("∂ ") and len(row.nodes) == 1 and row.nodes[0] in names:
             shown["node"] = stops.working.name(row.nodes[0])  # it can show the sum so far
         rows.append(shown)
-    arrays = [_entries(stops.graph, x, names[x]) for x in shape.nodes[:6] if x in names]
+    arrays = [_entries(stops.graph, x, names[x]) for x in face.nodes[:6] if x in names]
     source = None
-    if line := ((shape.card.layer and shape.card.layer.call) or shape.card.node).line:
+    if line := card.layer.call.line if card.layer and card.layer.call else card.node.line:
         file, at = source_of(line)
         source = f"{Path(file).name}, line {at}", linecache.getline(file, at).strip()
-    return {"kind": shape.kind, "rows": rows, "arrays": arrays, "source": source}
+    return {"kind": face.kind, "rows": rows, "arrays": arrays, "source": source}
 
 
 def _entries(graph: Graph, node: Node, name: str) -> Json:

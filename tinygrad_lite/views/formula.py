@@ -11,6 +11,7 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from types import ModuleType
 from typing import Any, Never
 
 import numpy as np
@@ -31,6 +32,7 @@ LONGEST = 2000  # ops and operands in a written-out formula
 LARGEST = 64  # entries in an array
 LOGIC = ("where", "invert", "bitwise_", "logical_")  # the ops that take conditions
 SMALLER = "take a smaller part of the graph, or use tl.explain"
+TOO_LONG = f"this formula would have more than {LONGEST:,} parts; {SMALLER}"
 
 
 def formula(
@@ -44,7 +46,7 @@ def formula(
     """
     sympy = _sympy()
     graph = Graph([value], "formula", names)
-    wanted = set() if wrt is None else graph.paths_to(wrt)
+    wanted = set() if wrt is None else graph.dependents(wrt)
     end = None if wrt is None else wrt.node
     symbols = {x: name for x, name in graph.names.items() if x.op is None or x is end}
     behind = history([value.node], lambda x: x not in symbols)
@@ -52,16 +54,17 @@ def formula(
     used = {value.node, *(x for node in steps for x in node.inputs if x)}
     _check(graph, steps, used, [name for x, name in symbols.items() if x in used])
 
-    terms: dict[Node, Symbolic] = {}
+    known: dict[Node, Symbolic] = {}
     for x in used.difference(steps):
         entries = np.array(graph.data[x], object)
-        for index in np.ndindex(entries.shape) if x in symbols else ():
-            entries[index] = sympy.Symbol(symbols[x] + (str(list(index)) if index else ""))
-        terms[x] = Symbolic(entries)
+        if x in symbols:
+            for index in np.ndindex(entries.shape):
+                entries[index] = sympy.Symbol(symbols[x] + (str(list(index)) if index else ""))
+        known[x] = Symbolic(entries)
 
     def operands(node: Node) -> list[Array]:
         pairs = zip((node, *node.inputs), graph.saved[node], strict=True)
-        return [terms.get(x, data) if x else data for x, data in pairs]
+        return [known.get(x, data) if x else data for x, data in pairs]
 
     @functools.cache
     def length(expression: Expression) -> int:
@@ -69,10 +72,10 @@ def formula(
 
     try:
         for node in steps:
-            terms[node] = Symbolic._apply(op_of(node), operands(node)[1:], node.params)
-            if max(map(length, terms[node].entries.flat), default=0) > LONGEST:
-                raise ValueError(f"this formula would have more than {LONGEST:,} parts; {SMALLER}")
-        result = terms[value.node].entries
+            known[node] = Symbolic._apply(op_of(node), operands(node)[1:], node.params)
+            if max(map(length, known[node].entries.flat), default=0) > LONGEST:
+                raise ValueError(TOO_LONG)
+        result = known[value.node].entries
         if wrt is not None:  # shaped as the value and then as `wrt`, which is a Jacobian
             result = np.full(value.shape + wrt.shape, sympy.S.Zero)
             path = [node for node in reversed(steps) if node in wanted and node is not end]
@@ -91,7 +94,7 @@ def _check(graph: Graph, steps: list[Node], used: set[Node], names: list[str]) -
         twice = max(names, key=names.count)
         raise ValueError(f"two different leaves are named {twice!r}; give each its own name")
     if len(steps) > LONGEST:
-        raise ValueError(f"this formula would have more than {LONGEST:,} parts; {SMALLER}")
+        raise ValueError(TOO_LONG)
     arrays = [*(graph.data[x] for x in used), *(x for node in steps for x in graph.saved[node])]
     if max(map(np.size, arrays)) > LARGEST or any(map(np.iscomplexobj, arrays)):
         raise ValueError(f"tl.formula takes real arrays of up to {LARGEST} entries; {SMALLER}")
@@ -118,9 +121,8 @@ class Symbolic(Operand):
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(
-            float if all(isinstance(x, _sympy().Expr) for x in self.entries.flat) else bool
-        )
+        is_condition = not all(isinstance(x, _sympy().Expr) for x in self.entries.flat)
+        return np.dtype(bool if is_condition else float)
 
     def copy(self, order: str = "C") -> Symbolic:  # type: ignore[override]
         return self
@@ -132,8 +134,8 @@ class Symbolic(Operand):
         if not op.name.startswith(LOGIC):  # in arithmetic, a condition is 1 or 0
             arrays = [_each(_as_number, x) for x in arrays]
         if is_builtin(op) and op.name in _translations():
-            known = _translations()[op.name]
-            return Symbolic(_each(known, *arrays) if op.elementwise else known(*arrays, **params))
+            f = _translations()[op.name]
+            return Symbolic(_each(f, *arrays) if op.elementwise else f(*arrays, **params))
         if op in LINEAR or op in BILINEAR:
             return Symbolic(_multilinear(op, args, arrays, params))
         if op in COMPOSITE:
@@ -177,13 +179,13 @@ def _multilinear(op: Op, args: Sequence[Array], arrays: list[np.ndarray], params
         raise ValueError(f"tl.formula cannot follow indices that depend on symbols; {SMALLER}")
     places = [[(k, index) for index in np.ndindex(arrays[k].shape)] for k in range(count)]
     terms = itertools.product(*places) if op in BILINEAR else zip(itertools.chain(*places))
-    total: Array = None
-    for term in [(), *terms]:
-        units = [np.zeros(x.shape) for x in arrays[:count]]
+    zeros = [np.zeros(x.shape) for x in arrays[:count]]
+    total = np.full(np.shape(op.forward(*zeros, *args[count:], **params)), _sympy().S.Zero)
+    for term in terms:  # one entry, or for a bilinear op one of each argument
+        units = [x.copy() for x in zeros]
         for k, index in term:
             units[k][index] = 1
         weights = np.asarray(op.forward(*units, *args[count:], **params))
-        total = np.full(weights.shape, _sympy().S.Zero) if total is None else total
         for place in map(tuple, np.argwhere(weights)):
             weight = _sympy().Rational(Fraction(weights[place]).limit_denominator())
             total[place] += weight * _sympy().Mul(*(arrays[k][index] for k, index in term))
@@ -192,7 +194,10 @@ def _multilinear(op: Op, args: Sequence[Array], arrays: list[np.ndarray], params
 
 @functools.cache
 def _translations() -> dict[str, Callable[..., Expression]]:
-    """What each built-in op is in SymPy: on one entry, or if it is not elementwise, on arrays."""
+    """What each built-in op is in SymPy: on one entry, or if it is not elementwise, on arrays.
+
+    A composite op is here only if its own code, which guards against overflow, would read badly.
+    """
     s = _sympy()
 
     def magnitude(x: Expression) -> Expression:
@@ -244,16 +249,13 @@ def _translations() -> dict[str, Callable[..., Expression]]:
         "logaddexp": lambda a, b: s.log(s.exp(a) + s.exp(b)),
         "hypot": lambda a, b: s.sqrt(a**2 + b**2),
         "sech_squared": lambda x: 1 - s.tanh(x) ** 2,
-        "signed": lambda g, x: g * s.sign(x),
         "outwards": lambda g, x, length: s.Piecewise((0, s.Eq(length, 0)), (g * x / length, True)),
         "trunc": lambda x: s.sign(x) * s.floor(s.Abs(x)),
-        "relu": lambda x: s.Max(x, 0),
-        "clip": lambda x, low, high: s.Min(s.Max(x, low), high),
         "where": lambda condition, a, b: s.Piecewise((a, condition), (b, True)),
     }
 
 
-def _sympy() -> Any:
+def _sympy() -> ModuleType:
     try:
         import sympy
     except ImportError as error:

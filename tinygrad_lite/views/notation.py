@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .reading import Graph, op_of
 TINY = 6  # entries; an array up to this size is written out
 LONGEST = 70  # characters in a formula or a name
 
-WRITE, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)  # how tightly a term holds together
+WRITE, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)  # how tightly a phrase holds together
 INFIX = {
     "add": (" + ", SUM),
     "subtract": (" − ", SUM),
@@ -35,7 +35,7 @@ CALLED = {
 }
 
 
-class Term(NamedTuple):
+class Phrase(NamedTuple):
     """A piece of a formula."""
 
     text: str
@@ -51,6 +51,10 @@ def number(x: Array, digits: int = 4) -> str:
         return f"({number(x.real, digits)}+{number(x.imag, digits)}j)".replace("+-", "-")
     x = float(x) + 0.0  # adding 0 turns -0 into 0
     return f"{x:.0f}" if 1e4 <= abs(x) < 1e7 else f"{x:.{digits}g}".replace("nan", "NaN")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def entries(x: Array) -> str:
@@ -90,18 +94,18 @@ def printable(name: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
 
 
-def symbol(name: str) -> Term:
+def symbol(name: str) -> Phrase:
     """A name, in quotes if it could be mistaken for a number or a formula."""
     plain = re.fullmatch(r"(\w+\.)*[^\W\d][\w']*(\.\d+)*(\[\w+\])*", name)
-    return Term(printable(name) if plain else f"“{printable(name)}”")
+    return Phrase(printable(name) if plain else f"“{printable(name)}”")
 
 
-def constant(x: Array) -> Term:
+def constant(x: Array) -> Phrase:
     if isinstance(x, Bundle):
-        return Term(f"⟨{len(x)} results⟩")
+        return Phrase(f"⟨{len(x)} results⟩")
     if np.ndim(x):
-        return Term(entries(x) if 0 < x.size <= 3 else f"⟨{dimensions(x)}⟩")
-    return Term(number(x), SUM if np.isrealobj(x) and x < 0 else ATOM)
+        return Phrase(entries(x) if 0 < x.size <= 3 else f"⟨{dimensions(x)}⟩")
+    return Phrase(number(x), SUM if np.isrealobj(x) and x < 0 else ATOM)
 
 
 def op_name(node: Node) -> str:
@@ -109,66 +113,78 @@ def op_name(node: Node) -> str:
     return CALLED[op.name] if op.name in CALLED and is_builtin(op) else symbol(op.name).text
 
 
-def steps(nodes: Sequence[Node], graph: Graph, terms: dict[Node, Term]) -> dict[Node, Term]:
-    """`terms`, with the formulas of these steps added, each in terms of the earlier ones."""
+def steps(nodes: Sequence[Node], graph: Graph, known: dict[Node, Phrase]) -> dict[Node, Phrase]:
+    """`known`, with the formulas of these steps added, each in terms of the earlier ones."""
     for node in nodes:
-        terms[node] = step(node, graph.saved[node], terms.get)
-    return terms
+        known[node] = step(node, graph.saved[node], known.get)
+    return known
 
 
-def step(node: Node, saved: Sequence[Array], term_of: Callable[[Node], Term | None]) -> Term:
-    """The formula of one op. `term_of(input)` writes an input; None means its number."""
-    shown = range(len(node.inputs)) if len(node.inputs) <= 4 else (0, 1, None, -1)
-    terms = [
-        Term("…") if i is None else (x := node.inputs[i]) and term_of(x) or constant(saved[1:][i])
-        for i in shown
-    ]
-    while sum(len(term.text) for term in terms) > LONGEST:
-        longest = max(terms, key=lambda term: len(term.text))
-        terms[terms.index(longest)] = Term("…")
-    return _write(node, saved, terms)
+def step(node: Node, saved: Sequence[Array], phrase_of: Callable[[Node], Phrase | None]) -> Phrase:
+    """The formula of one op. An input for which `phrase_of` gives None shows its number."""
+
+    def argument(i: int) -> Phrase:
+        x = node.inputs[i]
+        return (phrase_of(x) if x else None) or constant(saved[i + 1])
+
+    count = len(node.inputs)
+    if count <= 4:
+        args = [argument(i) for i in range(count)]
+    else:
+        args = [argument(0), argument(1), Phrase("…"), argument(count - 1)]
+    while sum(len(arg.text) for arg in args) > LONGEST:
+        longest = max(args, key=lambda arg: len(arg.text))
+        args[args.index(longest)] = Phrase("…")
+    return (is_builtin(op_of(node)) and _with_signs(node, args)) or _as_call(node, args)
 
 
-def _write(node: Node, saved: Sequence[Array], terms: list[Term]) -> Term:
-    name = op_of(node).name if is_builtin(op_of(node)) else None
-    params: dict[str, Any] = node.params
-    first, last = terms[0], terms[-1]
+def _with_signs(node: Node, args: list[Phrase]) -> Phrase | None:
+    """A built-in op that has a notation of its own."""
+    name, params = op_of(node).name, node.params
+    first, last = args[0], args[-1]
     if name in ("identity", "astype", "positive"):
         return first
     if name in INFIX:
         sign, binding = INFIX[name]
-        right = binding + (name != "add" or last.text.startswith("-"))
-        return Term(first.at_least(binding) + sign + last.at_least(right), binding)
+        may_regroup = name == "add" and not last.text.startswith("-")  # a + (b + c)
+        right = last.at_least(binding if may_regroup else binding + 1)
+        return Phrase(first.at_least(binding) + sign + right, binding)
     if name == "negative":
-        return Term("−" + first.at_least(SIGN + 1), SIGN)
+        return Phrase("−" + first.at_least(SIGN + 1), SIGN)
     if name in ("power", "square"):
         exponent = "2" if name == "square" else last.at_least(ATOM)
         raised = {"2": "²", "3": "³"}.get(exponent, "^" + exponent)
-        return Term(first.at_least(ATOM) + raised, POWER)
+        return Phrase(first.at_least(ATOM) + raised, POWER)
     if name == "transpose":
-        *batch, row, column = np.arange(max(np.ndim(saved[0]), 2)).tolist()
+        *batch, row, column = range(max(len(params["axes"]), 2))
         if list(params["axes"]) == [*batch, column, row]:
             is_undone = first.binding == ATOM and first.text.endswith("ᵀ")
-            return Term(first.text[:-1] if is_undone else first.at_least(ATOM) + "ᵀ")
-    if name == "assemble" and len(terms) == 1:
-        return Term(f"place({first.text})")  # among zeros, which is the rule of indexing
-    if name in ("index", "pick", "gather", "put", "put_at", "add_at"):
-        is_write = name in ("put", "put_at", "add_at")
-        keys = [term.text for term in terms[1 + is_write :]]  # arrays of indices
-        keys = keys or list(map(_index, params.get("key", [params.get("k")])))
-        place = f"[{', '.join(keys)}]"
-        if is_write:
-            sign = "+=" if name == "add_at" else "="
-            return Term(f"{first.text} with {place} {sign} {terms[1].at_least(SUM)}", WRITE)
-        return Term(first.at_least(ATOM) + place)
-    arguments = [term.text for term in terms]
-    if name is None:
+            return Phrase(first.text[:-1] if is_undone else first.at_least(ATOM) + "ᵀ")
+    if name == "assemble" and len(args) == 1:
+        return Phrase(f"place({first.text})")  # among zeros, which is the rule of indexing
+    if name in ("index", "pick", "gather"):
+        return Phrase(first.at_least(ATOM) + _subscript(node, args[1:]))
+    if name in ("put", "put_at", "add_at"):
+        place, sign = _subscript(node, args[2:]), "+=" if name == "add_at" else "="
+        return Phrase(f"{first.text} with {place} {sign} {args[1].at_least(SUM)}", WRITE)
+    return None
+
+
+def _as_call(node: Node, args: list[Phrase]) -> Phrase:
+    texts, params = [arg.text for arg in args], node.params
+    if not is_builtin(op_of(node)):
         plain = {k: v for k, v in params.items() if isinstance(v, int | float | str | tuple)}
-        arguments += [printable(f"{key}={value!r:.12}") for key, value in plain.items()]
-    elif "axis" in params and np.size(params["axis"]) < np.ndim(saved[1]):
+        texts += [printable(f"{key}={value!r:.12}") for key, value in plain.items()]
+    elif "axis" in params and np.size(params["axis"]) < np.ndim(node.saved[1]):
         axes = np.ravel(params["axis"]).tolist()
-        arguments.append(f"axis={axes[0] if len(axes) == 1 else tuple(axes)}")
-    return Term(f"{op_name(node)}({', '.join(arguments)})")
+        texts.append(f"axis={axes[0] if len(axes) == 1 else tuple(axes)}")
+    return Phrase(f"{op_name(node)}({', '.join(texts)})")
+
+
+def _subscript(node: Node, indices: list[Phrase]) -> str:
+    """Arrays of indices are among an op's arguments, and any other key is a parameter."""
+    key = node.params.get("key", [node.params.get("k")])
+    return f"[{', '.join([x.text for x in indices] or map(_index, key))}]"
 
 
 def _index(key: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Plot(NamedTuple):
     colors: list[list[int]]  # indices into COLORS
     heights: list[int]  # of the bars, in points
     cell: tuple[int, int]  # the width and the height of a cell, or of the tallest bar
+    is_slice: bool = False  # it shows only the first matrix of a stack
 
     @property
     def size(self) -> tuple[int, int]:
@@ -46,12 +48,10 @@ def plot(x: Array, harmful: bool) -> Plot | None:
     # The square root keeps small entries apart from zeros.
     colors = ZERO + np.rint(ZERO * np.sign(levels) * np.sqrt(np.abs(levels))).astype(int)
     colors[~finite] = HARMFUL if harmful else HARMLESS
+    # Cells are square, unless the map would be too narrow or too flat to see.
     side = min(max(60 // max(matrix.shape), 2), 10)
-    return Plot(
-        colors.tolist(),
-        [],
-        (max(side, min(24 // matrix.shape[1], 10)), max(side, min(16 // len(matrix), 10))),
-    )
+    width, height = min(24 // matrix.shape[1], 10), min(16 // matrix.shape[0], 10)
+    return Plot(colors.tolist(), [], (max(side, width), max(side, height)), x.ndim > 2)
 
 
 def first_matrix(x: Array) -> Array:
@@ -66,7 +66,7 @@ def _histogram(x: Array, harmful: bool) -> Plot:
     if finite.size < x.size:
         counts.append(x.size - finite.size)
         colors.append(HARMFUL if harmful else HARMLESS)
-    return Plot([colors], [-(-28 * count // max(counts)) for count in counts], (4, 28))
+    return Plot([colors], [math.ceil(28 * count / max(counts)) for count in counts], (4, 28))
 
 
 def trend(sizes: Sequence[float]) -> Plot:

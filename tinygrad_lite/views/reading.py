@@ -11,13 +11,14 @@ from operator import add
 
 import numpy as np
 
+from ..arrays.callers import Call
 from ..arrays.data import Array, conjugate, is_placeholder
 from ..core.backward import backward
 from ..core.node import Node, history
 from ..core.op import Op, dense
 from ..core.value import Value, data_of
 from ..graph.bundles import Bundle
-from ..graph.careful import Partial, pull_partial, puller
+from ..graph.careful import Partial, pull_partial
 from ..graph.facts import is_builtin
 from ..graph.inspection import arguments_of, open_up, result_of
 from ..graph.lifetime import check_not_gone
@@ -51,18 +52,18 @@ class Graph:
                 "function, and look at its result"
             )
         check_not_gone(self.nodes)
+        self.steps = [node for node in self.nodes if node.op]
         self.variables = _variables(variables or {})
         self.names = {node: name for node in self.nodes if (name := self.name_of(node))}
-        for node in list(self.names):  # a name outlives an assignment; the last version keeps it
-            for x in node.inputs if node.name else ():
-                if x and x.op and x.name == node.name:
-                    self.names.pop(x, None)
         self.uses: dict[Node, list[Use]] = defaultdict(list)
-        for node in self.nodes:
+        for node in self.steps:
             for i, x in enumerate(node.inputs):
-                if x is not None:
-                    self.uses[x].append((node, i))
-        self.is_own_pass = False
+                if x is None:
+                    continue
+                self.uses[x].append((node, i))
+                if x.op and x.name and x.name == node.name:
+                    self.names.pop(x, None)  # of an array's versions, the last keeps the name
+        self.is_own_pass = False  # see `start_from`
         self.skipped: set[Node] = set()  # versions of an array that there is no room for
         self.data: dict[Node, Array] = {}
         self.saved: dict[Node, Sequence[Array]] = {}  # a step's result, then its arguments
@@ -81,19 +82,18 @@ class Graph:
                 room -= y.nbytes
                 if room < 0:
                     self.skipped.add(node)
-            if is_placeholder(y) and node not in self.skipped:
-                y = _or_else(result_of(node, known), y)
-            known[node] = None if is_placeholder(y) else y
-            args = map(_or_else, arguments_of(node, known), node.saved[1:])
-            self.data[node], self.saved[node] = y, (y, *args)
+            if node in self.skipped:
+                known[node] = None
+            else:
+                known[node] = result_of(node, known) if is_placeholder(y) else y
+            found, kept = [known[node], *arguments_of(node, known)], [y, *node.saved[1:]]
+            self.saved[node] = [b if a is None else a for a, b in zip(found, kept, strict=True)]
+            self.data[node] = self.saved[node][0]
 
     @cached_property
     def owned(self) -> set[Node]:
         """The leaves that belong to a module that ran: its parameters and buffers."""
-        owners = {}
-        for call in {node.call for node in self.nodes if node.op}:
-            while call is not None:
-                owners[id(call.owner)], call = call.owner, call.parent
+        owners = {id(c.owner): c.owner for node in self.steps for c in calls_around(node)}
         modules = [owner for owner in owners.values() if isinstance(owner, Module)]
         held = [x for m in modules for _, x in m.named_parameters() + m.named_buffers()]
         return {x.node for x in held if isinstance(x, Value)}
@@ -102,7 +102,7 @@ class Graph:
         """A node's `.name`, or else the variable that holds it, or else ""."""
         return str(node.name or self.variables.get(id(node), ""))
 
-    def paths_to(self, wrt: Value) -> set[Node]:
+    def dependents(self, wrt: Value) -> set[Node]:
         """The nodes whose gradient can reach `wrt`."""
         if not isinstance(wrt, Value):
             raise TypeError(f"wrt must be one Value, not a {type(wrt).__name__}")
@@ -118,12 +118,12 @@ class Graph:
     ) -> dict[Node, Partial]:
         """Run a backward pass of our own, and return every node's gradient, newest first."""
         grads: dict[Node, Partial] = {}
-        pull = puller(wanted, self.saved.__getitem__, careful=True)
 
         def keep_and_pull(node: Node, g: Partial) -> dict[int, Partial]:
             if node not in self.skipped:
                 g = grads[node] = g.dense()
-            return pull(node, g)
+            chosen = [i for i in node.wanted if wanted is None or node.inputs[i] in wanted]
+            return pull_partial(node, g, self.saved[node], chosen)
 
         start = {x: Partial.seed(conjugate(g)) for x, g in seeds.items() if x.requires_grad}
         leaves = backward(self.nodes[::-1], start, pull=keep_and_pull)
@@ -133,9 +133,12 @@ class Graph:
     @cached_property
     def grads(self) -> dict[Node, Partial]:
         """The gradients of the last backward pass from the roots, if there was one."""
-        return self.sweep(
-            {x: x.grad for x in self.roots if x.grad is not None and not self.uses[x]}
-        )
+        ends = [x for x in self.roots if not self.uses[x]]
+        return self.sweep({x: x.grad for x in ends if x.grad is not None})
+
+    @cached_property
+    def paths(self) -> dict[Node, list[Use]]:
+        return paths_in(self.grads)
 
     def start_from(self, seeds: dict[Node, Array], wanted: Container[Node] | None = None) -> None:
         """Show the gradients of a new backward pass, whatever `.grad` holds."""
@@ -163,10 +166,6 @@ class Graph:
         return conjugate(dense(reduce(add, parts))) if parts else None
 
 
-def _or_else(found: Array | None, placeholder: Array) -> Array:
-    return placeholder if found is None else found
-
-
 def op_of(step: Node) -> Op:
     assert step.op is not None, "a leaf is not a step"
     return step.op
@@ -178,6 +177,24 @@ def input_of(step: Node, i: int) -> Node:
     return x
 
 
+def calls_around(node: Node) -> list[Call]:
+    """The modules and groups that were running when a node was made, outermost first."""
+    calls, call = [], node.call
+    while call is not None:
+        calls.append(call)
+        call = call.parent
+    return calls[::-1]
+
+
+def paths_in(grads: Mapping[Node, Partial]) -> dict[Node, list[Use]]:
+    """For each node, the uses by which a backward pass came to it, in the order of `grads`."""
+    paths: dict[Node, list[Use]] = defaultdict(list)
+    for node in grads:
+        for i in node.wanted:
+            paths[input_of(node, i)].append((node, i))
+    return paths
+
+
 def is_op(node: Node | None, *names: str) -> bool:
     """Whether one of these built-in ops made `node`. A user's op may have any name."""
     return bool(node and node.op and node.op.name in names and is_builtin(node.op))
@@ -187,24 +204,24 @@ def _variables(variables: Variables) -> dict[int, str]:
     """The variable that holds each node or module, by its `id`, also in a list or a dict."""
     found: dict[int, str] = {}
     # IPython keeps earlier results in `_`, `_3` and `Out`, which nobody means as names.
-    public = {k: v for k, v in variables.items() if k != "Out" and str(k)[:1] != "_"}
+    level = [(str(k), x) for k, x in variables.items() if k != "Out" and str(k)[:1] != "_"]
     for depth in range(3):  # the plainest name wins: `h` before `hidden[0]`
-        for variable, held in public.items():
-            for name, x in _values_at(depth, str(variable), held):
+        if depth:
+            level = [(f"{name}[{key}]", x) for name, held in level for key, x in _contents(held)]
+        for name, x in level:
+            if isinstance(x, Value | Module):
                 found.setdefault(id(x.node if isinstance(x, Value) else x), name)
     return found
 
 
-def _values_at(depth: int, name: str, held: object) -> Iterator[tuple[str, object]]:
-    if not depth:
-        if isinstance(held, Value | Module):
-            yield name, held
-    elif isinstance(held, list | tuple | dict) or (
-        isinstance(held, np.ndarray) and held.dtype == object and held.ndim
-    ):
-        for key, item in held.items() if isinstance(held, dict) else enumerate(held):
-            if not isinstance(item, float | int | str):
-                yield from _values_at(depth - 1, f"{name}[{key}]", item)
+def _contents(held: object) -> list[tuple[object, object]]:
+    """The keys and items of a container, but not those that are plain numbers or text."""
+    if isinstance(held, np.ndarray) and held.dtype == object and held.ndim:
+        held = list(held)
+    if not isinstance(held, list | tuple | dict):
+        return []
+    items = held.items() if isinstance(held, dict) else enumerate(held)
+    return [(key, x) for key, x in items if not isinstance(x, float | int | str)]
 
 
 def spare_names(taken: Mapping[Node, str]) -> Iterator[str]:

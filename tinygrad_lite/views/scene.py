@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from ..graph.bundles import Bundle
 from . import notation
 from .blame import Harm
 from .cards import Card
-from .faces import Faces, Row
+from .faces import Face, FaceWriter, Kind
 from .layers import Layer
 from .reading import spare_names, trouble
 from .render import Picture
@@ -23,48 +22,25 @@ ACROSS, DOWN = 26, 20  # points between cards
 RED, LINE, OUTLINE = "#c4161c", "#6e7781", "#b6bec6"
 FONT = "DejaVu Sans,Verdana,sans-serif"  # equally wide, so an SVG made with one fits the other
 
-
-class Shape(NamedTuple):
-    """A card, or the label of the weights on an edge, as Graphviz is to place it."""
-
-    kind: str  # "leaf", "step", "result", "layer", "run", "gap" or "weight"
-    rows: list[Row]
-    card: Card
-
-    @property
-    def nodes(self) -> list[Node]:
-        """Those whose numbers it shows."""
-        shown = dict.fromkeys(x for row in self.rows for x in row.nodes)
-        outputs = [] if self.kind == "weight" else self.card.outputs
-        return outputs + [x for x in shown if x.op is None and x not in outputs]
-
-    @property
-    def size(self) -> tuple[float, float]:
-        sizes = [row.size for row in self.rows]
-        return max(56, *(w for w, _ in sizes)), sum(h for _, h in sizes) + 6
+Attributes = dict[str, str]  # of a node or an edge, for Graphviz
 
 
 class Scene:
-    """Users' text goes only into rows and titles, so it cannot change the structure."""
+    """Users' text goes only into faces and titles, so it cannot change the structure."""
 
     def __init__(
-        self, harm: Harm, cards: list[Card], names: dict[Node, str], is_page: bool
+        self, harm: Harm, cards: list[Card], names: dict[Node, str], name_all: bool
     ) -> None:
         self.graph, self.harm, self.cards = harm.graph, harm, cards
-        self.names = _names(cards, names, name_all=is_page)
-        self.faces = Faces(harm, self.names)
+        self.names = _names(cards, names, name_all)
+        self.writer = FaceWriter(harm, self.names)
         self.ids = {card: f"n{k}" for k, card in enumerate(cards)}
-        self.shapes: dict[str, Shape] = {}
-        self.boxes: dict[str, Layer] = {}
         self.above: dict[Card, Card] = {}  # the card that another is stacked under
-        for card in cards:
-            kind = "result" if card.node in self.graph.roots else "step" if card.steps else "leaf"
-            if card.layer:
-                kind = card.layer.kind if card.layer.kind in ("run", "gap") else "layer"
-            self.shapes[self.ids[card]] = Shape(kind, self.faces.of(card), card)
-            for source, weights in card.weights.items():
-                rows = [row for w in weights for row in self.faces.weight(w)]
-                self.shapes[f"{self.ids[source]}_{self.ids[card]}"] = Shape("weight", rows, card)
+        self.faces: dict[str, Face] = {}  # by their ids; "n1_n2" is on the edge from "n1" to "n2"
+        for card, key in self.ids.items():
+            self.faces[key] = self.writer.of_card(card)
+            for source in card.weights:
+                self.faces[f"{self.ids[source]}_{key}"] = self.writer.of_edge(source, card)
 
     def stack(self, tallest: int, by_stage: bool) -> None:
         """Put layers that follow each other in one column. A stage is Conv2d, ReLU, MaxPool2d."""
@@ -72,10 +48,11 @@ class Scene:
         self.above, height = {}, dict.fromkeys(self.cards, 1)
         for card in self.cards:
             before = [source for source in card.sources if source.steps]
-            top = before[0] if len(before) == 1 else card
-            follows = top is not card and users[top] == 1 and top.boxes == card.boxes
-            starts = card.weights or (by_stage and card.parameters) or height[top] >= tallest
-            if follows and not starts and (card.layer or top.layer or card.boxes):
+            if len(before) != 1 or card.weights or (by_stage and card.counted):
+                continue
+            top = before[0]
+            is_chain = users[top] == 1 and top.boxes == card.boxes
+            if is_chain and height[top] < tallest and (card.layer or top.layer or card.boxes):
                 self.above[card], height[card] = top, height[top] + 1
 
     def columns(self) -> dict[Card, int]:
@@ -86,102 +63,39 @@ class Scene:
             column[card] = max((column[x] + gap for x in card.sources if x.steps), default=0)
         for card in sorted(self.cards, key=column.__getitem__, reverse=True):
             inputs = [x for x in card.sources if not x.steps]
-            column |= {x: column[card] - 1 - (x in card.weights) for x in inputs}
+            column |= {x: column[card] - (2 if x in card.weights else 1) for x in inputs}
         return column
 
     def size(self) -> tuple[float, float]:
         """An estimate of the picture's width and height."""
         column, sizes = self.columns(), defaultdict(list)
-        for shape in self.shapes.values():
-            sizes[column[shape.card] - (shape.kind == "weight")].append(shape.size)
+        for face in self.faces.values():
+            sizes[column[face.card] - (1 if face.kind is Kind.WEIGHT else 0)].append(face.size)
         boxes = len({box for card in self.cards for box in card.boxes})
-        width = sum(max(w for w, _ in shapes) + ACROSS for shapes in sizes.values())
-        height = max(sum(h + DOWN for _, h in shapes) for shapes in sizes.values())
+        width = sum(max(w for w, _ in stack) + ACROSS for stack in sizes.values())
+        height = max(sum(h + DOWN for _, h in stack) for stack in sizes.values())
         return width + 14 * boxes, height + 40 * max(len(card.boxes) for card in self.cards)
 
-    def is_net(self) -> bool:
-        """Whether the cards stand in columns that fan into each other, as neurons do."""
-        column = self.columns()
-        spans = {column[card] - column[x] for card in self.cards for x in card.sources}
-        return spans == {1} and sum(len(card.sources) > 2 for card in self.cards) > 2
-
-    def dot(self, style: Callable[[Shape], dict[str, str]], title: Callable[[str], str]) -> Picture:
-        """The scene for Graphviz. `style` gives a shape's attributes, and `title` a box's label."""
-        picture = Picture("graph", format="svg")
-        # Columns move apart if there is room to spare, and further where many edges cross.
-        spare = max(1100 - self.size()[0], 0) / len(set(self.columns().values()))
-        across = ACROSS + min(spare, 60 if self.is_net() else 14)
-        picture.attr(rankdir="LR", nodesep=f"{DOWN / 72:.2f}", ranksep=f"{across / 72:.2f}")
-        picture.attr(splines="line" if self.is_net() else "spline")
-        picture.attr(newrank="true")  # or an edge that leaves a box and returns runs backwards
-        picture.attr(fontname=FONT, fontsize="13")
-        picture.attr("node", fontname=FONT)
-        picture.attr("edge", color=LINE, arrowsize="0.7")
-
-        def place(graph: Picture, shapes: dict[str, Shape], level: int) -> None:
-            inner: dict[Layer, dict[str, Shape]] = defaultdict(dict)
-            for key, shape in shapes.items():
-                if len(shape.card.boxes) > level:
-                    inner[shape.card.boxes[level]][key] = shape
-                    continue
-                graph.node(key, **style(shape))
-                if shape.kind != "weight" and shape.card in self.above:
-                    graph.body.append(f"\t{{rank=same {self.ids[self.above[shape.card]]} {key}}}\n")
-            for layer, members in inner.items():
-                box = Picture(f"cluster_{next(iter(members))}_{level}")
-                self.boxes[box.name] = layer
-                box.attr(label=title(layer.heading), labelloc="t", style="rounded", color=OUTLINE)
-                place(box, members, level + 1)
-                graph.subgraph(box)
-
-        place(picture, self.shapes, 0)
-        if self.is_net():  # keep each column's cards in their order
-            column = self.columns()
-            for a, b in pairwise(sorted(self.cards, key=column.__getitem__)):
-                if column[a] == column[b] and a.boxes == b.boxes:
-                    ends = " -> ".join([self.ids[a], self.ids[b]][:: -1 if a.boxes else 1])
-                    picture.body.append(f"\t{ends} [minlen=0 style=invis]\n")
-        self.connect(picture)
-        return picture
-
-    def connect(self, picture: Picture) -> None:
-        edges = [(x, card, *self.flow(x, card)) for card in self.cards for x in card.sources]
-        largest = max((size for _, _, size, _ in edges if not trouble(size)), default=0) or 1
-        below, is_net, column = set(self.above.values()), self.is_net(), self.columns()
-        for x, card, size, red in edges:
+    def arrows(self) -> dict[tuple[Card, Card], Attributes]:
+        """How each arrow looks: as thick as its share of the gradient, and red if it does harm."""
+        sizes = {(x, card): self.flow(x, card) for card in self.cards for x in card.sources}
+        largest = max((size for size in sizes.values() if not trouble(size)), default=0) or 1
+        arrows = {}
+        for (source, card), size in sizes.items():
             width = 2 if trouble(size) else 0.7 + 2.3 * (size / largest) ** 0.5
-            style = {"penwidth": f"{width:.2f}"}
-            if red:
-                style.update(color=RED, style="dashed")  # the dashes survive in greyscale
-            tail, head = self.ids[x], self.ids[card]
-            if x in card.weights:
-                # A label beside crossing edges is ambiguous, so the weight sits on its edge.
-                picture.edge(tail, f"{tail}_{head}:w", arrowhead="none", **style)
-                picture.edge(f"{tail}_{head}:e", head, **style)
-            elif self.above.get(card) is x and card.boxes:  # in a box, Graphviz points these up
-                picture.edge(head, tail, dir="back", **style)
-            elif x in self.above and self.above.get(card) is not x:
-                # From the foot of one stack to the top of the next. The tops stay level.
-                top = x
-                while top in self.above:
-                    top = self.above[top]
-                picture.edge(self.ids[top], head, style="invis", weight="20")
-                picture.edge(f"{tail}:e", f"{head}:w" if card in below else head, **style)
-            elif is_net:
-                picture.edge(f"{tail}:e", f"{head}:w", **style)
-            else:  # the path through the steps is kept straighter than the edges from leaves
-                span = str(column[card] - column[x])  # as `size` has assumed
-                picture.edge(tail, head, weight="8" if x.steps else "1", minlen=span, **style)
+            arrows[source, card] = {"penwidth": f"{width:.2f}"}
+            nodes = card.taken_from(source)
+            numbers = [size, *(self.graph.data[x] for x in nodes)]
+            is_harmed = not self.harm.nodes.isdisjoint(card.steps)
+            if is_harmed and any(self.harm.touches(nodes, x) for x in numbers):
+                arrows[source, card].update(color=RED, style="dashed")  # dashes show in greyscale
+        return arrows
 
-    def flow(self, source: Card, card: Card) -> tuple[float, bool]:
-        """The largest entry of the gradient along an edge, and whether harm travels along it."""
-        nodes = card.sources[source] + card.weights.get(source, [])
-        shares = [g for x in nodes if (g := self.graph.share(card.uses[x])) is not None]
-        shares = [part for g in shares for part in (g if isinstance(g, Bundle) else [g])]
-        size = np.max([np.max(np.abs(g), initial=0) for g in shares if g is not None], initial=0)
-        hurt = not self.harm.nodes.isdisjoint(card.steps)
-        numbers = [size, *(self.graph.data[x] for x in nodes)]
-        return size, hurt and any(self.harm.touches(nodes, x) for x in numbers)
+    def flow(self, source: Card, card: Card) -> float:
+        """The largest entry of the gradient that goes back along an arrow."""
+        shares = [self.graph.share(card.uses[x]) for x in card.taken_from(source)]
+        parts = [part for g in shares for part in (g if isinstance(g, Bundle) else [g])]
+        return np.max([np.max(np.abs(g), initial=0) for g in parts if g is not None], initial=0)
 
 
 def _names(cards: list[Card], given: dict[Node, str], name_all: bool) -> dict[Node, str]:
@@ -196,3 +110,84 @@ def _names(cards: list[Card], given: dict[Node, str], name_all: bool) -> dict[No
                 names[x] = name if usable else next(spare)
                 taken.add(names[x])
     return names
+
+
+class Dot:
+    """Writes a scene for Graphviz. `look` gives a face's attributes, and `label` a box's text."""
+
+    def __init__(
+        self, scene: Scene, look: Callable[[Face], Attributes], label: Callable[[str], str]
+    ) -> None:
+        self.scene, self.look, self.label = scene, look, label
+        self.boxes: dict[str, str] = {}  # the heading of each, by its id
+        self.column = column = scene.columns()
+        # In a net, the cards stand in columns that fan into each other, as neurons do.
+        spans = {column[card] - column[x] for card in scene.cards for x in card.sources}
+        self.is_net = spans == {1} and sum(len(card.sources) > 2 for card in scene.cards) > 2
+        # Columns move apart if there is room to spare, and further where many edges cross.
+        spare = max(1100 - scene.size()[0], 0) / len(set(column.values()))
+        across = ACROSS + min(spare, 60 if self.is_net else 14)
+
+        self.picture = picture = Picture("graph", format="svg")
+        picture.attr(rankdir="LR", nodesep=f"{DOWN / 72:.2f}", ranksep=f"{across / 72:.2f}")
+        picture.attr(splines="line" if self.is_net else "spline")
+        picture.attr(newrank="true")  # or an edge that leaves a box and returns runs backwards
+        picture.attr(fontname=FONT, fontsize="13")
+        picture.attr("node", fontname=FONT)
+        picture.attr("edge", color=LINE, arrowsize="0.7")
+        self.place(picture, scene.faces, 0)
+        if self.is_net:
+            self.keep_in_order()
+        for (source, card), style in scene.arrows().items():
+            self.connect(source, card, style)
+
+    def place(self, picture: Picture, faces: dict[str, Face], level: int) -> None:
+        """Put faces in a picture, and those of an open layer in a box of their own."""
+        ids, above = self.scene.ids, self.scene.above
+        inner: dict[Layer, dict[str, Face]] = defaultdict(dict)
+        for key, face in faces.items():
+            if len(face.card.boxes) > level:
+                inner[face.card.boxes[level]][key] = face
+                continue
+            picture.node(key, **self.look(face))
+            if face.card in above:
+                picture.body.append(f"\t{{rank=same {ids[above[face.card]]} {key}}}\n")
+        for layer, members in inner.items():
+            box = Picture(f"cluster_{next(iter(members))}_{level}")
+            self.boxes[box.name] = layer.heading
+            box.attr(label=self.label(layer.heading), labelloc="t", style="rounded", color=OUTLINE)
+            self.place(box, members, level + 1)
+            picture.subgraph(box)
+
+    def keep_in_order(self) -> None:
+        """Join each column's cards by invisible edges. In a box, Graphviz points those up."""
+        ids, column = self.scene.ids, self.column
+        for a, b in pairwise(sorted(self.scene.cards, key=column.__getitem__)):
+            if column[a] == column[b] and a.boxes == b.boxes:
+                tail, head = (b, a) if a.boxes else (a, b)
+                self.picture.body.append(f"\t{ids[tail]} -> {ids[head]} [minlen=0 style=invis]\n")
+
+    def connect(self, source: Card, card: Card, style: Attributes) -> None:
+        """Draw one arrow. To Graphviz, ":e" is the right side of a card, and ":w" its left."""
+        ids, above, edge = self.scene.ids, self.scene.above, self.picture.edge
+        tail, head = ids[source], ids[card]
+        goes_down = above.get(card) is source
+        if source in card.weights:
+            # A label beside crossing edges is ambiguous, so the weight sits on its edge.
+            edge(tail, f"{tail}_{head}:w", arrowhead="none", **style)
+            edge(f"{tail}_{head}:e", head, **style)
+        elif goes_down and card.boxes:
+            edge(head, tail, dir="back", **style)  # or Graphviz would build the stack upwards
+        elif source in above and not goes_down:
+            # It leaves the foot of a stack. An invisible edge keeps the two tops level.
+            top = source
+            while top in above:
+                top = above[top]
+            edge(ids[top], head, style="invis", weight="20")
+            edge(f"{tail}:e", f"{head}:w" if card in above.values() else head, **style)
+        elif self.is_net:
+            edge(f"{tail}:e", f"{head}:w", **style)
+        else:
+            # The path through the steps is kept straighter than the edges from leaves.
+            span = str(self.column[card] - self.column[source])  # as `Scene.size` has assumed
+            edge(tail, head, weight="8" if source.steps else "1", minlen=span, **style)

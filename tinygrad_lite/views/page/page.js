@@ -96,18 +96,18 @@ function drawScene() {
   scene.size = numbers(layout.bb).slice(2);
   for (const item of layout.objects) {
     if (item.name in scene.boxes) put(make("div", "box", scene.boxes[item.name]), placeOf(item));
-    if (item.name in scene.shapes) scene.shapes[item.name].at = placeOf(item);
+    if (item.name in scene.faces) scene.faces[item.name].at = placeOf(item);
   }
   const visible = (layout.edges ?? []).filter((edge) => edge.pos && edge.style !== "invis");
   edges = visible.map((edge) => drawEdge(edge, layout, scene.size[1]));
   put(makeSvg("svg", {}), [0, 0, ...scene.size]).append(...edges.map((edge) => edge.group));
-  for (const [key, shape] of Object.entries(scene.shapes)) {
-    const card = make("div", `card ${shape.kind}`, ...shape.rows.map(drawRow));
-    card.classList.toggle("opens", "opens" in shape);
+  for (const [key, face] of Object.entries(scene.faces)) {
+    const card = make("div", `card ${face.kind}`, ...face.rows.map(drawRow));
+    card.classList.toggle("opens", "opens" in face);
     card.tabIndex = 0;
-    card.onclick = () => ("opens" in shape ? openLayer(key) : showDetails(shape));
+    card.onclick = () => ("opens" in face ? openLayer(key) : showDetails(face));
     card.onkeydown = (event) => event.key === "Enter" && card.click();
-    cards[key] = put(card, shape.at);
+    cards[key] = put(card, face.at);
   }
   byId("path").replaceChildren(...trail.flatMap(({ scene }, level) => {
     const button = make("button", "", scene.title);
@@ -124,13 +124,13 @@ function drawScene() {
 // A layer opens at the same moment: before its forward pass, between the two, or after both.
 function openLayer(key) {
   const { scene, stop } = here();
-  const inner = scenes[scene.shapes[key].opens];
+  const inner = scenes[scene.faces[key].opens];
   const passed = scene.stops.slice(0, stop).filter((s) => s.card === key && s.sources);
   const turn = inner.stops.findIndex((s) => s.phase === "backward");
   const last = inner.stops.length - 1;
   const between = turn < 0 ? last : turn - (scene.stops[stop].phase === "forward");
   const finished = passed.length > 1 || scene.stops[stop].phase === "done";
-  const { source } = scene.shapes[key];
+  const { source } = scene.faces[key];
   trail.push({ scene: inner, stop: finished ? last : passed.length ? between : 0, source });
   drawScene();
 }
@@ -140,16 +140,16 @@ function backTo(level) {
   drawScene();
 }
 
-function showDetails(shape) {
+function showDetails(face) {
   const shut = make("button", "", "×");
   shut.onclick = () => (details.hidden = true);
   details.replaceChildren(shut);
-  const [place, code] = shape.source ?? [];
+  const [place, code] = face.source ?? [];
   if (place) details.append(make("small", "", place), make("code", "", code));
-  if (["layer", "run", "gap"].includes(shape.kind)) {
+  if (["layer", "run", "gap"].includes(face.kind)) {
     details.append(make("p", "note", "The page is too large to hold the inside of this layer."));
   }
-  for (const { name, note, tables } of shape.arrays) {
+  for (const { name, note, tables } of face.arrays) {
     details.append(make("h2", "", name, make("small", "", note)));
     tables.forEach((lines, isGradient) => lines.length && details.append(
       make("small", "", isGradient ? "gradient" : "value"),
@@ -170,7 +170,7 @@ function go(to) {
   const { scene } = here();
   const k = (here().stop = Math.max(0, Math.min(to, scene.stops.length - 1)));
   const stop = scene.stops[k];
-  const sources = stop.sources ?? [];
+  const sources = stop.sources ?? []; // only a step or a layer has them
   const soFar = Object.assign({}, ...scene.stops.slice(0, k + 1).map((s) => s.so_far));
   for (const { element, from, text, row } of timed) {
     const partial = k < from && soFar[row?.node];
@@ -191,10 +191,10 @@ function go(to) {
   byId("count").textContent = `${k} / ${slider.max}`;
   [byId("back").disabled, byId("next").disabled] = [k === 0, k === +slider.max];
   showWorking(stop);
-  if (stop.card) follow(scene.shapes[stop.card].at);
+  if (stop.card) follow(scene.faces[stop.card].at);
 }
 
-function showWorking({ phase, heading, within, lines, sums = [] }) {
+function showWorking({ phase, heading, within, lines, sums }) {
   const label = { start: "Start", forward: "Forward", backward: "Backward", done: "Done" }[phase];
   const title = make("h2", "", make("span", "phase", label), make("span", "heading", heading));
   if (within) {
