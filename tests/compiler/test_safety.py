@@ -9,6 +9,7 @@ import math
 import multiprocessing
 import pickle
 import random
+import signal
 import sys
 import threading
 import time
@@ -577,6 +578,30 @@ def test_an_interrupted_call_lets_the_next_one_in():
                 f(X)
                 sys.setprofile(None)
             assert pool.submit(lambda: f._lock.acquire(False) and not f._lock.release()).result()
+
+
+def test_ctrl_c_waits_until_weights_that_are_written_over_are_stored(monkeypatch):
+    entry = sys.modules["tinygrad_lite.compiler.running.entry"]
+    reused, presses = entry._reused, []
+    monkeypatch.setattr(
+        entry, "_reused", lambda *args: [*map(signal.raise_signal, presses), reused(*args)][-1]
+    )
+    w, count = tl.Value(np.zeros(20_000)), tl.Value(0.0)
+
+    @tl.jit
+    def step():
+        w.data = w.data + 1
+        count.data = count.data + 1
+
+    step()
+    presses.append(signal.SIGINT)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            step()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert w.data[0] == count.data == 2
 
 
 def test_the_cache_is_bounded_and_recompiling_is_explained():

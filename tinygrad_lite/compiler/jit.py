@@ -9,14 +9,15 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..arrays import hints
 from ..graph.modes import current_mode
 from ..transforms.base import Transformed, findable
-from ..transforms.tree import flatten
+from ..transforms.tree import Tree, flatten
 from .running.checks import Miss
-from .running.entry import LOST_BET, Entry
+from .running.entry import LOST_BET, Version
 from .running.report import Report
 from .tracing.errors import users_line
 from .tracing.path import Look
@@ -36,13 +37,22 @@ _tracing = threading.RLock()  # a trace puts stand-ins where captured arrays are
 _functions: weakref.WeakSet[Jitted[Any, Any]] = weakref.WeakSet()
 
 
+@dataclass(slots=True)
+class _Compiled:
+    """What is kept of a Version."""
+
+    call: Callable[[Tree, Tree], Tree]
+    report: Report
+    path: tuple[Look, ...]
+
+
 @hints.with_hints(hints.COMPILED)
 class Jitted(Transformed, Generic[P, R]):
     """What `tl.jit` returns. Call it as you would the function."""
 
     def __init__(self, f: Callable[P, R]) -> None:
         super().__init__(jit, f)
-        self._versions: list[Any] = []  # the one used last comes first
+        self._versions: list[_Compiled] = []  # the one used last comes first
         self._lock = threading.RLock()
         self._calls, self._careful, self._has_warned = 0, False, False
         self._compiles, self._plain_calls = _Streak(), _Streak()
@@ -55,7 +65,7 @@ class Jitted(Transformed, Generic[P, R]):
         try:
             self._lock.acquire()
             self._calls += 1
-            result: Any = self._versions[0](args, kwargs) if self._versions else _FIRST
+            result: Any = self._versions[0].call(args, kwargs) if self._versions else _FIRST
             if type(result) is not Miss:
                 return result
             result = self._search(result, args, kwargs)
@@ -69,14 +79,14 @@ class Jitted(Transformed, Generic[P, R]):
                 pass
         return self.f(*args, **kwargs)
 
-    def _search(self, miss: Miss, args: Any, kwargs: Any) -> Any:
+    def _search(self, miss: Miss, args: Tree, kwargs: Tree) -> Tree:
         """Try the other versions, and then a new one."""
         versions, result = self._versions, miss
         if not miss.run_plain and (reason := _must_run_plain(args, kwargs)):
             return Miss(reason, True)
         for k in range(1, len(versions)):
             if type(result) is Miss and not result.run_plain and _may_fit(versions[k], miss.path):
-                result = versions[k](args, kwargs)
+                result = versions[k].call(args, kwargs)
                 if type(result) is not Miss or result.run_plain:
                     versions.insert(0, versions.pop(k))
                 elif result.path:
@@ -88,7 +98,7 @@ class Jitted(Transformed, Generic[P, R]):
             del versions[0]
         return result
 
-    def _compile(self, miss: Miss, args: Any, kwargs: Any) -> Any:
+    def _compile(self, miss: Miss, args: Tree, kwargs: Tree) -> Tree:
         """Make a version and run it; unless compiling has lately not paid, and is pausing."""
         versions, may_not_pay = self._versions, miss.path or self._in_vain
         if may_not_pay and self._calls < self._compiles.last + self._pause:
@@ -120,12 +130,12 @@ class Jitted(Transformed, Generic[P, R]):
                 self._pause = self._pause or FIRST_PAUSE
             if trace.plain and once:
                 return Miss(trace.plain.reason)
-            entry = Entry(trace)
-        entry.function.report, entry.function.path = entry.report, tuple(trace.path.looks)
-        versions[:] = _affordable([entry.function, *versions[: MAX_VERSIONS - 1]])
+            version = Version(trace)
+        compiled = _Compiled(version.function, version.report, tuple(trace.path.looks))
+        versions[:] = _affordable([compiled, *versions[: MAX_VERSIONS - 1]])
         trace.close()
-        del entry  # it holds on to arrays that this very call could write over
-        return versions[0](args, kwargs)
+        del version  # it holds on to arrays that this very call could write over
+        return versions[0].call(args, kwargs)
 
     def _note_plain_call(self, miss: Miss) -> None:
         self._why_plain = miss.reason
@@ -155,7 +165,7 @@ class Jitted(Transformed, Generic[P, R]):
         report = self._versions[0].report if ran else nothing
         return report.ir if ir else report.summary
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return Jitted, (findable(self.f),)
 
 
@@ -175,14 +185,14 @@ class _Streak:
         return self.length
 
 
-def _affordable(versions: list[Any]) -> list[Any]:
+def _affordable(versions: list[_Compiled]) -> list[_Compiled]:
     """The latest versions, as far as their memory is within bounds."""
     sizes = [version.report.nbytes for version in versions]
     limit = max(MAX_BYTES, 3 * max(sizes))
     return versions[: sum(total <= limit for total in itertools.accumulate(sizes))]
 
 
-def _may_fit(version: Any, missed: tuple[Look, ...]) -> bool:
+def _may_fit(version: _Compiled, missed: tuple[Look, ...]) -> bool:
     """A call that left a path at its last look needs a version that parts from it just there."""
     path = version.path[: len(missed)]
     return not (missed and path) or (path[:-1] == missed[:-1] and path != missed)
@@ -210,7 +220,7 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _must_run_plain(args: Any, kwargs: Any) -> str | None:
+def _must_run_plain(args: Tree, kwargs: Tree) -> str | None:
     mode = current_mode()
     if mode.trace or mode.observer or mode.repeat_from is not None:
         return "it was called inside another jit, tl.debug or tl.recompute"

@@ -6,10 +6,10 @@ all overhead; and large ones are cut into blocks, so that their slots need no se
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
-import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def apply_updates(updates: Mapping[Group, Update]) -> None:
             changes += _together(update, group, batch)
 
     # Nothing has changed so far, and from here on nothing may stop the step halfway.
-    with _uninterrupted() if large else contextlib.nullcontext():
+    with uninterrupted() if large else contextlib.nullcontext():
         resolve = current().resolve
         for value, data in changes:
             resolve(value)._data = data
@@ -94,18 +94,18 @@ def _in_blocks(update: Update, group: Group, k: int, g: np.ndarray) -> None:
     assign(p, new)
 
 
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Make Ctrl-C wait for the end of the block."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    if not (in_main_thread and callable(signal.getsignal(signal.SIGINT))):
-        yield  # it raises no exception here
-        return
-    pressed = []
-    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if pressed:
-            signal.raise_signal(signal.SIGINT)
+class uninterrupted:
+    """Makes Ctrl-C wait for the end of a `with` block. `signal` would take ten times as long."""
+
+    def __enter__(self) -> None:
+        self.pressed, self.handler = False, _signal.getsignal(_signal.SIGINT)
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        self.waits = in_main_thread and callable(self.handler)  # or no exception comes of it
+        if self.waits:
+            _signal.signal(_signal.SIGINT, lambda *_: setattr(self, "pressed", True))
+
+    def __exit__(self, *error: object) -> None:
+        if self.waits:
+            _signal.signal(_signal.SIGINT, self.handler)
+        if self.pressed:
+            _signal.raise_signal(_signal.SIGINT)

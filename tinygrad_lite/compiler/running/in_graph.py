@@ -69,9 +69,12 @@ class CompiledCall(Nested):
         code.add(f"return [{', '.join(shares)}]")
         self.compiled = code.function(", ".join(variables.values()))
 
-    def record(self, y: Array, args: Sequence[Array], kept: Sequence[Array]) -> Sequence[Value]:
+    def record(
+        self, ys: Sequence[Array], args: Sequence[Array], kept: Sequence[Array]
+    ) -> Sequence[Value]:
         """Put a call that has run into the graph. The first of `args` are Values."""
         data = [x._data if isinstance(x, Value) else x for x in args]
+        y = Bundle(ys) if isinstance(self, Several) else ys[0]
         saved = [self.own(y, [None]), *map(_numpy, data), *map(_numpy, map(freeze, kept))]
         inputs = [x.node if isinstance(x, Value) else None for x in (*args, *kept)]
         node = Node(self, inputs, saved, NO_PARAMS, self.wanted)

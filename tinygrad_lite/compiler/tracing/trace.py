@@ -8,11 +8,11 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays.data import NUMERIC, differentiable, lift
+from ...arrays.data import NUMERIC, Array, differentiable, lift
 from ...core.node import Node, history, next_order
 from ...core.op import Op
 from ...core.value import Value, data_of
@@ -41,6 +41,13 @@ running: list[Outside] = []  # of the traces whose stand-ins are in place
 def is_input(x: Any) -> bool:
     """Whether an argument is data, as opposed to something that selects a compiled version."""
     return type(x) in (float, complex) or is_input_array(x) or isinstance(x, np.number | np.bool_)
+
+
+class Input(NamedTuple):
+    """An array that the function was given or has captured, and may change in place."""
+
+    tracer: Tracer
+    first: Term  # what the tracer stood for to begin with
 
 
 class Trace(TermWriter):
@@ -87,12 +94,14 @@ class Trace(TermWriter):
         self.effects = Effects(self.outside)
         self.watch = Watch(self.outside, self.effects)
 
-        self.arguments = [
-            self.input(x, weak=type(x) in (float, complex)) if is_input(x) else x
-            for x in self.leaves
-        ]
-        self.argument_terms = [x.term if type(x) is Tracer else None for x in self.arguments]
-        self.captured: list[tuple[Slot, Tracer, Term]] = []
+        self.arguments = list(self.leaves)
+        self.arrays: dict[int, Input] = {}  # by their positions among the arguments
+        self.captured: list[tuple[Slot, Input]] = []
+        for k, x in enumerate(self.leaves):
+            if is_input(x):
+                self.arguments[k] = tracer = self.input(x)
+                tracer.weak = type(x) in (float, complex)
+                self.arrays[k] = Input(tracer, tracer.term)
         self._run(f)
 
     def _stand_in(self, slot: Slot, held: Any) -> Any:
@@ -111,7 +120,7 @@ class Trace(TermWriter):
             return Intercepted.of(held, self.effects)
         tracer = self.input(held)
         tracer.captured = frozenset([tracer.term])
-        self.captured.append((slot, tracer, tracer.term))
+        self.captured.append((slot, Input(tracer, tracer.term)))
         return tracer
 
     def _run(self, f: Callable[..., Any]) -> None:
@@ -151,7 +160,12 @@ class Trace(TermWriter):
         """Read all that outlives the trace. A Tracer objects if a body has left its term there."""
         if self.closed:
             fields = [x for shadow in self.shadows.values() for x in shadow.now.values()]
-            for x in (*self.results, *self.arguments, *fields, *(x for _, x, _ in self.captured)):
+            for x in (
+                *self.results,
+                *self.arguments,
+                *fields,
+                *(x.tracer for _, x in self.captured),
+            ):
                 for data in (x._data, x.node.grad) if isinstance(x, Value) else [x]:
                     getattr(data, "term", None)
 
@@ -179,13 +193,12 @@ class Trace(TermWriter):
             )
         return x
 
-    def input(self, value: Any, weak: bool = False) -> Tracer:
-        value = np.asarray(value) if type(value) is np.memmap else value
-        term = leaf(
-            np.asarray(value)[()] if type(value) in (float, complex) else value, is_input=True
-        )
-        tracer = Tracer(self, term, weak)
-        tracer.zero_d = type(value) is np.ndarray and not value.ndim
+    def input(self, x: Array) -> Tracer:
+        is_0d = type(x) is np.ndarray and not x.ndim
+        if type(x) in (float, complex, np.memmap):
+            x = np.asarray(x)[()]
+        tracer = Tracer(self, leaf(x, is_input=True))
+        tracer.zero_d = is_0d
         return tracer
 
     def constant(self, array: np.ndarray) -> Tracer:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from ..errors import JitError, RunPlain, side_effect
 from ..known import NUMERICAL, top
 from ..tracer import Tracer
-from .facts import ABSENT, FLOAT_ERRORS, Slot, same
+from .facts import ABSENT, FLOAT_ERRORS, Slot
 from .mentions import ENTRY
 from .walk import Outside
 
@@ -31,7 +31,7 @@ def undo(outside: Outside) -> JitError | RunPlain | None:
             changed.append(summary.path)
             summary.undo()
     for slot in itertools.chain(outside.slots, _new_entries(outside)):
-        if not same(slot.get(), slot.held):
+        if slot.has_changed():
             (filled if _is_cache(outside, slot) else changed).append(slot.path)
             if _is_mine(outside, slot):
                 slot.set(slot.held)

@@ -33,6 +33,9 @@ class Slot(NamedTuple):
         except (LookupError, AttributeError, ValueError):
             return ABSENT
 
+    def has_changed(self) -> bool:
+        return not same(self.get(), self.held)
+
     def set(self, value: object) -> None:
         holder: Any = self.owner or self.holder
         is_item = self.is_item and not self.owner

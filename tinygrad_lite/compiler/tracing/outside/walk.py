@@ -27,21 +27,9 @@ from ....core.op import Op
 from ....core.value import Value
 from ....extension.rules import UserOp
 from ....transforms.base import Transformed
+from .. import known
 from ..errors import JitError, unknown_call
-from ..known import (
-    CACHE,
-    NUMERICAL,
-    WRAPPERS,
-    Role,
-    is_generator,
-    is_native_in,
-    is_table,
-    is_unknown_function,
-    is_watched,
-    module_of,
-    role,
-    top,
-)
+from ..known import Role, is_watched, role
 from .facts import ABSENT, FLOAT_ERRORS, PLAIN, Contents, Slot, Summary, settings_now
 from .mentions import Mentions, mentions_in, names_in_class
 
@@ -128,7 +116,7 @@ class Outside:
         """Trusted code is given `x`, and may read any part of it."""
         if id(x) in self.seen and not inspect.ismodule(x) and self._is_new(x, ("whole", column)):
             path = self.seen[id(x)][1]
-            if is_table(x):
+            if known.is_table(x):
                 self._summary(x, Contents(x, None if column is None else (column,)), path)
             elif id(x) in self._objects and not isinstance(x, type):
                 self._attributes(x, path, dir(x), swap=False)
@@ -197,7 +185,7 @@ class Outside:
     def _visit(self, x: Any, path: str) -> None:
         """Write down the facts about one object, and go on to those that it holds."""
         kind = type(x)
-        self.rely_on(module_of(x))
+        self.rely_on(known.module_of(x))
         if isinstance(x, Value):
             self.values.append(x)
         elif isinstance(x, types.FunctionType):
@@ -216,9 +204,9 @@ class Outside:
             self._todo += [(item, f"{path}[{k}]") for k, item in enumerate(x)]
         elif isinstance(x, CONTAINERS):
             self._container(x, path)
-        elif isinstance(x, WRAPPERS):
+        elif isinstance(x, known.WRAPPERS):
             self._todo += [(inner, path) for inner in gc.get_referents(x)]
-        elif kind is CACHE:
+        elif kind is known.CACHE:
             if is_watched(x.__module__):
                 self.cached.add(getattr(inspect.unwrap(x), "__code__", None))
                 self._summary(x, _held_by, path)
@@ -227,16 +215,16 @@ class Outside:
         elif isinstance(x, weakref.ref):
             self._summary(x, lambda ref: ref() is None, path)
             self._todo.append((x(), path))
-        elif is_generator(x):
+        elif known.is_generator(x):
             self.generators.append(Summary(x, _random_state, _random_state(x), path))
             return
-        elif is_table(x):  # only what is handed to pandas counts, which may be one column
+        elif known.is_table(x):  # only what is handed to pandas counts, which may be one column
             return self._summary(x, Contents(x, ()), path)
         elif isinstance(x, np.ndarray):
             copy = Contents(x)
             self._summary(x, copy, path, lambda: np.copyto(x, copy.arrays[0]))
             self._todo += [(item, path) for item in (x.flat if x.dtype == object else ())]
-        elif is_native_in(kind, "__array__", "typecode") or kind in (bytearray, memoryview):
+        elif known.is_native_in(kind, "__array__", "typecode") or kind in (bytearray, memoryview):
             self._summary(x, Contents(x), path)
             return
         elif not isinstance(x, type | types.ModuleType):
@@ -251,23 +239,27 @@ class Outside:
         if kind in (operator.attrgetter, operator.methodcaller):
             self.mentions.any_attribute = True
             self._look_for([])
-        if isinstance(x, Iterator) and is_native_in(kind, "__next__") and not hasattr(x, "write"):
+        if (
+            isinstance(x, Iterator)
+            and known.is_native_in(kind, "__next__")
+            and not hasattr(x, "write")
+        ):
             raise JitError(
                 f"`{path}` is an iterator, and jit would reuse the items of the first call; take "
                 "the next item outside, and pass it as an argument",
                 self.mentions.where(path),
             )
-        if is_unknown_function(x):
+        if known.is_unknown_function(x):
             raise unknown_call(x, self.mentions.where(path))
         if isinstance(x, weakref.ProxyTypes) or (
-            is_watched(kind.__module__) and is_native_in(kind, "__getitem__")
+            is_watched(kind.__module__) and known.is_native_in(kind, "__getitem__")
         ):
             raise JitError(
                 f"jit cannot see whether `{path}`, a {kind.__name__}, has changed; read what you "
                 "need from it outside, and pass that as an argument",
                 self.mentions.where(path),
             )
-        if is_native_in(kind, "__call__"):
+        if known.is_native_in(kind, "__call__"):
             self._todo.append((getattr(x, "__self__", None), path))
 
     def _container(self, x: Sized, path: str) -> None:
@@ -291,7 +283,7 @@ class Outside:
 
     def _object(self, x: object, path: str) -> None:
         """Follow the attributes that any code may read: that which has run, and its class's."""
-        if isinstance(x, type | types.ModuleType) and not is_watched(module_of(x)):
+        if isinstance(x, type | types.ModuleType) and not is_watched(known.module_of(x)):
             return
         self._objects[id(x)] = x, path
         names, attributes = set(self.mentions.lines), getattr(x, "__dict__", ())
@@ -307,10 +299,10 @@ class Outside:
             self._count(attributes, path)
             if not isinstance(x, threading.local):  # each thread has its own dict
                 self._pin(x, "__dict__", path)
-        if is_watched(type(x).__module__) and type(x).__flags__ & _MADE_IN_PYTHON:
+        if type(x).__flags__ & _MADE_IN_PYTHON:
             self._pin(x, "__class__", path)
         self._attributes(x, path, names)
-        if top(type(x).__module__) in NUMERICAL and not hasattr(x, "__wrapped__"):
+        if known.top(type(x).__module__) in known.NUMERICAL and not hasattr(x, "__wrapped__"):
             slots = [name for c in _classes(x) for name in vars(c).get("__slots__", ())]
             self._attributes(x, path, [*attributes, *slots], swap=False)
 
