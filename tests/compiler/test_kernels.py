@@ -103,6 +103,11 @@ def test_a_long_float32_sum_is_as_accurate_as_numpys():
         assert abs(tl.jit(f)(x) - exact) <= max(abs(f(x) - exact), np.spacing(np.float32(exact)))
 
 
+def test_a_short_sum_over_the_outer_and_the_inner_axis(threads):
+    (x,) = normal((7, 10, 64))
+    assert_allclose(tl.jit(lambda x: x.sum((0, 2)))(x), x.sum((0, 2)), 1e-12)
+
+
 @pytest.mark.parametrize("shape", [(37,), (64, 3), (3, 50), (19, 21), (5, 17, 9), (2, 40, 16)])
 def test_reductions(shape, threads):
     def f(x):

@@ -231,11 +231,15 @@ def _share_out(kernel: Kernel, chunks: int) -> list[Kernel]:
         return []
     kernel.chunk, after = chunk, []
     count = kernel.chunks
+    parts_of: dict[Buffer, Buffer] = {}  # rows that are taken together fill one result between them
     for store in kernel.stores:
         if axis not in varies(store.target, kernel):  # each chunk needs a result of its own
             view, size = store.view, store.view.dtype.itemsize
-            parts = Buffer(view.buffer.nbytes * count)
+            is_first = view.buffer not in parts_of
+            parts = parts_of.setdefault(view.buffer, Buffer(view.buffer.nbytes * count))
             store.target = load(view._replace(buffer=parts), CHUNK * view.buffer.nbytes)
+            if not is_first:
+                continue
             n = view.buffer.nbytes // size
             target, source = (
                 load(View(b, view.dtype).moved([s, size * (n > 1)]))
