@@ -198,3 +198,16 @@ def test_a_model_pickles_with_its_optimizer_and_a_transform():
         optimizer.step()
         results.append([model.state_dict(), gradient({}, model, X).data])
     assert_equal(*results)
+
+
+@pytest.mark.parametrize("transform", [tl.jit, tl.vmap])
+def test_a_transformed_layer_is_still_part_of_its_model(transform):
+    class Outer(nn.Module):
+        def forward(self, x):
+            return self.inner(x).sum()
+
+    model, layer = Outer(), nn.Linear(2, 1, bias=False)
+    model.inner = transform(layer)
+    assert model.eval().parameters()[0] is layer.weight and not layer.training
+    slopes = tl.grad(lambda w: nn.functional_call(model, w, X + 1))(model.state_dict())
+    assert_allclose(slopes["inner.weight"], [(X + 1).sum(0)], 1e-6)

@@ -25,7 +25,7 @@ def function(body, np=np, scipy=scipy):
 
 
 def shown(transform, f, *args):
-    with pytest.raises((TypeError, ValueError)) as caught:
+    with pytest.raises((TypeError, ValueError, IndexError)) as caught:
         transform(f)(*args)
     return "".join(traceback.format_exception_only(caught.value))
 
@@ -111,3 +111,9 @@ def test_a_permutation_of_values():
     body = "return np.random.default_rng(3).permutation(np.outer(v, [1, 2, 3]), axis=1)"
     y, tangent = tl.jvp(function(body, tinygrad_lite.numpy), [X], [2 * X])
     assert_array_equal([y, tangent], [function(body)(X), function(body)(2 * X)])
+
+
+def test_a_plain_table_under_vmap():
+    rows = np.array([1, 0])
+    assert "tl.Value(a, requires_grad=False)[i]" in shown(tl.vmap, lambda i: X[i], rows)
+    assert_array_equal(tl.vmap(lambda i: tl.Value(X, requires_grad=False)[i])(rows), X[rows])

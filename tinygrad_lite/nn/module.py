@@ -18,6 +18,7 @@ from ..core.value import Value, grad_of, numbers_of
 from ..graph.groups import group
 from ..graph.modes import current_mode
 from ..ops.dispatch import array
+from ..transforms.base import Transformed
 
 
 class _Name(str):
@@ -62,6 +63,8 @@ def _walk(
     above = (*above, id(owner))
     buffers = owner._buffers if isinstance(owner, Module) else {}
     for key, item in _members(owner):
+        while isinstance(item, Transformed):  # `tl.jit(layer)` stands for the layer
+            item = item.f
         if isinstance(item, _FOLLOWED) and id(item) not in above:  # not a link back to a parent
             if isinstance(item, _LISTED):
                 is_state = buffers[key] if key in buffers else _is_parameter(item)
@@ -352,6 +355,9 @@ def functional_call(
             holder = vars(twin) if isinstance(twin, Module) else twin
             for key, member in _members(x):
                 holder[key] = replaced(member)
+        elif isinstance(x, Transformed) and (inner := replaced(x.f)) is not x.f:
+            copies[id(x)] = copy.copy(x)
+            copies[id(x)].f = inner
         elif isinstance(x, tuple):
             return getattr(x, "_make", tuple)(map(replaced, x))
         return copies.get(id(x), x)

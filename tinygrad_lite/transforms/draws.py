@@ -18,6 +18,7 @@ import numpy as np
 from ..arrays.operand import Operand
 from ..core.op import Op
 from ..graph.modes import current_mode
+from .base import Wrapper
 
 MOST = 300  # objects to look at, the nearest first
 _LIBRARIES = {"builtins", "numpy", "scipy", "pandas", "tinygrad_lite"}
@@ -50,7 +51,7 @@ def _generators(roots: tuple[object, ...]) -> list[object]:
 
 def _parts(x: object) -> list[object]:
     """The objects that code may use by way of `x`."""
-    if issubclass(type(x), (Operand, ModuleType, Op)):  # an op's own code sees every example
+    if issubclass(type(x), (Operand, ModuleType, Op, Wrapper)):  # a user's op sees every example
         return []
     if type(x) is not FunctionType and not isinstance(x, type):
         return gc.get_referents(x)[:MOST]

@@ -53,6 +53,10 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
     try:
         with switch(examples=(*current_mode().examples, index)), refusing_draws(f, *leaves):
             outputs, out_structure = flatten(f(*args, **kwargs))
+    except IndexError as error:
+        if "valid indices" in str(error):  # NumPy's words for an index that it cannot read
+            error.add_note("Under vmap, index a plain array as tl.Value(a, requires_grad=False)[i]")
+        raise
     finally:
         del _running[index.node]
     outputs = [as_it_is(lift(y)) for y in outputs]  # a view may be recorded anew at each look
