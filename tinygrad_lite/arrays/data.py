@@ -39,7 +39,12 @@ def shape_of(data: Array) -> Shape:
 
 
 def dtype_of(data: Array) -> np.dtype:
-    return _DOUBLE if type(data) is float else getattr(data, "dtype", None) or np.dtype(type(data))
+    if type(data) is float:
+        return _DOUBLE
+    try:
+        return data.dtype
+    except AttributeError:  # another of Python's numbers
+        return np.dtype(type(data))
 
 
 def boxed(x: Array) -> Array:

@@ -18,6 +18,8 @@ from .callers import is_plotting
 # Keyed by the NumPy function, the operator or the method that an entry implements.
 TABLE: dict[Callable[..., Any], Callable[..., Any]] = {}
 
+_WELL_KNOWN = {int, float, np.ndarray}
+
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
@@ -66,18 +68,19 @@ def method(function: Any) -> Method:
     return call
 
 
-def operate(function: Callable[..., Any], self: Any, other: Any, reflected: bool) -> Any:
-    """A binary operator."""
-    if getattr(other, "__array_ufunc__", True) is None:  # NumPy's way to say "ask me"
-        return NotImplemented
-    if not isinstance(other, Operand) and hasattr(other, "tocsr"):
-        return self._with_sparse(function, other, reflected)
-    compute = TABLE.get(function, function)
-    return compute(other, self) if reflected else compute(self, other)
-
-
 def binary(function: Callable[..., Any], reflected: bool = False) -> Any:
-    return lambda self, other: operate(function, self, other, reflected)
+    """The method for a binary operator."""
+
+    def operate(self: Operand, other: object) -> object:
+        if type(other) not in _WELL_KNOWN and not isinstance(other, Operand):
+            if getattr(other, "__array_ufunc__", True) is None:  # NumPy's way to say "ask me"
+                return NotImplemented
+            if hasattr(other, "tocsr"):
+                return self._with_sparse(function, other, reflected)
+        compute = TABLE.get(function, function)
+        return compute(other, self) if reflected else compute(self, other)
+
+    return operate
 
 
 def _in_place(compute: Callable[[Any, Any], Any]) -> Any:

@@ -56,8 +56,10 @@ class Op(Named):
                     "tl.elementwise or tl.primitive, or pass that argument as `.detach()`"
                 )
             share, x = rule(g, *saved, **params), saved[i + 1]
-            both_are_numbers = type(share) is float64 is type(x)
-            shares[i] = share if both_are_numbers else fit(share, x)
+            if type(share) is not float64 or type(x) is not float64:  # two numbers always fit
+                if share.shape != x.shape or share.dtype is not x.dtype:
+                    share = fit(share, x)
+            shares[i] = share
         return shares
 
     def needs(self, wanted: Sequence[int], count: int) -> set[int]:
@@ -88,7 +90,7 @@ def fit(share: Array, x: Array) -> Array:
     """Give a rule's result the shape and the dtype of the argument `x` that it is for."""
     if share.shape != x.shape:
         share = unbroadcast(share, x.shape)
-    return share if share.dtype is x.dtype else cast(share, x.dtype)
+    return cast(share, x.dtype)
 
 
 def unbroadcast(g: Array, shape: Shape) -> Array:

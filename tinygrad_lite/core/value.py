@@ -33,7 +33,7 @@ from ..arrays.data import (
     snapshot,
     thaw,
 )
-from ..arrays.operand import Operand, operate, provided, refuse_to_lose_gradient
+from ..arrays.operand import Operand, binary, provided, refuse_to_lose_gradient
 from .arithmetic import add, divide, multiply, subtract
 from .backward import steps_behind
 from .node import Node
@@ -113,11 +113,12 @@ def value_at(node: Node, data: Array) -> Value:
 
 def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ArrayLike | Value], Value]:
     """The method for `value * other` or one of its kin; if `reflected`, for `other * value`."""
+    in_general = binary(op, reflected)  # it converts lists, and lets other classes have their say
 
     def method(value: Value, other: ArrayLike | Value) -> Value:
         if type(value) in FAMILIAR and type(other) in FAMILIAR:
             return current().record(op, (other, value) if reflected else (value, other), NO_PARAMS)
-        return operate(op, value, other, reflected)  # it converts lists, and asks other classes
+        return in_general(value, other)
 
     return method
 
