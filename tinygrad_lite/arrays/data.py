@@ -10,16 +10,15 @@ import functools
 import numbers
 import weakref
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy import float64, ndarray
 from numpy.typing import DTypeLike
 
-from .operand import TABLE, Operand
+from .operand import TABLE, Operand, StandIn
+from .operand import Array as Array
 
-# An ndarray or a scalar, or an Operand that acts as one. They share no base class to name here.
-Array: TypeAlias = Any
 Shape = tuple[int, ...]
 Order = Literal["C", "K"]
 
@@ -57,7 +56,7 @@ def one(shape: Shape, dtype: np.dtype) -> Array:
     return np.ones(shape, dtype) if shape else dtype.type(1)
 
 
-def cast(x: Array, dtype: np.dtype) -> Array:
+def cast_gradient(x: Array, dtype: np.dtype) -> Array:
     """A gradient in another dtype. That of a real number is real."""
     if x.dtype == dtype:
         return x
@@ -159,7 +158,7 @@ def thaw(data: Array, order: Order = "C") -> Array:
         return data
     if type(data) is ndarray and data.ndim:
         return data if data.flags.writeable else data.copy(order if all(data.strides) else "C")
-    return data._thaw() if isinstance(data, Operand) else freeze(data)
+    return data._thaw() if isinstance(data, StandIn) else freeze(data)
 
 
 def is_sliver(x: ndarray) -> bool:

@@ -1,6 +1,7 @@
 """What makes an object look like an ndarray: operators, methods and NumPy's two protocols.
 
-Nothing is computed here. Each call finds its implementation in `TABLE`, which `ops` fills.
+Nothing is computed here. Ops are built on this file, so it cannot import them. Instead each call
+finds its implementation in `TABLE`, which `ops` fills.
 """
 
 from __future__ import annotations
@@ -9,19 +10,21 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, Self, TypeVar, overload
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 from .callers import is_plotting
 
-# Keyed by the NumPy function, the operator or the method that an entry implements.
-TABLE: dict[Callable[..., Any], Callable[..., Any]] = {}
-
-_WELL_KNOWN = {int, float, np.ndarray}
-
-F = TypeVar("F", bound=Callable[..., Any])
+# An ndarray or a scalar, or an Operand that acts as one. They share no base class to name here.
+Array: TypeAlias = Any
+Function = Callable[..., Array]
+F = TypeVar("F", bound=Function)
 T = TypeVar("T")
+
+# Keyed by the NumPy function, the operator or the method that an entry implements.
+TABLE: dict[Function, Function] = {}
+_WELL_KNOWN = {int, float, np.ndarray}
 
 
 class NotPlain(TypeError):
@@ -43,32 +46,32 @@ class Method(Protocol):
     @overload
     def __get__(self, instance: None, owner: type[T]) -> Callable[..., T]: ...
     @overload
-    def __get__(self, instance: T, owner: Any = None) -> Callable[..., T]: ...
+    def __get__(self, instance: T, owner: object = None) -> Callable[..., T]: ...
 
 
 def provided(stub: F) -> F:
     """A method whose body is in `TABLE`, because it needs ops, which are built on this file."""
 
     @functools.wraps(stub)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Array, **kwargs: Array) -> Array:
         return TABLE[call](*args, **kwargs)
 
     return call  # type: ignore[return-value]
 
 
-def method(function: Any) -> Method:
-    """Turn `np.f(x, ...)` into `x.f(...)`."""
+def method(function: Function) -> Method:
+    """Turn `f(x, ...)`, a function of NumPy or of `operator`, into `x.f(...)`."""
 
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) > 1:
+    def call(self: Operand, *args: Array, **kwargs: Array) -> Array:
+        if kwargs or len(args) > 1 or function not in TABLE:
             return self.__array_function__(function, (), (self, *args), kwargs)
         return TABLE[function](self, *args)
 
-    call.__doc__ = f"The same as `np.{function.__name__}(self, ...)`."
+    call.__doc__ = f"The same as `{function.__name__}(self, ...)`."
     return call
 
 
-def binary(function: Callable[..., Any], reflected: bool = False) -> Any:
+def binary(function: Function, reflected: bool = False) -> Function:
     """The method for a binary operator."""
 
     def operate(self: Operand, other: object) -> object:
@@ -83,87 +86,60 @@ def binary(function: Callable[..., Any], reflected: bool = False) -> Any:
     return operate
 
 
-def _in_place(compute: Callable[[Any, Any], Any]) -> Any:
-    return lambda self, other: TABLE[Operand._update](self, compute, other)
-
-
-def _equality(ufunc: np.ufunc) -> Any:
+def _equality(ufunc: np.ufunc) -> Function:
     compare = binary(ufunc)
     return lambda self, other: (
         NotImplemented if other is None or isinstance(other, str) else compare(self, other)
     )
 
 
-def _unpacked(args: tuple[Any, ...]) -> Any:
+def _unpacked(args: tuple[Array, ...]) -> Array:
     """Shapes and axes may be given as one tuple or as several arguments."""
     return args[0] if len(args) == 1 else args
 
 
 class Operand:
-    """The base of `Value`, and of the stand-ins for plain arrays that `jit` traces with."""
+    """The base of `Value`, and of whatever else ops and rules can run on in place of arrays."""
 
     __slots__ = ()
     # These make `other * operand` ask us first, for NumPy's subclasses and for pandas.
     __array_priority__ = __pandas_priority__ = 10_000
     _rank = 0  # of an op's operands, the one of highest rank applies it
-    _traced = False  # its numbers are only an example, so Python may not look at them
-    _link: Any = None  # for a view, how it is made from its base
+    _traced = False  # it stands for many arrays, as under `vmap`, so it has no one set of numbers
+    _link: Any = None  # for a view, its `Link`: how it is made from its base
+    zero_d = False  # it has no axes, and yet unlike a scalar it can change in place
 
     @property
     def shape(self) -> tuple[int, ...]:
         raise NotImplementedError
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype:
         raise NotImplementedError
 
     @staticmethod
-    def _apply(op: Any, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
+    def _apply(op: Any, args: tuple[Array, ...], params: dict[str, Array]) -> Array:
         raise NotImplementedError
 
-    def _plain(self, purpose: str) -> Any:
+    def _plain(self, purpose: str) -> Array:
         """The plain number or array, or an error if `purpose` would lose something."""
         raise NotImplementedError
 
-    def _look(self, purpose: str) -> Any:
+    def _look(self, purpose: str) -> Array:
         """The plain number or array, for a use that is not meant to carry a gradient."""
         return self._plain(purpose)
 
-    def _sample(self) -> Any:
-        """For a stand-in, the numbers that it has in this call. They serve checks, not results."""
+    def _become(self, new: Array) -> None:
+        """Take on the numbers of `new`. That is all that assignment needs, except of a Value."""
         raise NotImplementedError
-
-    def _become(self, new: Any) -> None:
-        """For a stand-in, take on the numbers of `new`."""
-        raise NotImplementedError
-
-    def _follow(self, link: Any) -> None:
-        """Note that this is a view, which matters only to what can be assigned into."""
-
-    def _lie_as(self, op: Any, x: Any) -> None:
-        """For a stand-in, note that it lies in memory as `op(x, shape=self.shape)` does."""
-
-    def _is_symbolic(self) -> bool:
-        """Whether `np.asarray` must give an object array, as plain numbers would lose something."""
-        return False
 
     @provided
-    def _like(self, array: np.ndarray) -> Any:
+    def _like(self, array: np.ndarray) -> Array:
         """A constant of this kind, which can be assigned into."""
 
-    def _select(self, x: Any) -> Any:
-        """As a key: `x[self]`, if this operand has a way of its own to give that."""
-
-    def _selected_from(self, part: Any) -> Any:
-        """If `part` is what `_select` gave for some array, that array."""
-
     @provided
-    def _with_sparse(self, function: Callable[..., Any], matrix: Any, on_left: bool) -> Self:
+    def _with_sparse(self, function: Function, matrix: object, on_left: bool) -> Self:
         """An operator whose other operand is one of SciPy's sparse matrices."""
-
-    def _thaw(self) -> Any:
-        """What `.data` gives for a Value that holds this stand-in."""
-        return self
 
     @property
     def ndim(self) -> int:
@@ -183,37 +159,39 @@ class Operand:
 
     # NumPy's protocols
 
-    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Array, **kwargs: Array) -> Array:
         if how == "__call__" and not kwargs and ufunc in TABLE:
             return TABLE[ufunc](*args)
         return TABLE[Operand.__array_ufunc__](ufunc, how, args, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: Function, types: object, args: Array, kwargs: Array
+    ) -> Array:
         return TABLE[Operand.__array_function__](function, args, kwargs, self)
 
     @staticmethod
     @provided
-    def _find_ufunc(ufunc: np.ufunc) -> Any:
+    def _find_ufunc(ufunc: np.ufunc) -> Function | None:
         """The op for a ufunc, which may be one of SciPy's that has not been used yet."""
 
     @provided
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         """A plain array; or where that would lose something, an object array of the entries."""
 
     @property
-    def _mask(self) -> Any:
+    def _mask(self) -> Array:
         """`np.ma` reads `_data` from any object, without asking. It also asks for this."""
         self._plain("a masked array")
         return np.False_
 
     # Python's protocols
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: Array) -> Array:
         """The only entry, as a Python number."""
         x = self._look(".item()")
         return (x if isinstance(x, Operand) else np.asarray(x)).item(*index)
 
-    def tolist(self) -> Any:
+    def tolist(self) -> Array:
         """The entries, as nested lists of Python numbers."""
         x = self._look(".tolist()")
         return (x if isinstance(x, Operand) else np.asarray(x)).tolist()
@@ -237,7 +215,7 @@ class Operand:
     def __deepcopy__(self, memo: dict[int, object]) -> Self: ...
 
     @provided
-    def __reduce__(self) -> tuple[Any, ...]: ...
+    def __reduce__(self) -> tuple[Array, ...]: ...
 
     def __float__(self) -> float:
         return float(self._plain("float(), which `math` functions and `array[i] = ...` call,"))
@@ -253,7 +231,7 @@ class Operand:
     def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, key: Any) -> Self:
+    def __getitem__(self, key: Array) -> Self:
         return TABLE[operator.getitem](self, key)
 
     def __floor__(self) -> int:
@@ -262,7 +240,7 @@ class Operand:
     def __ceil__(self) -> int:
         return math.ceil(self._look("math.ceil"))
 
-    def __round__(self, digits: int | None = None) -> Any:
+    def __round__(self, digits: int | None = None) -> Array:
         """Of a constant scalar, `round(x)` is an integer, as in `range(round(time / step))`."""
         varies = self._traced or getattr(self, "requires_grad", False)
         if digits is None and not self.shape and not varies:
@@ -271,31 +249,27 @@ class Operand:
 
     # Assignment
 
-    def __setitem__(self, key: Any, values: Any) -> None:
+    def __setitem__(self, key: Array, values: Array) -> None:
         TABLE[operator.setitem](self, key, values)
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: Array) -> None:
         """Set every entry to `value`."""
         self[...] = value
 
-    def sort(self, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
         """Sort in place."""
         self[...] = np.sort(self, axis)  # type: ignore[call-overload]
 
-    @provided
-    def _update(self, compute: Callable[[Any, Any], Any], other: Any) -> Self:
-        """`self += other` and its kin."""
-
     @property
     @provided
-    def flat(self) -> Any:
+    def flat(self) -> Array:
         """The entries in C order, to read or to assign into."""
 
-    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
-    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
-    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
-    __imod__, __ifloordiv__ = _in_place(operator.mod), _in_place(operator.floordiv)
-    __iand__, __ior__, __ixor__ = map(_in_place, (operator.and_, operator.or_, operator.xor))
+    __iadd__, __isub__ = method(operator.iadd), method(operator.isub)
+    __imul__, __itruediv__ = method(operator.imul), method(operator.itruediv)
+    __ipow__, __imatmul__ = method(operator.ipow), method(operator.imatmul)
+    __imod__, __ifloordiv__ = method(operator.imod), method(operator.ifloordiv)
+    __iand__, __ior__, __ixor__ = method(operator.iand), method(operator.ior), method(operator.ixor)
 
     # Computing
 
@@ -329,11 +303,7 @@ class Operand:
     ravel, squeeze, swapaxes = method(np.ravel), method(np.squeeze), method(np.swapaxes)
     repeat, take, diagonal = method(np.repeat), method(np.take), method(np.diagonal)
     astype, nonzero = method(np.astype), method(np.nonzero)
-    put = method(np.put)
-
-    def searchsorted(self, *args: Any, **kwargs: Any) -> Any:
-        """The same as `np.searchsorted(self, ...)`."""
-        return self.__array_function__(np.searchsorted, (), (self, *args), kwargs)
+    put, searchsorted = method(np.put), method(np.searchsorted)
 
     # On an object array of scalar Values, `np.sin` calls each entry's `.sin()`.
     exp, exp2, expm1 = method(np.exp), method(np.exp2), method(np.expm1)
@@ -353,11 +323,11 @@ class Operand:
     def sigmoid(self) -> Self:
         """1 / (1 + exp(-x)) of each entry."""
 
-    def reshape(self, *shape: Any, **kwargs: Any) -> Self:
+    def reshape(self, *shape: Array, **kwargs: Array) -> Self:
         """The same entries in a new shape."""
         return TABLE[np.reshape](self, _unpacked(shape), **kwargs)
 
-    def transpose(self, *axes: Any) -> Self:
+    def transpose(self, *axes: Array) -> Self:
         """The axes in the given order, by default reversed."""
         return TABLE[np.transpose](self, _unpacked(axes) if axes else None)
 
@@ -388,7 +358,7 @@ class Operand:
         return TABLE[np.real](self)
 
     @real.setter
-    def real(self, values: Any) -> None:
+    def real(self, values: Array) -> None:
         self.real[...] = values
 
     @property
@@ -396,7 +366,37 @@ class Operand:
         return TABLE[np.imag](self)
 
     @imag.setter
-    def imag(self, values: Any) -> None:
+    def imag(self, values: Array) -> None:
         if self.dtype.kind != "c":
             raise TypeError("a real array has no imaginary part to set; use .astype(complex) first")
         self.imag[...] = values
+
+
+class StandIn(Operand):
+    """What `jit` runs a function on, in place of a plain array. A Value can hold one as its data.
+
+    The layers below the compiler cannot import it, so this is all that they may ask of one.
+    """
+
+    __slots__ = ()
+
+    def _sample(self) -> Array:
+        """The numbers that it has in this call. They serve checks, not results."""
+
+    def _thaw(self) -> StandIn:
+        """What `.data` gives for a Value that holds it."""
+
+    def _is_symbolic(self) -> bool:
+        """Whether `np.asarray` must give an object array, as plain numbers would lose something."""
+
+    def _follow(self, link: Any) -> None:
+        """Note that it is a view."""
+
+    def _lie_as(self, op: Any, x: Array) -> None:
+        """Note that it lies in memory as `op(x, shape=self.shape)` does."""
+
+    def _select(self, x: Array) -> Array | None:
+        """As a mask: `x[self]`, if that can be had without a look at the mask."""
+
+    def _selected_from(self, part: Array) -> Array | None:
+        """If `part` is what `_select` gave for some array, that array."""

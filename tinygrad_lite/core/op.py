@@ -10,10 +10,9 @@ from typing import Any
 
 from numpy import float64
 
-from ..arrays.data import Array, Shape, cast, own
+from ..arrays.data import Array, Shape, cast_gradient, own
+from ..arrays.function import Function
 from ..arrays.idioms import add_up
-from ..arrays.leader import call_op
-from ..arrays.naming import Named
 
 # `rule(g, y, *args, **params)` turns `g`, the gradient of the result `y`, into the gradient of
 # one argument. Rules use only operators and NumPy's functions. So they also run on Values, and
@@ -24,8 +23,8 @@ Shares = dict[int, Array]  # a gradient for some of the arguments, by their posi
 
 
 @dataclass(eq=False, repr=False)
-class Op(Named):
-    """A differentiable function."""
+class Op(Function):
+    """A differentiable function. Calling it runs `forward` on numbers, and `record` on Values."""
 
     forward: Callable[..., Array]
     rules: tuple[Rule | None, ...]  # None for an argument that has no derivative
@@ -34,7 +33,6 @@ class Op(Named):
     # For each rule, the names of the arrays whose numbers it uses. By default, it uses them all.
     reads: tuple[str, ...] | None = None
 
-    __call__ = call_op  # `forward` on plain numbers, and `record` on Values
     own = staticmethod(own)  # makes sure that nobody can change a result behind the graph's back
     small = 4096  # entries; up to this size, `saving` keeps even an array that no rule reads
 
@@ -56,41 +54,38 @@ class Op(Named):
                     "tl.elementwise or tl.primitive, or pass that argument as `.detach()`"
                 )
             share, x = rule(g, *saved, **params), saved[i + 1]
-            if type(share) is not float64 or type(x) is not float64:  # two numbers always fit
-                if share.shape != x.shape or share.dtype is not x.dtype:
-                    share = fit(share, x)
+            both_are_numbers = type(share) is float64 is type(x)
+            if not both_are_numbers and (share.shape != x.shape or share.dtype is not x.dtype):
+                share = fit(share, x)
             shares[i] = share
         return shares
 
-    def needs(self, wanted: Sequence[int], count: int) -> set[int]:
-        """The positions, among `count` saved arrays, of those that the wanted rules read."""
-        if self.reads is None:
-            return set(range(count))
-        return _positions_read(self.rules, self.reads, tuple(wanted), count)
+    def is_read(self, k: int, wanted: Sequence[int]) -> bool:
+        """Whether one of the wanted rules reads the numbers of `saved[k]`."""
+        return self.reads is None or not _readers(self, k).isdisjoint(wanted)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
 
-@functools.lru_cache(maxsize=1024)
-def _positions_read(
-    rules: tuple[Rule | None, ...], reads: tuple[str, ...], wanted: tuple[int, ...], count: int
-) -> set[int]:
-    positions = set()
-    for i in wanted:
-        if (rule := rules[i]) and reads[i]:
-            parameters = inspect.signature(rule).parameters.values()
-            names = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY][1:]  # after `g`
-            names += names[-1:] * count  # a parameter such as `*indices` stands for all the rest
-            positions |= {k for k in range(count) if names[k] in reads[i].split()}
-    return positions
+@functools.cache
+def _readers(op: Op, k: int) -> set[int]:
+    """The rules that read `saved[k]`. `reads` calls that by the name of a rule's parameter."""
+
+    def name_in(rule: Rule) -> str:
+        parameters = inspect.signature(rule).parameters.values()
+        after_g = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY][1:]
+        return after_g[min(k, len(after_g) - 1)]  # one such as `*indices` stands for all the rest
+
+    pairs = enumerate(zip(op.rules, op.reads or (), strict=False))
+    return {i for i, (rule, names) in pairs if rule and name_in(rule) in names.split()}
 
 
 def fit(share: Array, x: Array) -> Array:
     """Give a rule's result the shape and the dtype of the argument `x` that it is for."""
     if share.shape != x.shape:
         share = unbroadcast(share, x.shape)
-    return cast(share, x.dtype)
+    return cast_gradient(share, x.dtype)
 
 
 def unbroadcast(g: Array, shape: Shape) -> Array:

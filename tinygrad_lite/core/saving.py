@@ -42,9 +42,9 @@ def to_save(
                 continue
             if source and source.op is None and (source.requires_grad or source.name):
                 continue  # the user holds it anyway, and its old numbers should outlast an update
-            if k in op.needs(wanted, len(arrays)):
+            if op.is_read(k, wanted):
                 continue
-        elif x.size <= op.small or k in op.needs(wanted, len(arrays)):
+        elif x.size <= op.small or op.is_read(k, wanted):
             arrays[k] = snapshot(x)
             continue
         arrays[k] = placeholder(x.shape, x.dtype)

@@ -188,7 +188,8 @@ class Value(Operand):
                 f"backward() needs a scalar that is real, but this Value is {dtype} of shape "
                 f"{self.shape}; reduce it with .sum() or abs(), or pass a `gradient` of that shape"
             )
-        steps, on_the_way = steps_behind(root), dict[Node, Array]()
+        steps = steps_behind(root)
+        on_the_way: dict[Node, Array] = {}
         at_the_leaves = current().backward(steps, {root: seed}, on_the_way)
         for node, g in on_the_way.items():
             node.grad = g if type(g) is float64 else freeze(conjugate(g))

@@ -67,8 +67,8 @@ class Joint(Op):
         shares = self.rules[0](dense(g), *saved, wanted=tuple(wanted), **params)  # type: ignore[misc]
         return {i: fit(or_zeros(shares[i], saved[i + 1]), saved[i + 1]) for i in wanted}
 
-    def needs(self, wanted: Sequence[int], count: int) -> set[int]:
-        return super().needs([0], count)
+    def is_read(self, k: int, wanted: Sequence[int]) -> bool:
+        return super().is_read(k, [0])
 
 
 class JointSeveral(Joint, Several):
@@ -100,7 +100,7 @@ pick = _Pick(
     name="pick",
     reads=("",),
 )
-SELECTING.add(pick)
+SELECTING[pick] = True
 
 
 def unpack(result: Array) -> Bundle:

@@ -12,11 +12,11 @@ from ..core.arithmetic import add, subtract
 from ..core.op import Op
 
 # Forward mode
-LINEAR: set[Op] = {add, subtract}  # it is its own forward derivative
-BILINEAR: set[Op] = set()  # it is linear in each argument while the other is held
+LINEAR = {add: True, subtract: True}  # it is its own forward derivative
+BILINEAR: dict[Op, bool] = {}  # it is linear in each argument while the other is held
 
 # The careful pass
-SELECTING: set[Op] = set()  # the result ignores some entries of its arguments altogether
+SELECTING: dict[Op, bool] = {}  # the result ignores some entries of its arguments altogether
 PATTERNS: dict[Op, Op] = {}  # a linear op that connects the same entries
 # Or `restrict(live, i, y, *args)`, which gives the entries of argument `i` that reach a live
 # result, and the operands that keep its rule clear of the others.
@@ -24,7 +24,11 @@ Restriction = Callable[..., tuple[Array, Sequence[Array]]]
 RESTRICTIONS: dict[Op, Restriction] = {}
 
 # The compiler
-COMPOSITE: set[Op] = set()  # `forward` is made of other ops, so it can be traced
+COMPOSITE: dict[Op, bool] = {}  # `forward` is made of other ops, so it can be traced
+
+# The keywords with which `ops.define` enters an op in these tables
+BY_KEYWORD: dict[str, dict] = {"pattern": PATTERNS, "restrict": RESTRICTIONS, "selects": SELECTING}
+BY_KEYWORD |= {"linear": LINEAR, "bilinear": BILINEAR, "composite": COMPOSITE}
 
 # Pictures
 OPENED: dict[type[Op], Callable[..., Sequence[Array]]] = {}  # `f(op, *args)` takes its inner steps

@@ -9,12 +9,13 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from ..arrays.callers import is_plotting, is_sparse_product
 from ..arrays.data import Array, differentiable, lift, shape_of
-from ..arrays.operand import Operand
+from ..arrays.operand import TABLE, Operand, StandIn
 from ..core.value import Value, current, data_of, grad_of
 from ..graph.modes import switch
 from ..graph.whole import Argument, is_example
@@ -145,7 +146,7 @@ def _whole_mask(x: Array, key: object, values: Array) -> Array | None:
 def setitem(x: Array, key: Array, values: Array, add: bool = False) -> None:
     x = _resolved(x)
     _check_writable(x)
-    whole = key._selected_from(values) if isinstance(key, Operand) and not add else None
+    whole = key._selected_from(values) if isinstance(key, StandIn) and not add else None
     if whole is not None and whole.shape == x.shape:
         return write(x, Place(), np.where(key, _storable(x, whole), x))
     values = _storable(x, values)
@@ -180,17 +181,14 @@ def _set_shape(x: Value, shape: tuple[int, ...]) -> None:
     become(x, new)
 
 
-@implements(Operand._update)
-def update(x: Array, compute: Callable[[Array, Array], Array], other: Array) -> Array:
+def update(compute: Callable[[Array, Array], Array], x: Array, other: Array) -> Array:
     """`x += other` and its kin."""
     result = compute(x, other)
-    if not result.shape and not getattr(x, "zero_d", False):
-        if isinstance(x, Value) and x.node.op is None and _is_parameter(x):
+    if not (x.shape or x.zero_d):  # like a Python float, a scalar is replaced and not changed
+        if isinstance(x, Value) and _is_parameter(x) and not result.shape:
             return _update_scalar_parameter(x, result, other)
-        return result  # like a Python float, a scalar is replaced and not changed
+        return result
     if result.shape != x.shape:
-        if not x.shape and not getattr(x, "zero_d", False):
-            return result
         raise ValueError(
             f"a result of shape {result.shape} does not fit in place of shape {x.shape}; "
             "write `v = v + ...`"
@@ -206,6 +204,22 @@ def update(x: Array, compute: Callable[[Array, Array], Array], other: Array) -> 
     else:
         write(target, Place(), _storable(target, result))
     return x
+
+
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+]:
+    TABLE[getattr(operator, f"i{_name}")] = partial(update, getattr(operator, f"__{_name}__"))
 
 
 def _update_scalar_parameter(x: Value, result: Value, other: Array) -> Value:
@@ -233,7 +247,7 @@ def as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None) 
         return np.empty((), object)
     data = data_of(x)
     symbolic = isinstance(x, Value) and (x._traced or x._carries_gradient()) and not is_plotting()
-    symbolic = symbolic or (isinstance(data, Operand) and data._is_symbolic())
+    symbolic = symbolic or (isinstance(data, StandIn) and data._is_symbolic())
     if symbolic and (dtype is None or dtype.kind == "O") and x.size <= MAX_OBJECT_ARRAY:
         entries = np.empty(x.shape, object)
         for index in np.ndindex(x.shape):

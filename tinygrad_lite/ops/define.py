@@ -3,57 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypedDict, Unpack
 
 import numpy as np
 
 from ..arrays.data import Array
 from ..arrays.operand import TABLE
 from ..core.op import Op, Rule
-from ..graph import facts
+from ..graph.facts import BY_KEYWORD
 
 
-class Facts(TypedDict, total=False):
-    """See `graph.facts` for what each means. `reads` is the Op's, and `kind` is its class."""
+def primitive(
+    forward: Callable[..., Array],
+    *rules: Rule | None,
+    name: str = "",
+    kind: type[Op] = Op,
+    reads: tuple[str, ...] | None = None,
+    **known: object,
+) -> Op:
+    """An op from any function of arrays. It must accept leading axes, over which `vmap` maps.
 
-    name: str
-    kind: type[Op]
-    reads: tuple[str, ...]
-    linear: bool
-    bilinear: bool
-    selects: bool
-    composite: bool
-    pattern: Op
-    restrict: facts.Restriction
-
-
-def primitive(forward: Callable[..., Array], *rules: Rule | None, **known: Unpack[Facts]) -> Op:
-    """An op from any function of arrays. It must accept leading axes, over which `vmap` maps."""
-    name = known.get("name") or forward.__name__.strip("<>_")
-    # The rules of a linear op need no numbers, except to say where an entry goes.
-    reads = known.get("reads", ("indices",) * len(rules) if known.get("linear") else None)
-    op = known.get("kind", Op)(forward, rules, name, reads=reads)
-    tables = {
-        "linear": facts.LINEAR,
-        "bilinear": facts.BILINEAR,
-        "selects": facts.SELECTING,
-        "composite": facts.COMPOSITE,
-    }
-    for fact, table in tables.items():
-        if known.get(fact):
-            table.add(op)
-    if "pattern" in known:
-        facts.PATTERNS[op] = known["pattern"]
-    if "restrict" in known:
-        facts.RESTRICTIONS[op] = known["restrict"]
+    The other keywords, such as `linear=True`, enter it in the tables of `graph.facts`.
+    """
+    if "linear" in known and reads is None:  # its rules need to know only where an entry goes
+        reads = ("indices",) * len(rules)
+    op = kind(forward, rules, name or forward.__name__.strip("<>_"), reads=reads)
+    for keyword, fact in known.items():
+        BY_KEYWORD[keyword][op] = fact
     if isinstance(forward, np.ufunc):
         TABLE[forward] = op
     return op
 
 
-def elementwise(forward: Callable[..., Array], *rules: Rule | None, **known: Unpack[Facts]) -> Op:
+def elementwise(forward: Callable[..., Array], *rules: Rule | None, **known: object) -> Op:
     """An op that works entry by entry and broadcasts. Its rules give results shaped as `g`."""
-    op = primitive(forward, *rules, **known)
+    op = primitive(forward, *rules, **known)  # type: ignore[arg-type]
     op.elementwise = True
     return op
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays.data import Array, dtype_of
-from ..arrays.operand import Operand
+from ..arrays.operand import Operand, StandIn
 from .define import elementwise
 from .dispatch import array, cast, implements, only
 from .pieces import ALL, Place, gather
@@ -119,7 +119,7 @@ def locate(x: Array, key: Key) -> tuple[Array, Place, int]:
 
 @implements(operator.getitem)
 def getitem(x: Array, key: Key) -> Array:
-    if isinstance(key, Operand) and (part := key._select(x)) is not None:
+    if isinstance(key, StandIn) and (part := key._select(x)) is not None:
         return part
     view, place, position = locate(x, key)
     # As in NumPy, `x[0]` may be a scalar, but `x[..., 0]` is always a view.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..arrays.data import Array, Shape, lift
-from ..arrays.operand import Operand
+from ..arrays.operand import StandIn
 from ..core.op import Op
 from ..core.value import data_of
 from .dispatch import Function, Unsupported, cast, implements, only
@@ -57,7 +57,7 @@ def _in_numpys_order(padded: Array, a: Array) -> Array:
     """The order in memory decides whether a later `reshape` gives a view."""
     if a.ndim < 2:
         return padded
-    if isinstance(data_of(padded), Operand):  # a trace finds the order only if a write needs it
+    if isinstance(data_of(padded), StandIn):  # a trace finds the order only if a write needs it
         padded = np.copy(padded)
         data_of(padded)._lie_as(Op(_blank, (), "blank"), data_of(a))
         return padded

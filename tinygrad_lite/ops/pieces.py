@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays.data import LARGE, Array, Shape, dtype_of, hollow, shape_of
-from ..core.op import Deferred, Op, Params, Shares, dense, fit
+from ..core.op import Deferred, Op
+from ..graph.bundles import Joint
 from .define import primitive
 
 ALL = slice(None)
@@ -43,7 +44,7 @@ class Place(NamedTuple):
 
 def sliced_from(coordinates: Sequence[Array], shape: Shape, key: Key) -> list[Array]:
     """Where in `x` the entries lie that have these coordinates in `x[key]`."""
-    inner, found = iter(coordinates), list[Array]()
+    inner, found = iter(coordinates), []
     for k in key:
         if k is None:
             next(inner)
@@ -112,19 +113,6 @@ class OnPart(Op):
     small = 64
 
 
-class Variadic(Op):
-    """A linear op of any number of arguments. They share one rule, `rule(g, i, **params)`."""
-
-    def backward(
-        self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
-    ) -> Shares:
-        g, rule = dense(g), self.rules[0]
-        return {i: fit(rule(g, i, **params), saved[i + 1]) for i in wanted}  # type: ignore[misc]
-
-    def needs(self, wanted: Sequence[int], count: int) -> set[int]:
-        return set()
-
-
 def _broadcast(x: Array, shape: Shape) -> Array:
     x = np.asarray(x)
     if x.shape == (*shape[:-1], 1) and shape and 1 < shape[-1] < 8:
@@ -180,7 +168,10 @@ def add_into(out: np.ndarray, values: Array, *indices: Array) -> np.ndarray:
 # Its rule need not sum, because the engine undoes all broadcasting.
 broadcast = primitive(_broadcast, lambda g, y, x, shape: g, linear=True)
 assemble = primitive(
-    _assemble, lambda g, i, shape, keys, tiles: g[keys[i]], kind=Variadic, linear=True
+    _assemble,
+    lambda g, y, *pieces, wanted, shape, keys, tiles: {i: g[keys[i]] for i in wanted},
+    kind=Joint,
+    linear=True,
 )
 # Integer arrays index the leading axes.
 gather: Op = primitive(

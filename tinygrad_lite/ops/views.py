@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays.data import Array, Shape
-from ..arrays.leader import call_op
-from ..arrays.operand import Operand
+from ..arrays.function import call_op
+from ..arrays.operand import Operand, StandIn
 from ..core.node import Node
 from ..core.op import Op, Params, Shares
 from ..core.value import FAMILIAR, Value, current
@@ -158,7 +158,8 @@ def as_view(y: Array, op: Op, x: Array, params: Params, as_array: bool = False) 
     if isinstance(y, Value):
         mode = current_mode()
         return (BatchedView if mode.examples or y._traced else View)(op, x, params, y, mode)
-    y._follow(Link(x, op, params))
+    if isinstance(y, StandIn):
+        y._follow(Link(x, op, params))
     return y
 
 
@@ -166,7 +167,7 @@ class View(Value):
     """A Value that shows part of another. It passes each question on to its latest result."""
 
     __slots__ = ("_link", "_latest", "_base_data", "_base_node", "_mode")
-    zero_d = True  # even with no axes, it changes in place
+    zero_d = True
 
     def __init__(self, op: Op, base: Value, params: Params, result: Value, mode: Mode) -> None:
         base = current().resolve(base) if mode.trace else base

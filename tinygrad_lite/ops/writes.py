@@ -12,12 +12,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..arrays.data import Array, dtype_of, hollow, shape_of
-from ..arrays.operand import Operand
+from ..arrays.operand import Operand, StandIn
 from ..core.op import Op, Params, Shares, dense
 from ..core.value import Value, current, leaf, value_at
 from ..graph.whole import Example, hand_over
 from .define import primitive
 from .pieces import Key, OnPart, Pieces, Place, add_into, gather
+from .views import View
 
 
 class Write(OnPart):
@@ -86,17 +87,17 @@ def become(x: Array, new: Array) -> None:
         hand_over(x, x.node, new.node)
         x.node = new.node
         if new._traced and not x._traced:
-            (x._latest if hasattr(x, "_latest") else x).__class__ = Example
+            (x._latest if isinstance(x, View) else x).__class__ = Example
     old, data = x._data, new._data
     if type(old) is np.ndarray is type(data) and data is not old:
         if old.flags.writeable or old.strides != data.strides and all(old.strides):
             # The user may hold it through `.data`; and its layout decides what is a view of it.
             data = old if old.flags.writeable else np.empty_like(old)
             data[...] = new._data
-    elif isinstance(old, Operand) and old._thaw() is old:
+    elif isinstance(old, StandIn) and old._thaw() is old:
         old._become(data)
         data = old
-    elif isinstance(old, Operand) and isinstance(data, Operand):
+    elif isinstance(old, StandIn) and isinstance(data, Operand):
         data = old.copy("K")  # which keeps the layout
         data._become(new._data)
     x._data = float(data) if type(data) is np.float64 else data

@@ -13,7 +13,7 @@ from typing import Any
 from numpy import ndarray
 
 from ..arrays.data import SCALARS, Array, differentiable, snapshot, thaw
-from ..arrays.operand import NotPlain, Operand
+from ..arrays.operand import NotPlain, Operand, StandIn
 from ..core.node import Node
 from ..core.value import Value, current, data_of
 from ..graph.bundles import Bundle
@@ -163,7 +163,7 @@ def sample_of(x: Array) -> Array:
     if isinstance(x, Bundle):
         return Bundle(map(sample_of, x))
     x = x._data if isinstance(x, Value) else x
-    return x._sample() if isinstance(x, Operand) else x
+    return x._sample() if isinstance(x, StandIn) else x
 
 
 def is_followed(node: Node) -> bool:

@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..arrays.data import Array, cast, dtype_of, hollow, shape_of
+from ..arrays.data import Array, cast_gradient, dtype_of, hollow, shape_of
 from ..arrays.operand import Operand
 from ..core.node import Node
 from ..core.op import Op, dense
-from ..graph.bundles import Bundle, Nested, pick
+from ..graph.bundles import Bundle, Joint, Nested, pick
 from ..graph.careful import Partial, call_rule, weights
 from ..graph.facts import BILINEAR, LINEAR, PATTERNS, SELECTING, is_builtin
 from ..graph.modes import switch
 from ..ops.dispatch import array
 from ..ops.elementwise import absolute, hypot
-from ..ops.pieces import Variadic, broadcast
+from ..ops.pieces import broadcast
 from ..ops.reductions import length
 from .base import sample_of
 
@@ -62,7 +62,7 @@ class Pusher:
 
     def _linear(self, op: Op, tangents: Tangents) -> Array:
         """A linear op is its own derivative. Its constant arguments have zero tangents."""
-        count = len(self.args) if isinstance(op, Variadic) else len(op.rules)  # then come indices
+        count = len(self.args) if isinstance(op, Joint) else len(op.rules)  # then come indices
         rest = [*(hollow(shape_of(x), dtype_of(x)) for x in self.args[:count]), *self.args[count:]]
         return op(*(array(tangents.get(i, x)) for i, x in enumerate(rest)), **self.params)
 
@@ -73,7 +73,7 @@ class Pusher:
         # A diagonal Jacobian is its own transpose.
         share = call_rule(op, i, t, self.operands, self.params)
         share = share if share.shape == y.shape else broadcast(share, shape=y.shape)
-        return share if share.dtype == y.dtype else cast(share, y.dtype)
+        return cast_gradient(share, y.dtype)
 
     def _transposed(self, tangents: Tangents) -> Array:
         """The reverse rule is linear in its gradient, and forward mode is its transpose."""
@@ -106,7 +106,7 @@ class Pusher:
             everywhere = any(live is None for live in each)
             return Partial(self.push(values), None if everywhere else _total([*map(np.any, each)]))
         if op in LINEAR and not op.elementwise:
-            if len(self.args) == 1 and not isinstance(op, Variadic) and tangents[0].live is None:
+            if len(self.args) == 1 and not isinstance(op, Joint) and tangents[0].live is None:
                 return Partial(self.push(values))
             lives = {i: weights(t.live, t.value) for i, t in tangents.items()}
             return Partial(self.push(values), self.push(lives)).dense()

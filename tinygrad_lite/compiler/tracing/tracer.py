@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arrays.data import differentiable, shape_of
-from ...arrays.operand import Operand
+from ...arrays.operand import StandIn
 from ...core.op import Op
 from ...graph.bundles import Several
 from ...graph.facts import COMPOSITE, ForeignOp, is_builtin
@@ -66,7 +66,7 @@ class TermWriter:
         self.alarms.failures.append(np.max(~condition).term)
 
 
-class Tracer(Operand):
+class Tracer(StandIn):
     """Behaves as the ndarray, NumPy scalar or (if `weak`) Python float that it stands for.
 
     If it was computed from captured arrays alone, `captured` lists them. Python may then look at

@@ -79,7 +79,7 @@ class RunLoop(Nested, Several):
 
 
 run_loop = RunLoop(_write_down, (pull_back,), "loop")
-COMPOSITE.add(run_loop)
+COMPOSITE[run_loop] = True
 batching.RULES[run_loop] = on_a_batch
 
 
