@@ -22,8 +22,9 @@ import numpy as np
 
 from .arrays.data import SCALARS, Array, differentiable, lift
 from .arrays.operand import TABLE, Operand
-from .core.value import Value
+from .core.value import Value, data_of
 from .graph.modes import current_mode
+from .ops.assignment import lend
 from .ops.dispatch import Function
 
 # To these, a list is a list of arrays, and not one array.
@@ -74,6 +75,13 @@ def assignable(result: Array, args: Sequence[object]) -> Array:
         return Mirrored(result)
     if not _is_new_float_array(result, args):
         return result
+    # NumPy may have given a view of an operand's numbers. A copy of that would miss later writes.
+    for x in args if type(result) is np.ndarray else ():
+        if isinstance(x, Value) and _is_view(result, data := data_of(x)):
+            is_all = (result.shape, result.strides) == (data.shape, data.strides)
+            return x if is_all else lend(x, result.view())
+        if isinstance(x, Operand) and not result.flags.writeable and all(result.strides):
+            return lend(x, result)  # a stand-in hands out its numbers read-only
     if needs_values:
         return Value(result, requires_grad=False)
     return result if isinstance(result, Operand) else mode.trace.constant(result)
@@ -85,8 +93,12 @@ def _is_new_float_array(x: Array, args: Sequence[object]) -> bool:
         return False
     if isinstance(x, Operand):  # a stand-in of `jit`
         return x._link is None and not any(x is arg for arg in args)
-    arrays = (arg for arg in args if isinstance(arg, np.ndarray) and not isinstance(arg, Operand))
-    return not any(np.may_share_memory(x, arg) for arg in arrays)
+    return not any(_is_view(x, arg) for arg in args)
+
+
+def _is_view(x: Array, base: Array) -> bool:
+    plain = type(x) is np.ndarray and issubclass(type(base), np.ndarray)
+    return plain and np.may_share_memory(x, base)
 
 
 class Mirrored:

@@ -49,3 +49,13 @@ def test_the_star_means_what_it_does_in_scipy():
         x * sparse.csr_array(DENSE)
     with pytest.raises(ValueError, match="does not fit"):
         matrix @ x[:2]
+
+
+def test_a_constant_scalar_scales_a_sparse_matrix():
+    def f(x):
+        step = tl.Value([0.0, 0.5], requires_grad=False)[1]
+        return np.sum((sparse.csr_array(DENSE) * step) @ x + (step * sparse.csr_matrix(DENSE)) @ x)
+
+    assert_allclose(tl.grad(f)(np.ones(3)), DENSE.sum(0))
+    with pytest.raises(TypeError, match="toarray"):
+        sparse.csr_array(DENSE) * tl.Value(2.0)

@@ -182,3 +182,20 @@ def test_shuffling_a_buffer_draws_as_numpy_does():
         f"{source}; np.random.seed(2); np.random.shuffle(y); return r.permutation(y)"
     )
     checks.assert_near(tl.jvp(ours, [X], [PLAIN])[1], checks.slope(plain, [X], [PLAIN]))
+
+
+@pytest.mark.parametrize("same", ["require", "asfortranarray", "asarray_chkfinite"])
+def test_a_function_that_returns_its_argument_still_does(same):
+    agree(f"y = np.ones(3); z = np.{same}(y); z[0] = 2; y += x; return y * z")
+
+
+def test_a_view_that_cannot_follow_its_base_does_not_go_stale():
+    def f(x):
+        y = np.array([0.0, 1, 2])
+        tail = np.trim_zeros(y)
+        y += x
+        return np.sum(tail * x[1:])
+
+    for transform in (tl.grad, tl.jit):
+        with pytest.raises(RuntimeError, match="would not see the change"):
+            transform(f)(X)

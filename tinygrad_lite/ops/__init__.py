@@ -7,7 +7,6 @@ from . import (  # noqa: F401
     complex_parts,
     convolution,
     dispatch,
-    einsum,
     elementwise,
     factorisations,
     fitting,
@@ -24,5 +23,4 @@ from . import (  # noqa: F401
     sorting,
     special,
     statistics,
-    ufunc_methods,
 )

@@ -59,8 +59,8 @@ def _check_writable(x: Array) -> None:
         )
     if _lent and id(root) in _lent:
         raise RuntimeError(
-            "np.asarray() has made an object array of this array's entries, which would not see "
-            "the change; leave np.asarray out, or `import tinygrad_lite.numpy as np`"
+            "np.asarray() or its kin has made a plain view of this array, which would not see the "
+            "change; use the Value or a slice of it instead, or take a .copy() of that view"
         )
 
 

@@ -40,7 +40,8 @@ class PlainArrayError(NotPlain):
         return (
             "a plain array cannot hold a gradient, as `array[i] = value`, `array += value` and "
             "`out=array` would need. Make it with np.zeros_like(value), or `import "
-            "tinygrad_lite.numpy as np`, or write `array = array + value`"
+            "tinygrad_lite.numpy as np`, or write `array = array + value`. With that import, an "
+            "array that no function of np made inside the transform needs `array = np.array(array)`"
         )
 
 

@@ -217,6 +217,9 @@ def logsumexp(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     return reduction(log_total, real_floats(x), axis, keepdims)
 
 
+TABLE[np.logaddexp.reduce] = functools.partial(logsumexp, axis=0)
+
+
 def softmax(x: Array, axis: Axis = -1) -> Array:
     """exp(x), scaled to sum to 1 along `axis`."""
     x = real_floats(x)

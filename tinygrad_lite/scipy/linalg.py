@@ -12,6 +12,7 @@ from ..core.op import Op
 from ..mirror import instead_of, mirror
 from ..ops.define import primitive
 from ..ops.dispatch import array, only
+from ..ops.factorisations import from_triangle
 from ..ops.linalg import live_matrices
 
 if TYPE_CHECKING:
@@ -96,10 +97,9 @@ def _as_assumed(a: Array, assume_a: str | None, lower: bool) -> Array:
     only(assume_a=(assume_a, [*general, "sym", "symmetric", *hermitian]))
     if assume_a in general:
         return a
-    read = _triangle(np.ones(a.shape[-2:], bool), lower)
     if assume_a in hermitian:
-        return np.where(read & read.T, a.real, np.where(read, a, a.mT.conj()))
-    return np.where(read, a, a.mT)
+        return from_triangle(a, upper=not lower)
+    return np.where(_triangle(np.ones(a.shape[-2:], bool), lower), a, a.mT)
 
 
 @instead_of(scipy.linalg.inv)
