@@ -234,3 +234,8 @@ def test_a_net_in_matrices_counts_its_parameters_before_it_leaves_out_a_layer():
         h = np.tanh(h @ tl.Value(np.ones((len(h), width))) + tl.Value(np.ones(width)))
     picture = tl.draw(h, names={"h": h}, limit=12)
     assert [lines[-1].split()[-1] for lines in cards(picture).values()] == ["parameters"] * 8
+
+
+def test_a_nan_from_numbers_that_were_not_kept_is_not_blamed_on_the_next_step():
+    loss = np.sum(tl.Value(1.0) + np.full(5000, np.nan))
+    assert "NaN begins here or before" in tl.draw(loss).source

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..core.node import Node
-from .blame import Harm
 from .cards import Boxes, Card, Placed, Style, fold
+from .debug import Harm
 from .layers import DEEPEST, Gap, Item, Layer, Repeat, Run, find_layers, nodes_in
 from .notation import counted
 from .reading import Graph
@@ -33,28 +33,29 @@ class Detail:
         self.is_asked = self.depth is not None or self.every_op
 
     def scene(self, scope: Layer, names: dict[Node, str]) -> Scene:
-        """The most detailed scene of a layer that fits, or else its two ends."""
+        """The most detailed scene of a layer that fits."""
+        for cards, screens in self.attempts(scope, names):
+            edges = sum(len(card.sources) for card in cards)
+            if len(cards) <= self.limit and edges <= 2 * self.limit:
+                scene = Scene(self.harm, cards, names, self.is_page)
+                if self.fits(scene, screens):
+                    return scene
+        return Scene(self.harm, cards, names, self.is_page)
+
+    def attempts(self, scope: Layer, names: dict[Node, str]) -> Iterator[tuple[list[Card], int]]:
+        """Ever fewer cards, and how many screens they may take. The last show only the two ends."""
         wanted, too_large = {*names, *self.harm.alarms}, []
         for outline in self.outlines(scope):
             for style in self.styles(outline, prefer_formulas=scope is self.top and bool(names)):
-                cards = fold(self.graph, outline.items, wanted | outline.states, style)
-                if scene := self.within_limit(cards, names):
-                    if self.fits(scene, STRETCH if self.every_op else 1):
-                        return scene
-                    too_large.append(scene)
+                too_large.append(fold(self.graph, outline.items, wanted | outline.states, style))
+                yield too_large[-1], STRETCH if self.every_op else 1
         if self.is_asked or self.is_page:
-            for scene in too_large:
-                if self.fits(scene, STRETCH):
-                    return scene
-
+            yield from ((cards, STRETCH) for cards in too_large)
         style = Style.EVERY_OP if self.every_op else Style.COMPACT
         cards = [card for card in fold(self.graph, outline.items, wanted, style) if card.steps]
         for keep in (self.limit // 6, self.limit // 15, self.limit // 30):
-            ends = fold(self.graph, _with_gap(cards, keep), wanted, style)
-            if (scene := self.within_limit(ends, names)) and self.fits(scene, 1):
-                return scene
-        ends = fold(self.graph, _with_gap(cards, 0), wanted, Style.COMPACT)
-        return Scene(self.harm, ends, names, self.is_page)
+            yield fold(self.graph, _with_gap(cards, keep), wanted, style), 1
+        yield fold(self.graph, _with_gap(cards, 0), wanted, Style.COMPACT), 1
 
     def outlines(self, scope: Layer) -> Iterator[Outline]:
         """The ways to open a layer, from the most detailed to the least."""
@@ -83,11 +84,6 @@ class Detail:
             # Opening a layer of plain ops shows nothing new if its parameters stay hidden.
             if self.is_asked or all(box.layers for box in innermost):
                 yield Style.COMPACT
-
-    def within_limit(self, cards: list[Card], names: dict[Node, str]) -> Scene | None:
-        edges = sum(len(card.sources) for card in cards)
-        is_few = len(cards) <= self.limit and edges <= 2 * self.limit
-        return Scene(self.harm, cards, names, self.is_page) if is_few else None
 
     def fits(self, scene: Scene, screens: int) -> bool:
         """Whether it can be made to fit, if need be by stacking layers that follow each other."""

@@ -13,7 +13,7 @@ from .faces import Face, Kind, Role, Row
 from .plots import COLORS, ZERO, Plot
 from .reading import Graph, Variables
 from .render import Picture
-from .scene import LINE, OUTLINE, RED, Attributes, Dot
+from .scene import LINE, OUTLINE, RED, Attributes
 
 FAINT = "#57606a"
 INKS = {Role.TITLE: "#1b1f24", Role.VALUE: "#1b1f24", Role.GRADIENT: "#0b57a4"}
@@ -52,7 +52,7 @@ def draw(
     graph = Graph(roots, "draw", names)
     detail = Detail(graph, depth, every_op, limit)
     scene = detail.scene(detail.top, graph.names)
-    picture = Dot(scene, _look, lambda heading: f"<{_text(heading, FAINT, 13)}>").picture
+    picture = scene.dot(_look, lambda heading: f"<{_text(heading, FAINT, 13)}>")
     # An opaque background keeps the lines and labels legible on a dark page.
     picture.attr(bgcolor="white", pad="0.2", fontsize="11", fontcolor=FAINT, labelloc="b")
     legend = _legend([row for face in scene.faces.values() for row in face.rows])

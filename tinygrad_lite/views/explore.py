@@ -9,9 +9,11 @@ import html
 import json
 import linecache
 import os
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,20 +23,24 @@ from ..core.node import Node, by_order
 from ..core.value import Value
 from ..graph.bundles import Bundle
 from ..graph.modes import switch
+from .cards import Card
 from .detail import Detail
+from .explain import Working
 from .faces import Face
 from .layers import Layer, Run
-from .notation import dimensions, number, printable
+from .notation import describe, dimensions, number, printable
 from .plots import COLORS, first_matrix
-from .reading import Graph, Variables
-from .scene import Attributes, Dot, Scene
-from .stops import Stops
+from .reading import Graph, Use, Variables, input_of, spare_names
+from .scene import Attributes, Scene
 
 Json = dict[str, object]
 Waiting = tuple[Layer, dict[Node, str], Json]  # a layer, the names in it, and the face to open it
 
 MOST_CARDS, MOST_STEPS = 800, 60_000  # in all the scenes of a page; further layers stay shut
 WHOLE, CORNER = 400, 6  # a matrix of more entries shows only that many rows and columns
+HINT = "Click a card to see its entries and its source line, or a layer to open it."
+LONGEST_CARD = 40  # steps; a card with more is passed in one stop, as a layer is
+MOST_LINES = 100
 
 
 class Page:
@@ -117,8 +123,8 @@ def _layout(scene: Scene) -> Json:
         width, height = (f"{(points + 4) / 72:.2f}" for points in face.size)
         return {"label": "", "shape": "box", "width": width, "height": height}
 
-    dot = Dot(scene, blank, lambda heading: "x" * len(heading))
-    return {"layout": json.loads(dot.picture.pipe("json0")), "boxes": dot.boxes}
+    picture = scene.dot(blank, lambda heading: "x" * len(heading))
+    return {"layout": json.loads(picture.pipe("json0")), "boxes": scene.boxes}
 
 
 def _face(face: Face, stops: Stops) -> Json:
@@ -152,3 +158,126 @@ def _entries(graph: Graph, node: Node, name: str) -> Json:
         if corner.size < np.size(x):
             note = f"shape {dimensions(x)}; its first {dimensions(corner)} entries"
     return {"name": printable(name), "note": note, "tables": tables}
+
+
+@dataclass
+class Stop:
+    """What the page's script shows at one position of its slider."""
+
+    phase: str
+    heading: str
+    lines: list[list[str]]  # the cells of a table
+    card: str | None = None  # the id of the card to light
+    sources: list[str] | None = None  # and of those that it reads
+    within: tuple[str, str, str] | None = None  # the card's name, its formula, and this step's
+    sums: list[str] = field(default_factory=list)  # where paths meet
+    so_far: dict[str, str] = field(default_factory=dict)  # the gradients that are still adding up
+
+    def __post_init__(self) -> None:
+        if len(self.lines) > MOST_LINES:
+            self.lines[MOST_LINES:] = [[f"and {len(self.lines) - MOST_LINES:,} more"]]
+
+
+class Part(NamedTuple):
+    """What one stop passes: a single step, or else a whole card."""
+
+    card: Card
+    steps: list[Node]
+    is_step: bool
+
+    def paths(self, graph: Graph) -> list[list[Use]]:
+        """A step hands a gradient to each argument, and a whole card to each of its inputs."""
+        step = self.steps[0]
+        paths = [[(step, i)] for i in step.wanted] if self.is_step else self.card.uses.values()
+        taken = ([(x, i) for x, i in uses if x in graph.grads and i in x.wanted] for uses in paths)
+        return [uses for uses in taken if uses]
+
+
+class Stops:
+    """Cuts a scene into parts, and says what happens in each."""
+
+    def __init__(self, scene: Scene, top: str) -> None:
+        self.scene, self.graph = scene, scene.graph
+        self.parts: list[Part] = []
+        for card in scene.cards:
+            if card.layer or len(card.steps) > LONGEST_CARD:
+                self.parts.append(Part(card, card.steps, False))
+            else:
+                self.parts += [Part(card, [x], True) for x in card.steps]
+        self.parts.sort(key=lambda part: part.steps[-1].order)
+        self.part_of = {x: k for k, part in enumerate(self.parts) for x in part.steps}
+        self.face_of = {x: key for key, face in scene.faces.items() for x in face.nodes}
+
+        spare = spare_names(scene.names)
+        for card, steps, _ in self.parts:
+            inputs = [x for x in card.uses if x in self.graph.grads]
+            for node in (*inputs, steps[-1], *card.outputs):
+                scene.names[node] = scene.names.get(node) or next(spare)
+        self.working = Working(self.graph, scene.names, top)
+        self.settled: dict[Node, int] = {}  # the stop at which a gradient is complete
+        self.all = [Stop("start", "Press → to take a step.", [[HINT]])]
+        for part in self.parts:
+            self.add(part, "forward", [[line] for line in self.results(part)])
+        if self.graph.grads:
+            self.go_back()
+
+    def add(self, part: Part, phase: str, lines: list[list[str]]) -> None:
+        """Add a stop that lights a card, its sources, and this step in its formula."""
+        card, steps, is_step = part
+        used = {x for step in steps for x in step.inputs}.difference(steps, card.counted)
+        sources = sorted({self.face_of[x] for x in used if x in self.face_of})
+        heading = card.layer.heading if card.layer else f"{len(steps):,} steps"
+        within = None
+        if is_step:
+            heading = self.working.step(steps[0])
+        if is_step and len(card.steps) > 1:
+            phrases = self.scene.writer.phrases(card)
+            within = self.working.name(card.node), phrases[card.node].text, phrases[steps[0]].text
+        self.all.append(Stop(phase, heading, lines, self.scene.ids[card], sources, within))
+
+    def results(self, part: Part) -> list[str]:
+        if part.is_step:
+            return [self.working.in_numbers(part.steps[0])]
+        data = self.graph.data
+        return [f"{self.working.name(x)} = {describe(data[x])}" for x in part.card.outputs]
+
+    def go_back(self) -> None:
+        graph, working = self.graph, self.working
+        # For each gradient, the paths that have brought it so far. Some begin beyond the scene.
+        arrived: dict[Node, list[list[Use]]] = {}
+        for x in filter(graph.grads.__contains__, self.scene.names):
+            outside = [(step, i) for step, i in graph.paths[x] if step not in self.part_of]
+            arrived[x] = [outside] if outside else []
+
+        def is_complete(x: Node) -> bool:
+            return sum(map(len, arrived[x])) == len(graph.paths[x])
+
+        def totals(nodes: list[Node]) -> list[list[str]]:
+            return [[working.total(x)] for x in nodes]
+
+        ends = [x for x in arrived if x in self.part_of and is_complete(x)]
+        self.settled |= dict.fromkeys(ends, len(self.all))
+        lit = self.face_of.get(ends[-1]) if ends else None
+        self.all.append(Stop("backward", "The gradient starts here.", totals(ends), lit))
+
+        shares = {x: [*map(graph.share, paths)] for x, paths in arrived.items()}
+        for part in reversed(self.parts):
+            lines, sums, so_far = [], [], {}
+            for uses in part.paths(graph):
+                x, share = input_of(*uses[0]), graph.share(uses)
+                cells = working.edge(*uses[0]) if part.is_step else [describe(share)]
+                lines.append([f"to {working.slope(x)}", *cells])
+                arrived[x].append(uses)
+                shares[x].append(share)
+                if is_complete(x):
+                    self.settled[x] = len(self.all)
+                    if len(arrived[x]) > 1:
+                        sums.append(working.meeting(x, arrived[x]))
+                elif np.isscalar(share):
+                    so_far[working.name(x)] = f"∂ {number(sum(shares[x]))} + …"
+            self.settled |= {x: len(self.all) for x in part.steps if x not in self.settled}
+            if lines:
+                self.add(part, "backward", lines)
+                self.all[-1].sums, self.all[-1].so_far = sums[:MOST_LINES], so_far
+        leaves = [x for x in arrived if x in self.settled and x not in self.part_of]
+        self.all.append(Stop("done", "Every gradient is complete.", totals(leaves)))

@@ -13,8 +13,8 @@ import numpy as np
 from ..core.node import Node
 from ..graph.bundles import Bundle
 from . import notation, plots
-from .blame import Harm
 from .cards import Card
+from .debug import Harm
 from .layers import Gap, Layer, Run, nodes_in, title_of
 from .notation import Phrase, counted, dimensions, number, printable, summary
 from .plots import Plot

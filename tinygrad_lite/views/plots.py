@@ -82,6 +82,4 @@ def trend(sizes: Sequence[float]) -> Plot:
 
 def norm(arrays: Sequence[Array]) -> float:
     """The length of all these arrays as one vector, even where its square is out of range."""
-    sizes = np.concatenate([np.abs(np.ravel(x)) for x in arrays]).astype(float)
-    largest = sizes.max(initial=0)
-    return largest * np.sqrt(np.sum((sizes / largest) ** 2)) if 0 < largest < np.inf else largest
+    return np.hypot.reduce([np.hypot.reduce(np.abs(x), None, float) for x in arrays])

@@ -11,8 +11,8 @@ import numpy as np
 from ..core.node import Node
 from ..graph.bundles import Bundle
 from . import notation
-from .blame import Harm
 from .cards import Card
+from .debug import Harm
 from .faces import Face, FaceWriter, Kind
 from .layers import Layer
 from .reading import spare_names, trouble
@@ -36,6 +36,7 @@ class Scene:
         self.writer = FaceWriter(harm, self.names)
         self.ids = {card: f"n{k}" for k, card in enumerate(cards)}
         self.above: dict[Card, Card] = {}  # the card that another is stacked under
+        self.boxes: dict[str, str] = {}  # the heading of each, by the id that `dot` gives it
         self.faces: dict[str, Face] = {}  # by their ids; "n1_n2" is on the edge from "n1" to "n2"
         for card, key in self.ids.items():
             self.faces[key] = self.writer.of_card(card)
@@ -97,79 +98,55 @@ class Scene:
         parts = [part for g in shares for part in (g if isinstance(g, Bundle) else [g])]
         return np.max([np.max(np.abs(g), initial=0) for g in parts if g is not None], initial=0)
 
-
-def _names(cards: list[Card], given: dict[Node, str], name_all: bool) -> dict[Node, str]:
-    """A name for each node that a title or a formula mentions, or for all that cards share."""
-    names, spare, taken = dict(given), spare_names(given), set(given.values())
-    mentioned = {x for card in cards if name_all or not card.layer for x in card.uses}
-    for card in cards:
-        for x in card.outputs:
-            if x not in names and (not card.layer or x in mentioned):
-                name = card.layer.name if card.layer else ""
-                usable = name not in taken and notation.symbol(name).text == name
-                names[x] = name if usable else next(spare)
-                taken.add(names[x])
-    return names
-
-
-class Dot:
-    """Writes a scene for Graphviz. `look` gives a face's attributes, and `label` a box's text."""
-
-    def __init__(
-        self, scene: Scene, look: Callable[[Face], Attributes], label: Callable[[str], str]
-    ) -> None:
-        self.scene, self.look, self.label = scene, look, label
-        self.boxes: dict[str, str] = {}  # the heading of each, by its id
-        self.column = column = scene.columns()
+    def dot(self, look: Callable[[Face], Attributes], label: Callable[[str], str]) -> Picture:
+        """The scene for Graphviz. `look` gives a face's attributes, and `label` a box's text."""
+        column = self.columns()
         # In a net, the cards stand in columns that fan into each other, as neurons do.
-        spans = {column[card] - column[x] for card in scene.cards for x in card.sources}
-        self.is_net = spans == {1} and sum(len(card.sources) > 2 for card in scene.cards) > 2
+        spans = {column[card] - column[x] for card in self.cards for x in card.sources}
+        is_net = spans == {1} and sum(len(card.sources) > 2 for card in self.cards) > 2
         # Columns move apart if there is room to spare, and further where many edges cross.
-        spare = max(1100 - scene.size()[0], 0) / len(set(column.values()))
-        across = ACROSS + min(spare, 60 if self.is_net else 14)
+        spare = max(1100 - self.size()[0], 0) / len(set(column.values()))
+        across = ACROSS + min(spare, 60 if is_net else 14)
 
-        self.picture = picture = Picture("graph", format="svg")
+        picture = Picture("graph", format="svg")
         picture.attr(rankdir="LR", nodesep=f"{DOWN / 72:.2f}", ranksep=f"{across / 72:.2f}")
-        picture.attr(splines="line" if self.is_net else "spline")
+        picture.attr(splines="line" if is_net else "spline")
         picture.attr(newrank="true")  # or an edge that leaves a box and returns runs backwards
         picture.attr(fontname=FONT, fontsize="13")
         picture.attr("node", fontname=FONT)
         picture.attr("edge", color=LINE, arrowsize="0.7")
-        self.place(picture, scene.faces, 0)
-        if self.is_net:
-            self.keep_in_order()
-        for (source, card), style in scene.arrows().items():
-            self.connect(source, card, style)
 
-    def place(self, picture: Picture, faces: dict[str, Face], level: int) -> None:
-        """Put faces in a picture, and those of an open layer in a box of their own."""
-        ids, above = self.scene.ids, self.scene.above
-        inner: dict[Layer, dict[str, Face]] = defaultdict(dict)
-        for key, face in faces.items():
-            if len(face.card.boxes) > level:
-                inner[face.card.boxes[level]][key] = face
-                continue
-            picture.node(key, **self.look(face))
-            if face.card in above:
-                picture.body.append(f"\t{{rank=same {ids[above[face.card]]} {key}}}\n")
-        for layer, members in inner.items():
-            box = Picture(f"cluster_{next(iter(members))}_{level}")
-            self.boxes[box.name] = layer.heading
-            box.attr(label=self.label(layer.heading), labelloc="t", style="rounded", color=OUTLINE)
-            self.place(box, members, level + 1)
-            picture.subgraph(box)
+        def place(part: Picture, faces: dict[str, Face], level: int) -> None:
+            inner: dict[Layer, dict[str, Face]] = defaultdict(dict)
+            for key, face in faces.items():
+                if len(face.card.boxes) > level:
+                    inner[face.card.boxes[level]][key] = face
+                    continue
+                part.node(key, **look(face))
+                if face.card in self.above:
+                    part.body.append(f"\t{{rank=same {self.ids[self.above[face.card]]} {key}}}\n")
+            for layer, members in inner.items():
+                box = Picture(f"cluster_{next(iter(members))}_{level}")
+                self.boxes[box.name] = layer.heading
+                box.attr(label=label(layer.heading), labelloc="t", style="rounded", color=OUTLINE)
+                place(box, members, level + 1)
+                part.subgraph(box)
 
-    def keep_in_order(self) -> None:
-        """Join each column's cards by invisible edges. In a box, Graphviz points those up."""
-        ids, column = self.scene.ids, self.column
-        for a, b in pairwise(sorted(self.scene.cards, key=column.__getitem__)):
-            if column[a] == column[b] and a.boxes == b.boxes:
-                tail, head = (b, a) if a.boxes else (a, b)
-                self.picture.body.append(f"\t{ids[tail]} -> {ids[head]} [minlen=0 style=invis]\n")
+        place(picture, self.faces, 0)
+        for a, b in pairwise(sorted(self.cards, key=column.__getitem__)):
+            if is_net and column[a] == column[b] and a.boxes == b.boxes:
+                # An invisible edge keeps neurons in their order. In a box, it has to point up.
+                tail, head = (self.ids[x] for x in ((b, a) if a.boxes else (a, b)))
+                picture.body.append(f"\t{tail} -> {head} [minlen=0 style=invis]\n")
+        for (x, card), style in self.arrows().items():
+            self.connect(picture, x, card, None if is_net else column[card] - column[x], style)
+        return picture
 
-    def connect(self, source: Card, card: Card, style: Attributes) -> None:
-        """Draw one arrow. To Graphviz, ":e" is the right side of a card, and ":w" its left."""
-        ids, above, edge = self.scene.ids, self.scene.above, self.picture.edge
+    def connect(
+        self, picture: Picture, source: Card, card: Card, span: int | None, style: Attributes
+    ) -> None:
+        """Draw an arrow across `span` columns, or straight. ":e" and ":w" are a card's sides."""
+        ids, above, edge = self.ids, self.above, picture.edge
         tail, head = ids[source], ids[card]
         goes_down = above.get(card) is source
         if source in card.weights:
@@ -185,9 +162,22 @@ class Dot:
                 top = above[top]
             edge(ids[top], head, style="invis", weight="20")
             edge(f"{tail}:e", f"{head}:w" if card in above.values() else head, **style)
-        elif self.is_net:
+        elif span is None:
             edge(f"{tail}:e", f"{head}:w", **style)
         else:
             # The path through the steps is kept straighter than the edges from leaves.
-            span = str(self.column[card] - self.column[source])  # as `Scene.size` has assumed
-            edge(tail, head, weight="8" if source.steps else "1", minlen=span, **style)
+            edge(tail, head, weight="8" if source.steps else "1", minlen=str(span), **style)
+
+
+def _names(cards: list[Card], given: dict[Node, str], name_all: bool) -> dict[Node, str]:
+    """A name for each node that a title or a formula mentions, or for all that cards share."""
+    names, spare, taken = dict(given), spare_names(given), set(given.values())
+    mentioned = {x for card in cards if name_all or not card.layer for x in card.uses}
+    for card in cards:
+        for x in card.outputs:
+            if x not in names and (not card.layer or x in mentioned):
+                name = card.layer.name if card.layer else ""
+                usable = name not in taken and notation.symbol(name).text == name
+                names[x] = name if usable else next(spare)
+                taken.add(names[x])
+    return names
