@@ -206,14 +206,14 @@ def test_a_schedule_for_any_setting_does_not_keep_compiling(kind):
     expected, _ = train(lambda step: step)
     result, compiled = train(tl.jit)
     assert_allclose(result, expected, rtol=1e-5)
-    assert len(compiled._versions) <= 2
+    assert len(compiled._versions) == 1
 
 
 def test_ctrl_c_waits_for_the_end_of_a_step():
     class Interrupted(Adam):
-        def update(self, p, g, state, group):
+        def update(self, *args):
             signal.raise_signal(signal.SIGINT)
-            return super().update(p, g, state, group)
+            return super().update(*args)
 
     p = tl.Value(np.zeros(300_000))
     optimizer, p.grad = Interrupted([p], lr=1), 2

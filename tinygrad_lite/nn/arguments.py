@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arrays.data import Array, Shape
-from ..ops.dispatch import array
+from ..ops.dispatch import array, cast
 from ..ops.dispatch import real_floats as real_floats
 
 Size = int | tuple[int, ...]  # one number for all the axes, or one for each
@@ -20,7 +20,7 @@ def converted(x: Array, dtype: DTypeLike) -> Array:
     x = array(x)
     if x.dtype.kind == "c" != np.dtype(dtype).kind:
         raise TypeError("this layer takes real numbers, not complex ones; use .real or abs()")
-    return x if x.dtype == dtype else x.astype(dtype)
+    return cast(x, dtype)
 
 
 def integers(x: Array, what: str) -> Array:

@@ -11,16 +11,10 @@ from ..arrays.data import Array, Shape
 from ..core.value import Value, numbers_of
 from ..graph.careful import any_nan
 from ..graph.groups import one_card
-from ..ops.dispatch import array
+from ..ops.dispatch import array, real_floats
 from ..ops.special import softmax
-from .arguments import (
-    as_given,
-    converted,
-    probability,
-    real_floats,
-    time_first,
-)
-from .layers import Linear, dropout, linear, only_where
+from .arguments import as_given, converted, probability, time_first
+from .layers import Linear, dropout, linear
 from .module import Module
 from .random import generator, uniform
 
@@ -79,13 +73,13 @@ def _attend(
     careful = visible is not None and not _surely_finite(k, v)
     if careful:
         good_keys, good_values = np.isfinite(k), np.isfinite(v)
-        k, v = only_where(k, good_keys), only_where(v, good_values)
+        k, v = np.where(good_keys, k, 0), np.where(good_values, v, 0)
     scores = q @ k.mT if bias is None else q @ k.mT + bias
     if careful:
         scores = np.where(good_keys.all(-1)[..., None, :], scores, np.nan)
     weights = softmax(scores if visible is None else np.where(visible, scores, -np.inf))
     if attn_mask is not None:
-        weights = only_where(weights, np.any(visible, -1, keepdims=True))
+        weights = np.where(np.any(visible, -1, keepdims=True), weights, 0)
     weights = dropout(weights, dropout_p)
     if not careful:
         return weights @ v, weights

@@ -64,11 +64,8 @@ class Sequential(ModuleList):
 
     def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
         super().__init__()
-        if len(modules) == 1 and isinstance(modules[0], Mapping):
-            pairs: Iterable[tuple[object, object]] = modules[0].items()
-        else:
-            pairs = enumerate(modules)
-        for key, module in pairs:
+        names = modules[0] if len(modules) == 1 and isinstance(modules[0], Mapping) else None
+        for key, module in enumerate(modules) if names is None else names.items():
             self._add(str(key), module)
 
     def forward(self, x: Array) -> Array:

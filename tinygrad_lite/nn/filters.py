@@ -13,12 +13,7 @@ from ..arrays.data import Array, Shape
 from ..core.value import Value
 from ..graph.groups import one_card
 from ..ops.dispatch import array, only
-from .arguments import (
-    Size,
-    converted,
-    images,
-    per_axis,
-)
+from .arguments import Size, converted, images, per_axis
 from .convolution import Sliding, convolve
 from .module import Module
 from .random import weight_and_bias

@@ -10,20 +10,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ..arrays.data import Array
-from ..arrays.idioms import masked
 from ..core.value import Value
 from ..graph.groups import one_card
-from ..ops.define import elementwise
-from ..ops.dispatch import array
+from ..ops.dispatch import array, real_floats
 from ..ops.indexing import in_range
 from ..ops.pieces import gather
 from ..ops.special import gelu, relu, sigmoid
-from .arguments import (
-    converted,
-    integers,
-    probability,
-    real_floats,
-)
+from .arguments import converted, integers, probability
 from .module import Module
 from .random import coin_flips, generator, weight_and_bias
 
@@ -107,24 +100,13 @@ class _Plain(Module):
         super().__init__()
 
 
-# `np.where(keep, x, 0)`, several times as fast. Unlike `x * keep`, it drops a NaN too.
-only_where = elementwise(
-    masked,
-    lambda g, y, x, keep: masked(g, keep),
-    None,
-    reads=("keep", ""),
-    selects=True,
-    composite=True,
-)
-
-
 @one_card
 def dropout(input: Array, p: float = 0.5, training: bool = True) -> Array:
     """Zero each entry with probability `p`, and scale the rest so that the mean stays."""
     keep, x = 1 - probability(p), real_floats(input)
     if not training or keep == 1:
         return x
-    return only_where(x * (1 / keep if keep else 1.0), coin_flips(keep, x.shape))
+    return np.where(coin_flips(keep, x.shape), x * (1 / keep if keep else 1.0), 0)
 
 
 @dataclass(eq=False, repr=False)

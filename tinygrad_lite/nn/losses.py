@@ -6,11 +6,11 @@ import numpy as np
 
 from ..arrays.data import Array
 from ..graph.groups import one_card
-from ..ops.dispatch import array
+from ..ops.dispatch import array, real_floats
 from ..ops.indexing import in_range
 from ..ops.pieces import gather
 from ..ops.special import log_softmax, softplus
-from .arguments import converted, integers, real_floats
+from .arguments import converted, integers
 
 
 def _reduce(losses: Array, reduction: str) -> Array:

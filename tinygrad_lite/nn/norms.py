@@ -12,14 +12,11 @@ from ..arrays.data import Array, Shape
 from ..core.value import Value, data_of
 from ..graph.groups import one_card
 from ..ops.define import primitive
+from ..ops.dispatch import real_floats
 from ..ops.reductions import count, kept, total
 from ..ops.shape import as_shape
 from ..ops.special import mixing
-from .arguments import (
-    Size,
-    converted,
-    real_floats,
-)
+from .arguments import Size, converted
 from .module import Module
 
 

@@ -13,14 +13,10 @@ from ..arrays.data import Array
 from ..arrays.idioms import masked
 from ..graph.groups import one_card
 from ..ops.define import elementwise
+from ..ops.dispatch import real_floats
 from ..ops.padding import in_zeros
 from ..ops.shape import along
-from .arguments import (
-    Size,
-    images,
-    per_axis,
-    real_floats,
-)
+from .arguments import Size, images, per_axis
 from .convolution import Sliding
 from .module import Module
 

@@ -16,12 +16,7 @@ from ..arrays.data import Array, Shape
 from ..core.value import Value
 from ..loops import scan
 from ..ops.special import sigmoid
-from .arguments import (
-    as_given,
-    converted,
-    probability,
-    time_first,
-)
+from .arguments import as_given, converted, probability, time_first
 from .layers import dropout, linear
 from .module import Module
 from .random import uniform

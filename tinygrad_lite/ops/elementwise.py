@@ -178,8 +178,17 @@ clip = elementwise(
     selects=True,
     composite=True,
 )
+
+
+def _choose(condition: Array, a: Array, b: Array) -> Array:
+    or_zero = type(b) is int and b == 0 and dtype_of(condition) == np.bool_
+    if or_zero and dtype_of(a) in (np.float32, np.float64):
+        return masked(a, condition)[()]
+    return np.asarray(np.where(condition, a, b))[()]
+
+
 where = elementwise(
-    lambda condition, a, b: np.asarray(np.where(condition, a, b))[()],
+    _choose,
     None,
     lambda g, y, condition, a, b: masked(g, condition),
     lambda g, y, condition, a, b: masked(g, np.logical_not(condition)),

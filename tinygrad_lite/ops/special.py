@@ -35,8 +35,16 @@ logistic: Op = elementwise(
     name="sigmoid",
     composite=True,
 )
+
+
+def _rectify(x: Array) -> Array:
+    if type(x) is np.float64:  # NumPy is slow on a single number
+        return np.float64(0) if x <= 0 else x
+    return np.maximum(x, 0)
+
+
 rectify = elementwise(
-    lambda x: np.maximum(x, 0),
+    _rectify,
     lambda g, y, x: masked(g, y != 0),
     name="relu",
     reads=("y",),

@@ -11,19 +11,19 @@ from ..arrays.operand import Operand
 from ..core.value import Value, current, grad_of
 from ..graph.modes import current_mode
 from ..ops.dispatch import array, call
-from .groups import Settings, State, distinct
-from .optimizer import Optimizer, Parameters
+from .optimizer import Optimizer, Parameters, distinct
+from .stepping import Settings, State
 
 
 def _is_on(setting: float | Operand) -> bool:
-    """Whether it is not 0. `jit` has a stand-in for one that follows a schedule, and is not."""
+    """Whether it is not 0. `jit` has stand-ins only for the settings that are not."""
     return isinstance(setting, Operand) or setting != 0
 
 
 class SGD(Optimizer):
     """Gradient descent, `p -= lr * p.grad`, optionally with momentum and weight decay."""
 
-    settings = ("momentum", "dampening", "weight_decay", "nesterov")
+    settings = ("lr", "momentum", "dampening", "weight_decay", "nesterov")
 
     def __init__(
         self,
@@ -43,15 +43,14 @@ class SGD(Optimizer):
             return []
         return ["momentum_buffer", "step"] if group["dampening"] else ["momentum_buffer"]
 
-    def update(self, p: Array, g: Array, state: State, group: Settings) -> Array:
+    def update(self, p: Array, g: Array, t: Array, state: State, group: Settings) -> Array:
         momentum, dampening = group["momentum"], group["dampening"]
         if _is_on(group["weight_decay"]):
             g = g + group["weight_decay"] * p
         if _is_on(momentum):
             if _is_on(dampening):
-                is_first = 0.0 ** state["step"]
+                is_first = 0.0 ** (t - 1)
                 g = g * (1 - dampening * (1 - is_first))
-                state["step"] = state["step"] + 1
             velocity = state["momentum_buffer"] = momentum * state["momentum_buffer"] + g
             g = g + momentum * velocity if group["nesterov"] else velocity
         return p - group["lr"] * g
@@ -63,7 +62,7 @@ class SGD(Optimizer):
         plain = plain and not (settings["momentum"] or settings["weight_decay"])
         if not (plain and params and type(params[0]._data) is float):
             return super().step(closure)
-        lr = group.lr._data
+        lr = settings["lr"]._data
         for p in params:  # the same, less the bookkeeping that would dwarf a float's update
             g = p.node.grad
             if g is not None and p.requires_grad:
@@ -74,7 +73,7 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Steps along the mean gradient over its root mean square (Kingma and Ba, 2015)."""
 
-    settings = ("betas", "eps", "weight_decay", "amsgrad")
+    settings = ("lr", "betas", "eps", "weight_decay", "amsgrad")
 
     def __init__(
         self,
@@ -90,17 +89,17 @@ class Adam(Optimizer):
     def slots(self, group: Settings) -> list[str]:
         return ["step", "exp_avg", "exp_avg_sq"] + (["max_exp_avg_sq"] if group["amsgrad"] else [])
 
-    def update(self, p: Array, g: Array, state: State, group: Settings) -> Array:
+    def update(self, p: Array, g: Array, t: Array, state: State, group: Settings) -> Array:
         lr, (beta1, beta2), decay = group["lr"], group["betas"], group["weight_decay"]
         if _is_on(decay) and self.fixed["decoupled_weight_decay"]:
             p = p * (1 - lr * decay)
         elif _is_on(decay):
             g = g + decay * p
-        t, m, v = state["step"] + 1, state["exp_avg"], state["exp_avg_sq"]
+        m, v = state["exp_avg"], state["exp_avg_sq"]
         m += (1 - beta1) * (g - m)
         v *= beta2
         v += (1 - beta2) * g * g
-        state.update(step=t, exp_avg=m, exp_avg_sq=v)
+        state.update(exp_avg=m, exp_avg_sq=v)
         if group["amsgrad"]:
             v = state["max_exp_avg_sq"] = np.maximum(state["max_exp_avg_sq"], v)
         # Both averages start at zero. The corrections for that go into the scalars.
@@ -129,7 +128,7 @@ class AdamW(Adam):
 class RMSprop(Optimizer):
     """Steps along the gradient over its recent root mean square."""
 
-    settings = ("alpha", "eps", "weight_decay", "momentum", "centered")
+    settings = ("lr", "alpha", "eps", "weight_decay", "momentum", "centered")
 
     def __init__(
         self,
@@ -147,9 +146,8 @@ class RMSprop(Optimizer):
         optional = {"momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
         return ["step", "square_avg", *(name for name, wanted in optional.items() if wanted)]
 
-    def update(self, p: Array, g: Array, state: State, group: Settings) -> Array:
+    def update(self, p: Array, g: Array, t: Array, state: State, group: Settings) -> Array:
         alpha, momentum = group["alpha"], group["momentum"]
-        state["step"] = state["step"] + 1  # only PyTorch needs it
         if _is_on(group["weight_decay"]):
             g = g + group["weight_decay"] * p
         v = state["square_avg"] = alpha * state["square_avg"] + (1 - alpha) * g * g

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..checkpoint import stored_numbers
 from ..core.value import Value
-from .groups import Settings
+from .stepping import Settings
 
 SavedSlots = Mapping[str, ArrayLike]
 

@@ -10,57 +10,87 @@ import _signal  # type: ignore[import-not-found]
 import contextlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays.blocks import BLOCK, blocks
-from ..arrays.data import LARGE, Array, freeze
-from ..core.value import Value, assign, current, data_of
+from ..arrays.data import LARGE, Array, dtype_of, freeze, shape_of
+from ..core.value import Value, assign, current, data_of, grad_of
 from ..graph.modes import current_mode
-from .groups import Group, State
 
-Update = Callable[[Array, Array, State], Array]
+Settings = Mapping[str, Any]  # numbers, flags and pairs of numbers, by name
+Slots = dict[str, tuple[Value, ...]]  # what is remembered: for each name, a Value per parameter
+State = dict[str, Array]  # the numbers in one parameter's slots
 
 
-def apply_updates(updates: Mapping[Group, Update]) -> None:
-    """Update each group's parameters, but for those that are frozen or have no gradient."""
+class Job(NamedTuple):
+    """One step for a group of parameters."""
+
+    update: Callable[[Array, Array, Array, State, Settings], Array]
+    settings: Settings
+    params: Sequence[Value]
+    slots: Slots
+
+    def run(self, p: Array, g: Array, t: Array, state: State) -> Array:
+        """`update`, for which a complex number is two real ones."""
+        if dtype_of(p).kind != "c":
+            return self.update(p, g, t, state, self.settings)
+        real = {name: x.real for name, x in state.items()}
+        imag = {name: x.imag for name, x in state.items()}
+        new = self.run(p.real, g.real, t, real) + 1j * self.run(p.imag, g.imag, t, imag)
+        state |= {name: real[name] + 1j * imag[name] for name in state}
+        return new
+
+
+def apply_updates(jobs: Sequence[Job]) -> None:
+    """Update the parameters, but for those that are frozen or have no gradient."""
     eager, changes, large = not current_mode().trace, [], []
-    for group, update in updates.items():
-        grads, counts = group.gradients(), group.slots.get("step")
-        batches: dict[object, dict[int, Array]] = {}
-        for k, g in grads.items():
-            size = g.size if eager and type(g) is np.ndarray else None
-            if size is not None and size > BLOCK:
-                large.append((update, group, k, g))
-            elif size is not None and size < LARGE:
-                batches.setdefault((g.dtype, counts and counts[k]._data), {})[k] = g
+    for job in jobs:
+        counts = job.slots.get("step")
+        slots = {name: values for name, values in job.slots.items() if name != "step"}
+        shaped = next(iter(slots.values()), None)
+        batches: dict[tuple[float | None, np.dtype], dict[int, Array]] = {}
+        for k, p in enumerate(job.params):
+            if (g := grad_of(p)) is None or not p.requires_grad:
+                continue
+            if shaped and shaped[k].shape != shape_of(g):
+                raise ValueError(
+                    f"a parameter has changed its shape from {shaped[k].shape} to {p.shape}, so "
+                    "what is remembered of it no longer fits; make a new optimiser"
+                )
+            t = counts[k].data + 1 if counts else None
+            changes += [(counts[k], t)] if counts else []
+            is_array = eager and type(g) is np.ndarray
+            if is_array and g.size < LARGE:
+                batches.setdefault((t, g.dtype), {})[k] = g
+            elif is_array and g.size > BLOCK:
+                large.append((job, p, g, t, {name: values[k] for name, values in slots.items()}))
             else:
-                batches[k] = {k: g}
-        for batch in batches.values():
-            changes += _together(update, group, batch)
+                changes += _together(job, slots, {k: g}, t)
+        for (t, _), grads in batches.items():
+            changes += _together(job, slots, grads, t)
 
     # Nothing has changed so far, and from here on nothing may stop the step halfway.
     with uninterrupted() if large else contextlib.nullcontext():
         resolve = current().resolve
         for value, data in changes:
             resolve(value)._data = data
-        for job in large:
-            _in_blocks(*job)
+        for arguments in large:
+            _in_blocks(*arguments)
 
 
-def _together(update: Update, group: Group, grads: dict[int, Array]) -> list[tuple[Value, Array]]:
-    """New data for some parameters that have taken as many steps, and for their slots."""
-    params, like = [group.params[k] for k in grads], list(grads.values())
-    slots = {name: [values[k] for k in grads] for name, values in group.slots.items()}
-    state = {
-        name: values[0].data if name == "step" else _joined(list(map(data_of, values)), copy=True)
-        for name, values in slots.items()
-    }
-    new = update(_joined(list(map(data_of, params))), _joined(like), state)
+def _together(
+    job: Job, slots: Slots, grads: dict[int, Array], t: Array
+) -> list[tuple[Value, Array]]:
+    """New data for some parameters, whose gradients are given by position, and for their slots."""
+    params, like = [job.params[k] for k in grads], list(grads.values())
+    own = {name: [values[k] for k in grads] for name, values in slots.items()}
+    state = {name: _joined(list(map(data_of, values)), copy=True) for name, values in own.items()}
+    new = job.run(_joined(list(map(data_of, params))), _joined(like), t, state)
     changes = list(zip(params, _divided(new, like), strict=True))
     for name, x in state.items():
-        parts = [freeze(x)] * len(like) if name == "step" else _divided(x, like)
-        changes += zip(slots[name], parts, strict=True)
+        changes += zip(own[name], _divided(x, like), strict=True)
     return changes
 
 
@@ -81,16 +111,14 @@ def _divided(joined: Array, like: Sequence[Array]) -> list[Array]:
 
 
 @np.errstate(all="ignore")
-def _in_blocks(update: Update, group: Group, k: int, g: np.ndarray) -> None:
-    p, slots = group.params[k], {name: values[k].data for name, values in group.slots.items()}
+def _in_blocks(job: Job, p: Value, g: np.ndarray, t: Array, slots: dict[str, Value]) -> None:
+    arrays = {name: slot.data for name, slot in slots.items()}
     old, new = data_of(p), np.empty(p.shape, p.dtype)  # a graph may still need the old numbers
     for block in blocks(new):
-        state = {name: x if name == "step" else x[block] for name, x in slots.items()}
-        new[block] = update(old[block], g[block], state)
-        for name in slots.keys() - {"step"}:
-            slots[name][block] = state[name]
-    if "step" in slots:
-        assign(group.slots["step"][k], state["step"])
+        state = {name: x[block] for name, x in arrays.items()}
+        new[block] = job.run(old[block], g[block], t, state)
+        for name, x in arrays.items():
+            x[block] = state[name]
     assign(p, new)
 
 
