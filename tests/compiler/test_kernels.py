@@ -305,3 +305,13 @@ def test_a_copy_of_overlapping_windows_has_entries_of_its_own(writes):
 
     (x,) = normal(6)
     assert_allclose(tl.jit(f)(x), f(x), 1e-13)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_integers_divide_natively_as_in_numpy(dtype):
+    info = np.iinfo(dtype)
+    x = np.array([info.min, -7, -2, -1, 0, 1, 2, 7, info.max], dtype)
+    compiled = tl.jit(lambda a, b: (a // b, a % b))
+    with np.errstate(all="ignore"):
+        assert_array_equal(compiled(x[:, None], x), np.divmod(x[:, None], x))
+    assert " 0 NumPy call" in compiled.report()

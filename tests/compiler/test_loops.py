@@ -356,3 +356,15 @@ def test_the_gradient_of_a_large_recurrent_weight_is_one_product(batch, reverse)
     assert_allclose(compiled(w, xs), tl.grad(loss)(w, xs), 1e-9, 1e-13)
     after_the_loops = compiled.report().rpartition("\n    ")[2].splitlines()[1:]
     assert any("matrix product" in line for line in after_the_loops)
+
+
+@pytest.mark.parametrize("pick", [lambda w, i: w[3], lambda w, i: w[i] * w[i - 1, 0]])
+def test_a_step_adds_only_to_the_entries_that_it_read(pick):
+    def loss(w, order):
+        return tl.scan(lambda h, i: (np.tanh(h + pick(w, i)), None), w[0], order)[0].sum()
+
+    w, order = np.random.default_rng(0).normal(size=(251, 40)), np.array([5, 0, 5, 250])
+    compiled = tl.jit(tl.grad(loss))
+    assert_allclose(compiled(w, order), tl.grad(loss)(w, order), atol=1e-14)
+    in_loops = [line for line in compiled.report().splitlines() if line.startswith("    ")]
+    assert in_loops and not any(f"loops {n}" in line for line in in_loops for n in (251, w.size))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +19,16 @@ from ...core.node import by_order
 from ...core.op import Op, Params
 from ...graph.facts import is_builtin
 from ...ops.elementwise import add, power
-from ...ops.patterns import windows
 from ...ops.pieces import Key, assemble, broadcast, gather, scatter
 from ...ops.products import matmul
-from ...ops.views import reshape, select, transpose
+from ...ops.views import reshape, select
 from ...ops.writes import add_at, put, put_at
-from ..rewriting.writes import box_of
+from ..rewriting.writes import box_of, has_rest
 from ..tracing.loops.terms import result
 from ..tracing.terms import REDUCTIONS, Term, as_number, is_huge, kind_of, leaf
 from .boxes import MASKED_FROM, is_most
 from .formulas import formula
-from .lower import CHEAP, LONG, is_thin, needs_blas
+from .lower import CHEAP, LONG, VIEWS, is_thin, needs_blas, viewed
 from .statements import NeedsCopy, Shape, View, dense, load
 from .versions import (
     COPY,
@@ -44,7 +43,7 @@ from .versions import (
 )
 
 MANY = 16  # uses of a term, or pieces of an array
-FAR = 32  # terms; a scalar or a running total whose last use is this far off goes into memory
+FAR = 32  # terms; a running total whose last use is this far off goes into memory
 
 
 class Formula(NamedTuple):
@@ -70,7 +69,7 @@ class _Plan:
     def __init__(self, terms: list[Term], inputs: dict[Term, View]) -> None:
         self.assignments: list[Assignment] = []
         self.formulas: dict[Term, Formula] = {}
-        self.forms: dict[Any, Form] = {}
+        self.forms: dict[object, Form] = {}
         self.overread: list[Place] = []  # what masks read past the ends of
         self.unfinished: dict[Term, View] = {}  # arrays that are being assembled
         self.uses = Counter([x for term in terms for x in term.inputs])
@@ -102,8 +101,8 @@ class _Plan:
 
     def form(
         self,
-        op: Op | str,
-        dtype: np.dtype[Any],
+        op: Op,
+        dtype: np.dtype,
         parts: list[Formula],
         params: Params | None = None,
         is_rigid: bool = False,
@@ -136,7 +135,7 @@ class _Plan:
         return view
 
     def assign(
-        self, op: Op | str, parts: list[Formula], target: View, shape: Shape, *how: Any
+        self, op: Op, parts: list[Formula], target: View, shape: Shape, *how: Any
     ) -> Assignment:
         new = Assignment(self.form(op, target.dtype, parts, *how), _leaves(parts), target, shape)
         self.assignments.append(new)
@@ -185,29 +184,19 @@ class _Plan:
         """Leave the term a formula, unless computing it at each use would cost more."""
         self.formulas[term] = Formula(form, _leaves(parts))
         uses, user = self.uses[term], self.user.get(term, term)
-        is_far = user.order > term.order + FAR
         if uses > 1:
-            keep = form.cost > CHEAP or uses > MANY or (is_far and not term.shape)
+            keep = form.cost > CHEAP or uses > MANY
         else:
-            keep = form.cost > LONG or (is_far and term.op is user.op is add)
+            keep = form.cost > LONG or (term.op is user.op is add and user.order > term.order + FAR)
         if keep:
             self.place(term)
 
     def _view(self, term: Term) -> None:
-        op, (x,) = term.op, term.inputs
-        view = self.place(x).view
-        if op is select:
-            view = view.indexed(x.shape, term.params["key"])
-        elif op is transpose:
-            view = view.transposed(term.params["axes"], len(x.shape))
-        elif op is windows:
-            view = view.windows(term.shape)
-        elif op is reshape:
-            try:
-                view = view.reshaped(x.shape, term.shape)
-            except NeedsCopy:
-                view = self.copy(x, new_array(x.shape, x.dtype)).reshaped(x.shape, term.shape)
-        self.settle(term, view)
+        (x,) = term.inputs
+        try:
+            self.settle(term, viewed(self.place(x).view, term))
+        except NeedsCopy:
+            self.settle(term, viewed(self.copy(x, new_array(x.shape, x.dtype)), term))
 
     # Writes
 
@@ -216,7 +205,7 @@ class _Plan:
         form, leaves = self.formulas[term]
         return leaves[0].view if form.op is None and leaves[0].is_all() else self.copy(term)
 
-    def write(self, op: Op | str, parts: list[Formula], old: View, shape: Shape, key: Key) -> View:
+    def write(self, op: Op, parts: list[Formula], old: View, shape: Shape, key: Key) -> View:
         """The next version after `old`, an array of `shape` whose part at `key` changes."""
         new = View(Version(old.buffer.nbytes), *old[1:])
         extent = hollow(shape, old.dtype)[key].shape
@@ -263,14 +252,14 @@ class _Plan:
             is_alike = rest.shape == term.shape and rest.view[1:] == view[1:]
             if form.op in (None, put) and is_alike and rest.is_all():  # it may be overwritten
                 new.instead, new.changes = dataclasses.replace(new), version_of(rest.view)
-        for k in range(_has_rest(term), len(term.inputs)):
+        for k in range(has_rest(term), len(term.inputs)):
             if k not in masked and not self._is_early(term, k):
                 self._add_piece(term, k)
         self.settle(term, self.unfinished.get(term) or self.copy(term.inputs[0]))
 
     def _add_piece(self, whole: Term, k: int) -> None:
         view, tiles = self.unfinished.get(whole), whole.params["tiles"]
-        if view is None and _has_rest(whole):
+        if view is None and has_rest(whole):
             view = self.changeable(whole.inputs[0])
         elif view is None:
             view = self.new(whole)
@@ -291,17 +280,17 @@ class _Plan:
         awaited = defaultdict(list)
         for term in terms:
             if term.op is assemble:
-                rest = term.inputs[: _has_rest(term)]
+                rest = term.inputs[: has_rest(term)]
                 for k in range(len(rest), len(term.inputs)):
                     if self._is_early(term, k):
                         awaited[max([*rest, term.inputs[k]], key=by_order)].append((term, k))
         return awaited
 
-    RULES: dict[Any, Any] = {
+    RULES: dict[Op, Callable[[_Plan, Term], None]] = {
         put: _put,
         assemble: _assemble,
         **dict.fromkeys([put_at, add_at], _write_at),
-        **dict.fromkeys([select, transpose, reshape, broadcast, windows], _view),
+        **dict.fromkeys([*VIEWS, broadcast], _view),
         **dict.fromkeys([*REDUCTIONS, matmul, gather, scatter], _compute),
     }
 
@@ -319,13 +308,6 @@ def _cost(term: Term) -> int | None:
     expr = formula(term, [load(dense((), x.dtype)) for x in term.inputs])
     squares = term.op is power and term.inputs[1].is_constant and np.all(term.inputs[1].value == 2)
     return None if expr is None else 1 if squares else max(expr.cost, 1)
-
-
-def _has_rest(term: Term) -> bool:
-    """Whether an assembled array starts as its first piece."""
-    first, params = term.inputs[0], term.params
-    alike = first.shape == term.shape and first.dtype == term.dtype
-    return alike and params["keys"][0] == () and not params["tiles"]
 
 
 def _orders(terms: list[Term]) -> dict[Shape, Shape]:
@@ -351,19 +333,20 @@ def _masked_pieces(terms: list[Term]) -> dict[Term, list[int]]:
 
     A mask holds for one box only, so it pays only where the same write comes again and again.
     """
-    alike: dict[Any, list[Term]] = defaultdict(list)
+    alike: dict[object, list[Term]] = defaultdict(list)
+    large: dict[Term, list[int]] = {}
     for term in terms:
         if term.op is put or (term.op is assemble and not term.params["tiles"]):
             half = max(term.size, MASKED_FROM) / 2
-            large = tuple(k for k, x in enumerate(term.inputs) if x.size >= half)
-            if any(chosen := [_keys(term)[k] for k in large]) and len(large) <= 2 * MANY:
-                alike[large, term.op, term.shape, term.dtype, repr(chosen)].append(term)
+            pieces = [k for k, x in enumerate(term.inputs) if x.size >= half]
+            if any(keys := [_keys(term)[k] for k in pieces]) and len(pieces) <= 2 * MANY:
+                alike[term.op, term.shape, term.dtype, repr(keys), *pieces].append(term)
+                large[term] = pieces
     masked: dict[Term, list[int]] = {}
-    for (large, _, shape, dtype, _), group in alike.items():
-        if len(group) > 2:
-            keys = _keys(group[0])
-            if all(is_most(box_of(shape, keys[k]), shape, dtype) for k in large):
-                masked |= dict.fromkeys(group, list(large))
+    for term, *others in alike.values():
+        boxes = (box_of(term.shape, _keys(term)[k]) for k in large[term])
+        if len(others) > 1 and all(is_most(box, term.shape, term.dtype) for box in boxes):
+            masked |= dict.fromkeys([term, *others], large[term])
     return masked
 
 

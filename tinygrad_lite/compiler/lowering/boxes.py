@@ -10,12 +10,11 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 
 from ..rewriting.writes import Box
-from .statements import Expr, Shape, View, dense, load, loads_in, move, number
+from .statements import Expr, Shape, View, dense, load, loads_in, move, number, part_of
 
 MASKED_FROM = 16  # entries
 
@@ -24,11 +23,11 @@ def extent(box: Box) -> Shape:
     return tuple(map(len, box))
 
 
-def key_of(box: Box) -> list[slice]:
+def slices_of(box: Box) -> list[slice]:
     return [slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in box]
 
 
-def regions(shape: Shape, pieces: dict[Box, Expr], dtype: Any) -> dict[Box, Expr] | None:
+def regions(shape: Shape, pieces: dict[Box, Expr], dtype: np.dtype) -> dict[Box, Expr] | None:
     """Cut a large array where boxes begin and end, so that each part is written once, as a sum."""
     if math.prod(shape) < 4096 or len(pieces) > 8 or any(r.step != 1 for b in pieces for r in b):
         return None
@@ -36,12 +35,11 @@ def regions(shape: Shape, pieces: dict[Box, Expr], dtype: Any) -> dict[Box, Expr
         sorted({0, n}.union(*((box[k].start, box[k].stop) for box in pieces)))
         for k, n in enumerate(shape)
     ]
-    if math.prod(len(c) - 1 for c in cuts) > 9:
+    ranges = [list(map(range, ends, ends[1:])) for ends in cuts]
+    if math.prod(map(len, ranges)) > 9:
         return None
     sums = {}
-    for region in itertools.product(
-        *(itertools.starmap(range, itertools.pairwise(c)) for c in cuts)
-    ):
+    for region in itertools.product(*ranges):
         parts = [
             _part(expr, box, region)
             for box, expr in pieces.items()
@@ -53,14 +51,14 @@ def regions(shape: Shape, pieces: dict[Box, Expr], dtype: Any) -> dict[Box, Expr
 
 def _part(expr: Expr, box: Box, region: Box) -> Expr:
     key = [slice(r.start - b.start, r.stop - b.start) for r, b in zip(region, box, strict=True)]
-    return move(expr, lambda view: view.indexed(extent(box), key))
+    return part_of(expr, extent(box), key)
 
 
 def is_column(box: Box) -> bool:
     return len(box[-1]) < 4 < math.prod(extent(box))
 
 
-def is_most(box: Box, shape: Shape, dtype: np.dtype[Any]) -> bool:
+def is_most(box: Box, shape: Shape, dtype: np.dtype) -> bool:
     """Whether a box is so much of the array that a mask wastes little."""
     large = 2 * math.prod(extent(box)) >= math.prod(shape) >= MASKED_FROM
     return large and dtype.kind == "f" and all(r.step == 1 for r in box)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def _power(x: Expr, exponent: Expr) -> Expr:
         return number(1, x.dtype) / x.op("sqrt")
     x = number(1, x.dtype) / x if n < 0 else x
     factors = [x] * int(abs(n)) + ([x.op("sqrt")] if n % 1 else [])
-    return math.prod(factors[1:], start=factors[0]) if factors else number(1, x.dtype)  # type: ignore
+    return functools.reduce(operator.mul, factors or [number(1, x.dtype)])
 
 
 def _log1p(x: Expr) -> Expr:
@@ -65,6 +66,15 @@ def _sign(x: Expr) -> Expr:
     return x.test("greater", 0).choose(one, x.test("less", 0).choose(number(-1, x.dtype), x + 0))
 
 
+def _floor_divide(a: Expr, b: Expr) -> Expr:
+    """Of signed integers. The processor rounds towards 0, and would trap on 0 and perhaps on -1."""
+    traps = (b + 1).test("below", 2)
+    safe = traps.choose(number(1, b.dtype), b)
+    rest = a - a / safe * safe
+    rounded_up = rest.test("not_equal", 0).op("and", rest.op("xor", safe).test("less", 0))
+    return traps.choose(a * b, a / safe - rounded_up.cast(a.dtype))
+
+
 _FLOAT_FORMULAS: dict[str, Callable[..., Expr]] = {
     "power": _power,
     "sign": _sign,
@@ -97,7 +107,7 @@ def formula(term: Term, inputs: list[Expr]) -> Expr | None:
     if name == "where":
         return inputs[0].cast(BOOL).choose(inputs[1].cast(dtype), inputs[2].cast(dtype))
 
-    args: Any = [x.cast(dtype) for x in inputs]
+    args = [x.cast(dtype) for x in inputs]
     x, kind = args[0], dtype.kind
     if name in ("astype", "identity", "positive", "detach", "again"):
         return x
@@ -109,6 +119,10 @@ def formula(term: Term, inputs: list[Expr]) -> Expr | None:
         return x.op(name, *args[1:])
     if name == "square":
         return x * x
+    if kind == "i" and name == "floor_divide":
+        return _floor_divide(*args)
+    if kind == "i" and name == "remainder":
+        return args[1].cast(BOOL).choose(x - _floor_divide(*args) * args[1], 0)
     if kind != "f":
         return None
     if name in _CALLS:

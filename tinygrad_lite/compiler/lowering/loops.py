@@ -7,14 +7,16 @@ their own. Then each of those buffers is given its real place, which may move wi
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ...ops.define import identity
 from ...ops.views import reshape, transpose
+from ..rewriting.writes import is_write
 from ..tracing.loops.terms import STEPS, Body
-from ..tracing.terms import WRITES, Term, apply
+from ..tracing.terms import Term, apply
 from .fuse import fuse
 from .recurrences import written_out
 from .schedule import schedule
@@ -43,7 +45,7 @@ STAND_IN = "stand-in"
 Lower = Callable[[dict[Term, View], list[tuple[Term, View]], list[Buffer]], list[Step]]
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     """Where a stand-in buffer really lies: where `start` does, and `shift` bytes further on."""
 
     start: View
@@ -51,9 +53,7 @@ class Place(NamedTuple):
 
     def of(self, e: Expr) -> Expr:
         """A load from the stand-in, as one from here."""
-        view = e.detail._replace(buffer=self.start.buffer).moved(
-            e.detail.strides, self.start.offset
-        )
+        view = self.start.moved(e.detail.strides, e.detail.offset)._replace(dtype=e.dtype)
         shifts = [*e.inputs, *filter(None, [self.shift])]
         return load(view, *([shifts[0] + shifts[1]] if len(shifts) == 2 else shifts))
 
@@ -63,9 +63,9 @@ def _stand_in(term: Term, strides: Shape | None = None) -> View:
     return view if strides is None else view.moved(strides)
 
 
-def _row(stack: View, like: Term, index: Expr) -> Place:
+def _row(stack: View, like: Term, index: Expr) -> Address:
     stride = stack.full(len(like.shape) + 1)[0]
-    return Place(stack, index * stride if stride else None)
+    return Address(stack, index * stride if stride else None)
 
 
 class LoopSteps:
@@ -84,7 +84,7 @@ class LoopSteps:
         lower: Lower,
     ) -> None:
         self.body, self.steps, self.written = body, list[Step](), list[View]()
-        self.places: dict[Buffer, Place] = {}
+        self.addresses: dict[Buffer, Address] = {}
         control = self._start_counting(count)
         self.results = {STEPS: self.first - self.counter if body.reverse else self.counter}
         # A stack of what is carried anyway needs no stores of its own.
@@ -108,7 +108,7 @@ class LoopSteps:
             self._carry(p, inputs[p], now[p], later[k], steps)
         for k in (k for k in body.stacked if k in later):
             stack = homes.get(k) or dense((body.length, *body.results[k].shape), later[k].dtype)
-            self.places[later[k].buffer] = _row(stack, body.results[k], self.counter)
+            self.addresses[later[k].buffer] = _row(stack, body.results[k], self.counter)
             self.results[k] = load(stack)
             self.written.append(stack)
         if recurrence:
@@ -118,8 +118,8 @@ class LoopSteps:
 
         once = [step for step in steps if _packs_what_is_fixed(step)]
         self.steps += self._all_moved(once)
-        steps = self._all_moved(schedule([s for s in steps if not any(s is x for x in once)]))
-        held = [place.start for place in self.places.values()]
+        steps = self._all_moved(schedule([step for step in steps if step not in once]))
+        held = [place.start for place in self.addresses.values()]
         held += [view for step in once for view in step.views()]
         work = sum(step.size + 16 for step in flattened(steps) if isinstance(step, Kernel)) + 16
         work *= min(ROUNDS, body.length) if recurrence else 1
@@ -151,7 +151,9 @@ class LoopSteps:
         view = _stand_in(p, x.detail.full(len(p.shape) + 1)[1:])
         is_row = p in self.body.rows
         view.buffer.is_fixed = not is_row and self.body.length > 1
-        self.places[view.buffer] = _row(x.detail, p, self.counter) if is_row else Place(x.detail)
+        self.addresses[view.buffer] = (
+            _row(x.detail, p, self.counter) if is_row else Address(x.detail)
+        )
         return view
 
     def _carry(self, p: Term, init: Expr, now: View, later: View, steps: list[Step]) -> None:
@@ -164,14 +166,14 @@ class LoopSteps:
         stack = dense((rows, *p.shape), p.dtype, margin=now.buffer.margin)
         self.written.append(stack)
 
-        def place(t: Expr, after: bool) -> Place:
+        def place(t: Expr, after: bool) -> Address:
             index = t + 1 if after != body.reverse else t
             return _row(stack, p, index if stacks else index.op("and", 1))
 
-        self.places[now.buffer] = place(self.counter, False)
-        self.places[later.buffer] = place(self.counter, True)
+        self.addresses[now.buffer] = place(self.counter, False)
+        self.addresses[later.buffer] = place(self.counter, True)
         self._set(p.shape, place(self.first, False).of(load(now)), init)
-        self.results[body.carried[p]] = self.places[now.buffer].of(load(now))
+        self.results[body.carried[p]] = self.addresses[now.buffer].of(load(now))
         for k, start in stacks.items():
             key = [slice(start, start + body.length)]
             self.results[k] = load(stack.indexed((rows, *p.shape), key))
@@ -189,7 +191,7 @@ class LoopSteps:
         kernel.stores.append(Carry(self.go_on, again.op("and", stored.get(self.go_on, True))))
 
     def _placed(self, e: Expr) -> Expr:
-        place = self.places.get(e.detail.buffer)
+        place = self.addresses.get(e.detail.buffer)
         return place.of(e) if place else e
 
     def _all_moved(self, steps: list[Step]) -> list[Step]:
@@ -201,7 +203,7 @@ class LoopSteps:
             step.stores = [store for store in step.stores if not _is_idle(store)]
             return [step] if step.stores else []
         if isinstance(step, Loop):
-            return [step._replace(body=self._all_moved(step.body))]
+            return [replace(step, body=self._all_moved(step.body))]
         copies: dict[bool, list[Step]] = {False: [], True: []}
 
         def fixed(view: View, term: Term, is_result: bool = False) -> View:
@@ -225,8 +227,8 @@ def _is_written(body: Body, p: Term) -> bool:
     x, writes = body.results[body.carried[p]], 0
     if any(body.results[k] in (p, x) for k in body.stacked):
         return False
-    while x.op in (*WRITES, reshape, transpose):
-        x, writes = x.inputs[0], writes + (x.op in WRITES)
+    while is_write(x) or x.op in (reshape, transpose):
+        x, writes = x.inputs[0], writes + is_write(x)
     return x is p and writes > 0
 
 
@@ -251,7 +253,7 @@ def may_overwrite(now: View, later: View, steps: list[Step]) -> bool:
             if written and now.buffer in buffers:
                 return False
             continue
-        place = Place(now)
+        place = Address(now)
         stores = [s for s in step.stores if s.view.buffer is later.buffer]
         copies = [s for s in stores if _is_idle(Store(place.of(s.target), s.value, s.combine))]
         reads = loads_in(e for s in step.stores if written or s not in copies for e in s.reads)

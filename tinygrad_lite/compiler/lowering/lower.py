@@ -10,26 +10,27 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ...arrays.data import hollow
 from ...core.node import history
+from ...core.op import Op
 from ...graph.facts import is_builtin
 from ...nn.convolution import CONVOLUTIONS, Sliding
 from ...ops.patterns import windows
-from ...ops.pieces import ALL, assemble, broadcast, gather, scatter
+from ...ops.pieces import ALL, Key, assemble, broadcast, gather, scatter
 from ...ops.products import matmul
 from ...ops.reductions import cumprod, cumsum, largest, smallest, total
 from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
 from ..rewriting.bets import eliminate
-from ..rewriting.writes import Box, box_of
+from ..rewriting.writes import Box, box_of, is_write
 from ..tracing.loops.terms import Body, loop, result
-from ..tracing.terms import WRITES, Term, is_huge
-from .boxes import can_mask, extent, is_column, key_of, masked, regions
+from ..tracing.terms import Term, is_huge
+from .boxes import can_mask, extent, is_column, masked, regions, slices_of
 from .convolutions import channels_last, convolution, padded, roles
 from .formulas import formula
 from .loops import LoopSteps
@@ -51,6 +52,7 @@ from .statements import (
     loads_in,
     move,
     number,
+    part_of,
     varying_in,
     widest,
 )
@@ -60,6 +62,7 @@ LONG = 48  # one that costs more goes into memory, which bounds the size of kern
 SHORT = 8  # an axis shorter than this fills vectors badly
 UNROLL = 4  # a reduction of this few entries is written out
 _COMBINE = {total: "add", largest: "maximum", smallest: "minimum"}
+VIEWS = select, transpose, reshape, windows
 
 
 def lower(
@@ -85,7 +88,7 @@ class _Lowering:
         self.uses_left = uses + Counter(term for term, _ in outputs)
         needed_whole = {x for term in terms for x in _read_from_memory(term)}
         for term in reversed(terms):  # a chain of writes starts out where its result must end up
-            if term.op in WRITES and term in self.homes and term.inputs[0].op in WRITES:
+            if term in self.homes and is_write(term) and is_write(term.inputs[0]):
                 self.homes.setdefault(term.inputs[0], self.homes[term])
         for term in terms:
             if term.op is loop:
@@ -104,13 +107,11 @@ class _Lowering:
             if self.exprs[term] is not load(view):
                 self.keep(self.exprs[term], term.shape, view)
 
-    def store(self, shape: Shape, target: Expr, value: Expr, *how: Any, **more: Any) -> None:
+    def store(self, shape: Shape, target: Expr, value: Expr, **how: Any) -> None:
         if math.prod(shape):
-            self.steps.append(
-                Kernel(shape, [Store(target, value.cast(target.dtype), *how, **more)])
-            )
+            self.steps.append(Kernel(shape, [Store(target, value.cast(target.dtype), **how)]))
 
-    def scratch(self, shape: Shape, dtype: np.dtype[Any], axes: Any = None) -> View:
+    def scratch(self, shape: Shape, dtype: np.dtype, axes: list[int] | None = None) -> View:
         view = dense(shape, dtype, axes, is_padded=True)
         self.owned.add(view.buffer)
         return view
@@ -128,7 +129,7 @@ class _Lowering:
             expr = self.exprs[term] = self.keep(expr, term.shape)
         return expr.detail
 
-    def new(self, term: Term, axes: Any = None) -> View:
+    def new(self, term: Term, axes: list[int] | None = None) -> View:
         return self.homes.get(term) or self.scratch(term.shape, term.dtype, axes)
 
     def operand(self, x: Term, size: int) -> Expr:
@@ -180,15 +181,11 @@ class _Lowering:
     def _broadcast(self, term: Term, x: Term, shape: Shape) -> Expr:
         return self.operand(x, term.size)
 
-    def _transpose(self, term: Term, x: Term, axes: Shape) -> Expr:
-        return move(self.exprs[x], lambda view: view.transposed(axes, len(axes)))
-
-    def _select(self, term: Term, x: Term, key: Any) -> Expr:
-        return move(self.exprs[x], lambda view: view.indexed(x.shape, key))
-
-    def _reshape(self, term: Term, x: Term, shape: Shape) -> Expr:
+    def _view(self, term: Term, x: Term, **_: object) -> Expr:
+        if term.op is windows:  # which would compute each entry many times
+            self.view(x)
         try:
-            return move(self.exprs[x], lambda view: view.reshaped(x.shape, term.shape))
+            return move(self.exprs[x], lambda view: viewed(view, term))
         except NeedsCopy:
             view = self.new(term)
             self.exprs[x] = self.keep(self.exprs[x], x.shape, view.reshaped(term.shape, x.shape))
@@ -205,7 +202,7 @@ class _Lowering:
                 [slice(i, i + 1) for i in range(n)] if k in axes else [ALL]
                 for k, n in enumerate(shape)
             ]
-            parts = [_indexed(expr, shape, key) for key in itertools.product(*choices)]
+            parts = [part_of(expr, shape, key) for key in itertools.product(*choices)]
             expr = functools.reduce(lambda a, b: a.op(combine, b), parts)
             return move(expr, lambda view: view.reshaped(kept, term.shape))
         if term in self.homes:
@@ -214,7 +211,7 @@ class _Lowering:
             varying = _long_last([k for k in _layout(expr, shape) if k not in axes], shape)
             others = [k for k in range(len(shape)) if k not in varying]
             target = dense(kept, term.dtype, others + varying)
-        self.store(shape, load(target), expr, combine, True)
+        self.store(shape, load(target), expr, combine=combine, reduces=True)
         return load(target.reshaped(kept, term.shape))
 
     def _running(self, term: Term, x: Term, axis: int) -> Expr:
@@ -228,10 +225,14 @@ class _Lowering:
         self.steps.append(kernel)
         return load(view)
 
-    def _windows(self, term: Term, x: Term, size: int, writeable: bool) -> Expr:
-        return load(self.view(x).windows(term.shape))
-
-    def _assemble(self, term: Term, *pieces: Term, shape: Shape, keys: Any, tiles: bool) -> Expr:
+    def _assemble(
+        self, term: Term, *pieces: Term, shape: Shape, keys: list[Key], tiles: bool
+    ) -> Expr:
+        if is_write(term):
+            view = self.writable(term)
+            for piece, key in zip(pieces[1:], keys[1:], strict=True):
+                self.write(view, term, piece, key, combine="add")
+            return load(view)
         sums: dict[Box, Expr] = {}
         for piece, key in zip(pieces, keys, strict=True):
             box, expr = self.boxed(piece, key, term)
@@ -247,11 +248,11 @@ class _Lowering:
         if parts is None and extent(next(iter(sums))) != shape:
             self.store(shape, load(view), number(0, term.dtype))
         for k, (box, expr) in enumerate((parts or sums).items()):
-            target = load(view.indexed(shape, key_of(box)))
-            self.store(extent(box), target, expr, "add" if k and not parts else None)
+            target = load(view.indexed(shape, slices_of(box)))
+            self.store(extent(box), target, expr, combine="add" if k and not parts else None)
         return load(view)
 
-    def boxed(self, piece: Term, key: Any, whole: Term) -> tuple[Box, Expr]:
+    def boxed(self, piece: Term, key: Key, whole: Term) -> tuple[Box, Expr]:
         """The box that a key selects, and the piece in the shape of that box."""
         box, selected = box_of(whole.shape, key), hollow(whole.shape, INDEX)[tuple(key)].shape
         expr = self.operand(piece, math.prod(selected)).cast(whole.dtype)
@@ -259,13 +260,16 @@ class _Lowering:
 
     # A write goes into the memory of the old array, if little of that is still to be read.
 
-    def _put(self, term: Term, x: Term, values: Term, key: Any) -> Expr:
+    def _put(self, term: Term, x: Term, values: Term, key: Key) -> Expr:
         box, expr = self.boxed(values, key, term)
         if not self.reusable(term) and can_mask(expr, box, term.shape):
             return masked(expr, box, term.shape, self.exprs[x])
-        view = self.writable(term)
-        _, expr = self.boxed(values, key, term)  # which may have moved out of the way
-        self.store(extent(box), load(view.indexed(term.shape, key_of(box))), expr, overwrites=True)
+        return self.write(self.writable(term), term, values, key)
+
+    def write(self, view: View, term: Term, values: Term, key: Key, **how: str) -> Expr:
+        box, expr = self.boxed(values, key, term)
+        target = load(view.indexed(term.shape, slices_of(box)))
+        self.store(extent(box), target, expr, overwrites=True, **how)
         return load(view)
 
     def _write_at(self, term: Term, x: Term, values: Term, *indices: Term) -> Expr:
@@ -273,12 +277,12 @@ class _Lowering:
         loops = widest(*(index.shape for index in indices)) + x.shape[len(indices) :]
         target = self.pick(view, x.shape, indices, math.prod(loops))
         combine = "add" if term.op is add_at else None
-        self.store(loops, target, self.exprs[values], combine, overwrites=True)
+        self.store(loops, target, self.exprs[values], combine=combine, overwrites=True)
         return load(view)
 
     def readers(self, term: Term, view: View) -> list[Term]:
         """The terms that still need what is in this view's buffer, once `term` writes there."""
-        x, values = term.inputs[:2]
+        x, values = term.inputs[0], term.inputs[-1]
         target = term.op is put and load(view.indexed(term.shape, term.params["key"]))
         found = []
         for t, expr in self.exprs.items():
@@ -309,7 +313,7 @@ class _Lowering:
             self.exprs[t] = self.keep(self.exprs[t], t.shape)
         return view
 
-    def pick(self, view: View, shape: Shape, indices: Any, size: int) -> Expr:
+    def pick(self, view: View, shape: Shape, indices: tuple[Term, ...], size: int) -> Expr:
         """`view[indices]`. A bad index is reported elsewhere; here it only must stay in bounds."""
         rest, strides = len(shape) - len(indices), view.full(len(shape))
         offsets = []
@@ -327,7 +331,7 @@ class _Lowering:
         view, shape = self.new(term), term.shape
         loops = widest(*(index.shape for index in indices)) + shape[len(indices) :]
         self.store(shape, load(view), number(0, term.dtype))
-        self.store(loops, self.pick(view, shape, indices, x.size), self.exprs[x], "add")
+        self.store(loops, self.pick(view, shape, indices, x.size), self.exprs[x], combine="add")
         return load(view)
 
     def _matmul(self, term: Term, a: Term, b: Term) -> Expr | None:
@@ -382,12 +386,9 @@ class _Lowering:
         self.steps += steps
         return load(result)
 
-    RULES: dict[Any, Any] = {
+    RULES: dict[Op, Callable[..., Expr | None]] = {
         broadcast: _broadcast,
-        transpose: _transpose,
-        select: _select,
-        reshape: _reshape,
-        windows: _windows,
+        **dict.fromkeys(VIEWS, _view),
         cumsum: _running,
         cumprod: _running,
         assemble: _assemble,
@@ -401,6 +402,18 @@ class _Lowering:
         **dict.fromkeys(CONVOLUTIONS, _convolution),
         **dict.fromkeys(_COMBINE, _reduction),
     }
+
+
+def viewed(view: View, term: Term) -> View:
+    """Where the entries of one of the `VIEWS` lie, given where those of its input do."""
+    shape = term.inputs[0].shape
+    if term.op is select:
+        return view.indexed(shape, term.params["key"])
+    if term.op is transpose:
+        return view.transposed(term.params["axes"], len(shape))
+    if term.op is reshape:
+        return view.reshaped(shape, term.shape)
+    return view.windows(term.shape) if term.op is windows else view
 
 
 def _product_shape(term: Term) -> tuple[Shape, int, int, int]:
@@ -443,7 +456,3 @@ def _long_last(axes: list[int], shape: Shape) -> list[int]:
     if axes and shape[axes[-1]] < SHORT and max(shape[k] for k in axes) >= 4 * SHORT:
         return sorted(axes, key=lambda k: shape[k] >= SHORT)
     return axes
-
-
-def _indexed(expr: Expr, shape: Shape, key: Any) -> Expr:
-    return move(expr, lambda view: view.indexed(shape, key))

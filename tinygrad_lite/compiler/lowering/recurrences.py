@@ -33,9 +33,8 @@ def written_out(steps: list[Step], outputs: Container[Buffer]) -> Kernel | None:
         begun = set()
         for index in np.ndindex(kernel.shape):
             read = functools.partial(entry, kernel.shape, index)
-            for store, value in zip(
-                kernel.stores, rebuild([s.value for s in kernel.stores], read), strict=True
-            ):
+            values = rebuild([store.value for store in kernel.stores], read)
+            for store, value in zip(kernel.stores, values, strict=True):
                 target = load(store.view.indexed(kernel.shape, index))
                 if store.combine and (target in begun or not store.reduces):
                     value = memory.get(target, target).op(store.combine, value)
@@ -47,7 +46,7 @@ def written_out(steps: list[Step], outputs: Container[Buffer]) -> Kernel | None:
 
 def _is_plain(kernel: Kernel, written: set[Buffer]) -> bool:
     """Whether a statement is small, and no index that comes from data touches what is written."""
-    exprs = history(e for store in kernel.stores for e in (store.target, store.value))
+    exprs = history(kernel.roots)
     most = MAX_CALLS if any(e.kind == "call" for e in exprs) else MAX_IN_ONE
     is_indexed = any(e.inputs and e.detail.buffer in written for e in loads_in(exprs))
     return kernel.size <= most and not (is_indexed or kernel.stores[0].running)

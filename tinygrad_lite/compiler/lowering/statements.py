@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...arrays.data import Shape
 from ...core.node import history, next_order
+from ...ops.pieces import Key
+from ..tracing.terms import Term
 
-Shape = tuple[int, ...]
 BOOL, INDEX, DOUBLE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 
 
@@ -61,7 +63,7 @@ class View(NamedTuple):
     """
 
     buffer: Buffer
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     offset: int = 0
     strides: Shape = ()
 
@@ -76,7 +78,7 @@ class View(NamedTuple):
         strides = self.full(ndim)
         return self.moved([strides[k] for k in axes])
 
-    def indexed(self, shape: Shape, key: Sequence[Any]) -> View:
+    def indexed(self, shape: Shape, key: Key | Sequence[slice]) -> View:
         """`view[key]`, for integers, slices and Nones."""
         assert Varying not in map(type, self.strides)  # an offset cannot vary
         axes = zip(shape, self.full(len(shape)), strict=True)
@@ -119,10 +121,10 @@ class View(NamedTuple):
 
 
 class NeedsCopy(Exception):
-    pass
+    """No strides describe the reshaped entries."""
 
 
-def dense(shape: Shape, dtype: Any, order: Iterable[int] | None = None, **kind: Any) -> View:
+def dense(shape: Shape, dtype: np.dtype, order: Iterable[int] | None = None, **kind: Any) -> View:
     """A new buffer for the axes in `order`, outermost first. Other axes get stride 0."""
     strides, size = [0] * len(shape), dtype.itemsize
     for k in reversed(list(range(len(shape)) if order is None else order)):
@@ -134,6 +136,10 @@ def dense(shape: Shape, dtype: Any, order: Iterable[int] | None = None, **kind: 
 _COSTS = {"load": 0, "number": 0, "varying": 0, "divide": 4, "sqrt": 6, "call": 16}
 
 
+def _operator(kind: str) -> Callable[[Expr, Expr | float], Expr]:
+    return lambda a, b: a.op(kind, b)
+
+
 class Expr:
     """One entry of an array, as a function of the loop indices. Equal ones are the same object.
 
@@ -142,15 +148,15 @@ class Expr:
     """
 
     __slots__ = ("kind", "dtype", "inputs", "detail", "cost", "order", "__weakref__")
-    _known: weakref.WeakValueDictionary[Any, Expr] = weakref.WeakValueDictionary()
+    _known: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
     kind: str
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     inputs: tuple[Expr, ...]
     detail: Any
     cost: int
     order: int
 
-    def __new__(cls, kind: str, dtype: Any, *inputs: Expr, detail: Any = None) -> Expr:
+    def __new__(cls, kind: str, dtype: np.dtype, *inputs: Expr, detail: Any = None) -> Expr:
         key = kind, dtype, inputs, repr(detail) if kind == "number" else detail
         self = cls._known.get(key)
         if self is None:
@@ -160,19 +166,18 @@ class Expr:
             self.order = next_order()
         return self
 
-    def op(self, kind: str, *others: Any, dtype: Any = None) -> Expr:
+    def op(self, kind: str, *others: Expr | float, dtype: np.dtype | None = None) -> Expr:
         inputs = [x if isinstance(x, Expr) else number(x, self.dtype) for x in others]
         return Expr(kind, dtype or self.dtype, self, *inputs)
 
-    def test(self, kind: str, other: Any) -> Expr:
+    def test(self, kind: str, other: Expr | float) -> Expr:
         return self.op(kind, other, dtype=BOOL)
 
-    def choose(self, yes: Expr, no: Any) -> Expr:
-        return Expr(
-            "where", yes.dtype, self, yes, no if isinstance(no, Expr) else number(no, yes.dtype)
-        )
+    def choose(self, yes: Expr, no: Expr | float) -> Expr:
+        no = no if isinstance(no, Expr) else number(no, yes.dtype)
+        return Expr("where", yes.dtype, self, yes, no)
 
-    def cast(self, dtype: np.dtype[Any]) -> Expr:
+    def cast(self, dtype: np.dtype) -> Expr:
         if dtype == self.dtype:
             return self
         if self.kind == "number":
@@ -182,20 +187,11 @@ class Expr:
     def call(self, function: str, *others: Expr) -> Expr:
         return Expr("call", self.dtype, self, *others, detail=function)
 
-    def __add__(self, other: Any) -> Expr:
-        return self.op("add", other)
-
-    def __sub__(self, other: Any) -> Expr:
-        return self.op("subtract", other)
-
-    def __mul__(self, other: Any) -> Expr:
-        return self.op("multiply", other)
-
-    def __truediv__(self, other: Any) -> Expr:
-        return self.op("divide", other)
+    __add__, __sub__ = _operator("add"), _operator("subtract")
+    __mul__, __truediv__ = _operator("multiply"), _operator("divide")
 
 
-def number(value: Any, dtype: np.dtype[Any]) -> Expr:
+def number(value: float, dtype: np.dtype) -> Expr:
     if type(value) is Varying:
         return Expr("varying", INDEX, detail=value).cast(dtype)
     with np.errstate(all="ignore"):
@@ -232,6 +228,10 @@ def rebuild(exprs: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]
 def move(expr: Expr, how: Callable[[View], View]) -> Expr:
     """Transposing, slicing or reshaping an expression is doing that to each view that it loads."""
     return rebuild([expr], lambda e: load(how(e.detail), *e.inputs))[0]
+
+
+def part_of(expr: Expr, shape: Shape, key: Sequence[slice]) -> Expr:
+    return move(expr, lambda view: view.indexed(shape, key))
 
 
 @dataclass(eq=False)
@@ -278,19 +278,23 @@ class Kernel:
     chunk: int = 0  # threads share out `chunk_axis` in chunks this long; 0 for no threads
     chunk_axis: int = 0
 
+    @property
+    def roots(self) -> list[Expr]:
+        return [e for store in self.stores for e in (store.target, store.value)]
+
     def change_views(self, how: Callable[[View], View]) -> None:
         self.change_loads(lambda e: load(how(e.detail), *e.inputs))
 
     def change_loads(self, change: Callable[[Expr], Expr]) -> None:
-        new = iter(rebuild([e for s in self.stores for e in (s.target, s.value)], change))
+        new = iter(rebuild(self.roots, change))
         for store in self.stores:
             store.target, store.value = next(new), next(new)
 
     def views(self) -> list[View]:
-        return [e.detail for e in loads_in(e for s in self.stores for e in (s.target, s.value))]
+        return [e.detail for e in loads_in(self.roots)]
 
     def varying(self) -> list[Varying]:
-        return varying_in(self.shape, [e for s in self.stores for e in (s.target, s.value)])
+        return varying_in(self.shape, self.roots)
 
     @property
     def written(self) -> list[View]:
@@ -310,11 +314,12 @@ class Kernel:
         return math.ceil(self.shape[self.chunk_axis] / self.chunk) if self.chunk else 1
 
 
-class Call(NamedTuple):
+@dataclass(eq=False)
+class Call:
     """A step that NumPy does: the op of `term`, on these views or Python numbers."""
 
-    term: Any
-    inputs: list[Any]
+    term: Term
+    inputs: list[View | float]
     result: View
 
     def views(self) -> list[View]:
@@ -325,7 +330,8 @@ class Call(NamedTuple):
         return [self.result]
 
 
-class Loop(NamedTuple):
+@dataclass(eq=False)
+class Loop:
     """Steps that are repeated, while the counter is in range and nothing has told them to stop."""
 
     body: list[Step]

@@ -8,14 +8,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...nn.convolution import CONVOLUTIONS
-from ...ops.elementwise import add
-from ...ops.pieces import broadcast
 from ...ops.products import matmul
 from ...ops.views import select
 from ...ops.writes import add_at, put, put_at
@@ -24,8 +21,8 @@ from .assignments import assignments
 from .fuse import fuse
 from .lower import lower
 from .schedule import schedule
-from .statements import Buffer, Kernel, Run, Shape, Template, Varying, View, widest
-from .versions import COPY, INCREASE, Assignment, Form, version_of
+from .statements import Buffer, Kernel, Run, Shape, Step, Template, Varying, View, widest
+from .versions import COPY, INCREASE, Assignment, Form, Place, version_of
 
 # Up to here, a program is lowered whole, which fuses more.
 MAX_WRITES, MAX_SLICES, MAX_TERMS = 24, 128, 5000
@@ -34,7 +31,11 @@ THREADS_FROM = 2**15  # entries, in a template whose lengths vary
 OWN_SHARE = 1 / 8  # a layout that this share of a form's assignments have gets its own template
 TYPICAL = 128  # loops are laid out as if a length that varies were at least this
 
-Layout = tuple[Shape, Shape]  # a shape and strides
+
+class _Layout(NamedTuple):
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype
 
 
 class _Variant(NamedTuple):
@@ -42,7 +43,7 @@ class _Variant(NamedTuple):
 
     form: Form
     repeats: tuple[int, ...]  # for each of the form's leaves, the number of its place
-    layouts: tuple[Layout, ...]  # of the places, and then of the target
+    layouts: tuple[_Layout, ...]  # of the places, and then of the target
 
 
 def is_repetitive(terms: list[Term]) -> bool:
@@ -56,36 +57,33 @@ def is_repetitive(terms: list[Term]) -> bool:
 
 def lower_by_templates(
     terms: list[Term], inputs: dict[Term, View], outputs: list[tuple[Term, View]]
-) -> list[Any]:
+) -> list[Step | Run]:
     """Steps, fused and scheduled, that fill the outputs' views."""
-    steps: list[Any] = []
-    templates: dict[Any, Template] = defaultdict(Template)
+    steps: list[Step | Run] = []
+    templates: dict[_Variant, Template] = defaultdict(Template)
     for assignment in assignments(terms, inputs, outputs):
         if assignment.form is None:
             steps += _lower_alone(assignment)
             continue
-        leaves = assignment.leaves
-        places = list(dict.fromkeys(leaves))
-        layouts = [(place.shape, place.view.strides) for place in places]
-        layouts.append((assignment.shape, assignment.target.strides))
-        repeats = tuple(map(places.index, leaves))
-        template = templates[assignment.form, repeats, tuple(layouts)]
-        views = [*[place.view for place in places], assignment.target]
-        buffers = [version_of(view).memory for view in views]
-        steps.append(Run(template, buffers, [v.offset for v in views]))
+        places = list(dict.fromkeys(assignment.leaves))
+        repeats = tuple(map(places.index, assignment.leaves))
+        places.append(Place(assignment.target, assignment.shape))
+        layouts = tuple([_Layout(p.shape, p.view.strides, p.view.dtype) for p in places])
+        template = templates[_Variant(assignment.form, repeats, layouts)]
+        buffers = [version_of(place.view).memory for place in places]
+        steps.append(Run(template, buffers, [place.view.offset for place in places]))
     runs = [step for step in steps if type(step) is Run]
-    _fill_in({_Variant(*key): t for key, t in templates.items()}, Counter(r.template for r in runs))
+    _fill_in(templates, Counter(run.template for run in runs))
     for template, buffers, offsets in runs:
         for buffer, parameter in zip(buffers, template.parameters, strict=False):
-            if parameter.margin > buffer.margin:
-                buffer.margin = parameter.margin
-        if own := template.parameters[len(buffers) :]:  # its own scratch buffers
-            buffers += own
-            offsets += [0] * len(own)
+            buffer.margin = max(buffer.margin, parameter.margin)
+        own = template.parameters[len(buffers) :]  # its scratch buffers
+        buffers += own
+        offsets += [0] * len(own)
     return steps
 
 
-def _lower_alone(assignment: Assignment) -> list[Any]:
+def _lower_alone(assignment: Assignment) -> list[Step]:
     def real(view: View) -> View:
         return view._replace(buffer=version_of(view).memory)
 
@@ -98,97 +96,84 @@ def _lower_alone(assignment: Assignment) -> list[Any]:
 
 
 def _fill_in(templates: dict[_Variant, Template], counts: Counter[Template]) -> None:
-    families = defaultdict(list)
+    """A common variant gets kernels of its own. The rare ones of a family share theirs."""
+    families: dict[tuple[object, bool], dict[_Variant, Template]] = defaultdict(dict)
     for variant, template in templates.items():
-        outline, numbers = _outline(variant)
-        is_large = max(math.prod(shape) for shape, _ in variant.layouts) >= THREADS_FROM
-        families[outline, is_large].append((variant, template, numbers))
-    for (outline, is_large), family in families.items():
-        total, rare = sum(counts[template] for _, template, _ in family), []
-        for variant, template, numbers in family:
+        is_large = max(math.prod(layout.shape) for layout in variant.layouts) >= THREADS_FROM
+        families[_family(variant), is_large][variant] = template
+    for (_, is_large), family in families.items():
+        total, rare = sum(counts[template] for template in family.values()), []
+        for variant, template in family.items():
             if counts[template] >= OWN_SHARE * total or variant.form.is_rigid:
-                _lower(template, variant, counts[template])
+                template.kernels, template.parameters = _lower(variant, counts[template])
             else:
-                template.numbers = numbers
-                rare.append(template)
+                rare.append(variant)
         if rare:
-            general = _general(outline, [template.numbers for template in rare])
-            _lower(rare[0], general, total if is_large else 0)
-        for template in rare[1:]:
-            template.kernels, template.parameters = rare[0].kernels, rare[0].parameters
+            general, varying = _general(rare)
+            shared = _lower(general, total if is_large else 0)
+            for k, variant in enumerate(rare):
+                family[variant].kernels, family[variant].parameters = shared
+                family[variant].numbers = [cases[k] for cases in varying]
 
 
-def _outline(variant: _Variant) -> tuple[_Variant, list[int]]:
-    """The variant with the numbers taken out that may vary, and those numbers.
-
-    Each is replaced by a 1-tuple of its position. Equal lengths get the same one, so that shapes
-    that fit together still do.
-    """
-    lengths = list(dict.fromkeys(n for shape, _ in variant.layouts for n in shape if n > 1))
-    numbers, layouts = [*lengths], []
-    for (shape, strides), dtype in zip(variant.layouts, _dtypes(variant), strict=True):
-        gaps: list[Any] = list(strides)
-        for k, stride in enumerate(strides):
-            if abs(stride) > dtype.itemsize:
-                gaps[k] = (len(numbers),)
-                numbers.append(stride)
-        layouts.append((tuple((lengths.index(n),) if n > 1 else n for n in shape), tuple(gaps)))
-    return variant._replace(layouts=tuple(layouts)), numbers  # type: ignore[arg-type]
-
-
-def _general(outline: _Variant, cases: list[Sequence[int]]) -> _Variant:
-    """One variant that covers these cases of an outline's numbers."""
-    numbers = [
-        seen[0] if len(set(seen)) == 1 else Varying(max(*map(abs, seen), TYPICAL), k)
-        for k, seen in enumerate(zip(*cases, strict=True))
+def _family(variant: _Variant) -> object:
+    """What is left of a variant without its lengths, and without the strides that leave gaps."""
+    outlines = [
+        (
+            tuple(n > 1 for n in shape),
+            tuple(s if abs(s) <= dtype.itemsize else None for s in strides),
+        )
+        for shape, strides, dtype in variant.layouts
     ]
-
-    def filled(entries: Any) -> Shape:
-        return tuple(numbers[n[0]] if type(n) is tuple else n for n in entries)
-
-    return outline._replace(layouts=tuple((filled(a), filled(b)) for a, b in outline.layouts))
+    return variant.form, variant.repeats, *outlines
 
 
-def _reads(form: Form) -> list[Form]:
-    """The forms at the leaves, in order."""
-    return [leaf for x in form.inputs for leaf in _reads(x)] if not form.kind else [form]
+def _general(variants: list[_Variant]) -> tuple[_Variant, list[Shape]]:
+    """One variant that covers these; and for each number that varies in it, what they have there.
+
+    Numbers that are equal in each of them become one, so that shapes that fit together still do.
+    """
+    varying: dict[Shape, Varying] = {}
+
+    def number(*cases: int) -> int:
+        if len(set(cases)) == 1:
+            return cases[0]
+        return varying.setdefault(cases, Varying(max(*map(abs, cases), TYPICAL), len(varying)))
+
+    def layout(*cases: _Layout) -> _Layout:
+        shapes, strides, dtypes = zip(*cases, strict=True)
+        return _Layout(tuple(map(number, *shapes)), tuple(map(number, *strides)), dtypes[0])
+
+    layouts = tuple(map(layout, *(variant.layouts for variant in variants)))
+    return variants[0]._replace(layouts=layouts), list(varying)
 
 
-def _dtypes(variant: _Variant) -> list[np.dtype[Any]]:
-    found = {k: form.dtype for k, form in zip(variant.repeats, _reads(variant.form), strict=True)}
-    return [*found.values(), variant.form.dtype]
-
-
-def _lower(template: Template, variant: _Variant, count: int) -> None:
+def _lower(variant: _Variant, count: int) -> tuple[list[Kernel], list[Buffer]]:
     """Write the variant as terms over buffers of its own, and send those through the passes."""
-    form, shape, inputs = variant.form, variant.layouts[-1][0], {}
+    form, shape, inputs = variant.form, variant.layouts[-1].shape, {}
     views = [
         View(Buffer(math.prod(shape) * dtype.itemsize, is_padded=True), dtype, 0, strides)
-        for (shape, strides), dtype in zip(variant.layouts, _dtypes(variant), strict=True)
+        for shape, strides, dtype in variant.layouts
     ]
+    places = iter(variant.repeats)
 
-    def term_of(form: Form, places: Iterator[int]) -> Term:
+    def term_of(form: Form) -> Term:
         if form.kind:
             k = next(places)
-            term = Term(None, (), {}, variant.layouts[k][0], form.dtype)
+            term = Term(None, (), {}, variant.layouts[k].shape, form.dtype)
             term.value, inputs[term] = form.kind(1), views[k]  # its type decides promotion
             return term
-        operands = tuple(term_of(x, places) for x in form.inputs)
+        operands = tuple(map(term_of, form.inputs))
         shape = widest(*(x.shape for x in (operands[:1] if form.op is put else operands)))
         return form.literal or Term(form.op, operands, form.params, shape, form.dtype)
 
-    places = iter(variant.repeats)
-    op, operands = form.op, [term_of(x, places) for x in form.inputs]
-    if op in (INCREASE, put_at, add_at):  # these start from what the target holds
+    operands = list(map(term_of, form.inputs))
+    if form.op in (INCREASE, put_at, add_at):  # these start from what the target holds
         operands.insert(0, Term(None, (), {}, shape, form.dtype))
         inputs[operands[0]] = views[-1]
-    if op == COPY:
-        op, params = broadcast, {"shape": shape}
-    else:
-        op, params = add if op == INCREASE else op, form.params
-    result = Term(op, tuple(operands), params, shape, form.dtype)
+    params = {"shape": shape} if form.op is COPY else form.params
+    result = Term(form.op, tuple(operands), params, shape, form.dtype)
     steps = fuse(lower(inputs, [(result, views[-1])]), [views[-1].buffer])
-    template.kernels = cast(list[Kernel], schedule(steps, count))
-    used = [view.buffer for kernel in template.kernels for view in kernel.views()]
-    buffers = dict.fromkeys([*(view.buffer for view in views), *used])
-    template.parameters = [buffer for buffer in buffers if buffer.is_scratch]
+    kernels = cast(list[Kernel], schedule(steps, count))
+    used = [*views, *(view for kernel in kernels for view in kernel.views())]
+    return kernels, list(dict.fromkeys(view.buffer for view in used if view.buffer.is_scratch))

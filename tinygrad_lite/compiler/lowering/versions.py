@@ -12,16 +12,17 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from ...core.op import Op
+from ...core.op import Op, Params
+from ...ops.elementwise import add
+from ...ops.pieces import broadcast
 from ...ops.writes import add_at, put_at
 from ..tracing.terms import Term
 from .statements import Buffer, Shape, View, dense
 
-COPY, INCREASE = "=", "+="  # what an assignment does, where that is no op
+COPY, INCREASE = broadcast, add  # as the op of an assignment: `target = x`, and `target += x`
 
 
 class Version(Buffer):
@@ -64,10 +65,10 @@ class Form:
     With no op, it is a `literal` number, or else reads the next place, which holds a `kind`.
     """
 
-    op: Op | str | None
-    dtype: np.dtype[Any]
+    op: Op | None
+    dtype: np.dtype
     inputs: tuple[Form, ...] = ()
-    params: dict[str, Any] = field(default_factory=dict)
+    params: Params = field(default_factory=dict)
     cost: int = 0
     is_rigid: bool = False  # it holds for one shape only
     literal: Term | None = None
@@ -97,11 +98,11 @@ class Assignment:
 
 
 @functools.lru_cache(maxsize=1024)
-def _dense(shape: Shape, dtype: np.dtype[Any], order: Shape | None = None) -> View:
+def _dense(shape: Shape, dtype: np.dtype, order: Shape | None = None) -> View:
     return dense(shape, dtype, order)
 
 
-def new_array(shape: Shape, dtype: np.dtype[Any], order: Shape | None = None) -> View:
+def new_array(shape: Shape, dtype: np.dtype, order: Shape | None = None) -> View:
     view = _dense(shape, dtype, order)
     return View(Version(view.buffer.nbytes), dtype, 0, view.strides)
 
@@ -207,7 +208,7 @@ def _moves_to_output(copy: Assignment, scratch: set[Buffer]) -> bool:
 
 
 @functools.cache
-def _copying(dtype: np.dtype[Any]) -> Form:
+def _copying(dtype: np.dtype) -> Form:
     return Form(COPY, dtype, (Form(None, dtype, kind=dtype.type),))
 
 
@@ -215,6 +216,6 @@ def _copy(source: View, target: View, shape: Shape) -> Assignment:
     return Assignment(_copying(source.dtype), (Place(source, shape),), target, shape)
 
 
-def _copy_all(source: Buffer, target: Buffer, dtype: np.dtype[Any]) -> Assignment:
+def _copy_all(source: Buffer, target: Buffer, dtype: np.dtype) -> Assignment:
     flat = _dense(shape := (source.nbytes // dtype.itemsize,), dtype)
     return _copy(flat._replace(buffer=source), flat._replace(buffer=target), shape)

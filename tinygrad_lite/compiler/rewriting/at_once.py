@@ -35,6 +35,14 @@ def is_counted(term: Term) -> bool:
     return count.is_constant and count.value == body.length and body.always_goes_on
 
 
+def stack_of(source: Term, x: Term) -> Term:
+    """Let a loop also stack this term of its body. Its other results stay as they are."""
+    body = source.params["body"]
+    k = next((k for k in body.stacked if body.results[k] is x), max(body.results) + 1)
+    body.results[k] = x
+    return result_of(source, k)
+
+
 def take_out(term: Term) -> Term:
     """A loop, or one of its results, with such work taken out."""
     if term.op is loop:

@@ -5,14 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-import numpy as np
-
 from ...core.node import history
 from ...graph.facts import is_builtin
-from ...ops import elementwise as ew
-from ...ops.pieces import broadcast, scatter
-from ...ops.views import transpose
-from ...ops.writes import add_at
+from ...ops.pieces import broadcast
 from ..tracing.loops.terms import (
     STEPS,
     Body,
@@ -24,8 +19,8 @@ from ..tracing.loops.terms import (
     result_of,
     with_check,
 )
-from ..tracing.terms import Term, apply, parameter, rebuild
-from .at_once import FEW, is_cheap, is_counted, take_out
+from ..tracing.terms import Term, parameter, rebuild
+from .at_once import is_cheap, is_counted, stack_of, take_out
 from .bets import Bets, eliminate
 from .simplify import key_of, simplify
 from .summed_products import as_one_product
@@ -44,7 +39,7 @@ def _simplify(outputs: list[Term], bets: Bets | None) -> list[Term]:
         if term.op is not loop:
             return bets.rewrite(term) if bets else term
         (count, given, body), inner = opened(term), bets and Bets()
-        body = body.with_outputs(_simplify(rebuild(body.outputs, {}, _add_in_place), inner))
+        body = body.with_outputs(_simplify(body.outputs, inner))
         if not (bets and inner and inner.doubts):
             return loop_of(count, given, body)
         body, doubt = with_check(given, body, inner.doubts)
@@ -78,6 +73,8 @@ def _hoist(term: Term) -> Term:
 
 
 def _share_work(outputs: list[Term]) -> list[Term]:
+    """Merge repeats: of terms, of a loop's inputs, and of the work of the loop that it follows."""
+
     def change(term: Term) -> Term:
         if term.op is not loop:
             return term
@@ -105,7 +102,8 @@ def _reuse(source: Term, count: Term, given: dict[Term, Term], body: Body) -> Bo
     same_branch = theirs.length == 1 and count.inputs == (source,) and count.params == {"k": STEPS}
     if theirs.length != body.length or not (same_branch or is_counted(source)):
         return body
-    their_parameter, twins = _by_input(their_inputs, theirs), {}
+    their_parameter = _by_input(their_inputs, theirs)
+    twins = {}  # for a term of this body, the one of theirs that has the same numbers
     for p, x in given.items():
         if p in body.rows and x.inputs == (source,) and x.params["k"] in theirs.stacked:
             twins[p] = theirs.results[x.params["k"]]
@@ -115,18 +113,15 @@ def _reuse(source: Term, count: Term, given: dict[Term, Term], body: Body) -> Bo
     room = max(16, sum(p.size for p in theirs.parameters if not theirs.is_shared(p)))
     rows, uses = {}, Counter(x for t in history(body.outputs) for x in t.inputs)
     for t in history(body.outputs):
-        if all(x in twins for x in t.inputs):
-            twin = computed.get(key_of(t, tuple(twins[x] for x in t.inputs)))
-            if twin and not t.is_input:
-                twins[t] = twin
-                # One sum takes less memory than its parts.
-                joins = sum(x in rows and uses[x] == 1 for x in t.inputs) > 1
-                if t.op and t.size <= room and (joins or _worth_keeping(twin, theirs)):
-                    rows[t] = parameter(t)
-                    theirs.results[k := max(theirs.results) + 1] = (
-                        twin  # the others stay as they are
-                    )
-                    given[rows[t]] = result_of(source, k)
+        if t.is_input or not all(x in twins for x in t.inputs):
+            continue
+        if twin := computed.get(key_of(t, tuple(twins[x] for x in t.inputs))):
+            twins[t] = twin
+            # One sum takes less memory than its parts.
+            joins = sum(x in rows and uses[x] == 1 for x in t.inputs) > 1
+            if t.op and t.size <= room and (joins or _worth_keeping(twin, theirs)):
+                rows[t] = parameter(t)
+                given[rows[t]] = stack_of(source, twin)
     body = replace(body, rows=body.rows | set(rows.values()))
     return body.with_outputs(rebuild(body.outputs, rows))
 
@@ -136,22 +131,6 @@ def _worth_keeping(term: Term, body: Body) -> bool:
     # A few entries of a large array may be all that has to be kept of it.
     is_little = x.size >= 32 * term.size and (not x.is_input or x in body.carried)
     return is_little or not is_cheap(term)
-
-
-def _add_in_place(term: Term) -> Term:
-    """The gradient of `x[i]` is zero nearly everywhere, so a step should add only its entries."""
-    for total, part in (term.inputs, term.inputs[::-1]) if term.op is ew.add else ():
-        if (total.shape, total.dtype) == (part.shape, part.dtype) and term.size > FEW:
-            if part.op is add_at and part.inputs[0].op in (scatter, add_at):
-                total = _add_in_place(apply(ew.add, [total, part.inputs[0]], {}))
-                return Term(add_at, (total, *part.inputs[1:]), {}, term.shape, term.dtype)
-            if part.op is scatter:
-                return Term(add_at, (total, *part.inputs), {}, term.shape, term.dtype)
-            if part.op is transpose and part.inputs[0].op is scatter:  # that of `x[:, i]`
-                back = {"axes": tuple(map(int, np.argsort(part.params["axes"])))}
-                turned = apply(ew.add, [apply(transpose, [total], back), *part.inputs], {})
-                return apply(transpose, [_add_in_place(turned)], part.params)
-    return term
 
 
 def _prune(outputs: list[Term]) -> list[Term]:

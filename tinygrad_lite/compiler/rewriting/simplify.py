@@ -6,21 +6,19 @@ Every rewrite is exact, for NaN and inf too. So there is no `0 * x = 0` or `log(
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ...core.node import history
 from ...graph.facts import is_builtin
 from ...ops.define import identity
-from ...ops.elementwise import add, astype, divide, multiply, negative, positive, power
-from ...ops.pieces import assemble, broadcast, scatter
+from ...ops.elementwise import add, astype, divide, multiply, positive, power
+from ...ops.pieces import assemble, broadcast
 from ...ops.products import matmul
 from ...ops.views import reshape, select, transpose
-from ...ops.writes import add_at
 from ..tracing.loops.terms import loop
 from ..tracing.terms import WRITES, Term, apply, constant, evaluate
-from .writes import is_forwards, is_number, simpler_assembly, simpler_write
+from .writes import added_into, is_forwards, is_number, simpler_assembly, simpler_write
 
 _MOVES_NOTHING = {identity, positive, astype, reshape, broadcast}  # if shape and dtype stay
 _SWAP = {"axes": (1, 0)}
@@ -32,18 +30,17 @@ def simplify(outputs: list[Term], change: Callable[[Term], Term]) -> list[Term]:
     What the outputs do not depend on is never visited.
     """
     simpler: dict[Term, Term] = {}
-    known: dict[Any, Term] = {}
+    known: dict[object, Term] = {}
     for term in history(outputs):
         inputs = tuple([simpler[x] for x in term.inputs])
         key = key_of(term, inputs)
         if key not in known:
-            new = Term(term.op, inputs, term.params, term.shape, term.dtype) if term.op else term
-            known[key] = change(_rewrite(new))
+            known[key] = change(_rewrite(term.with_inputs(inputs)) if term.op else term)
         simpler[term] = known[key]
     return [simpler[term] for term in outputs]
 
 
-def key_of(term: Term, inputs: tuple[Term, ...]) -> Any:
+def key_of(term: Term, inputs: tuple[Term, ...]) -> object:
     """Terms with equal keys are equal."""
     if term.is_constant:
         value = term.value
@@ -55,17 +52,13 @@ def key_of(term: Term, inputs: tuple[Term, ...]) -> Any:
     return term.op, inputs, repr(term.params) if term.params else ""
 
 
-def _has_gaps(term: Term) -> bool:
-    return term.op is assemble and not term.params["tiles"] and len(term.inputs) < 8
-
-
 def _is_plain_product(term: Term) -> bool:
     return term.op is matmul and all(len(factor.shape) == 2 for factor in term.inputs)
 
 
 def _rewrite(term: Term) -> Term:
     op, inputs = term.op, term.inputs
-    if op is None or op is loop or not is_builtin(op):
+    if op is loop or not is_builtin(op):
         return term
     if 0 in term.shape:
         return constant(np.empty(term.shape, term.dtype))
@@ -78,26 +71,14 @@ def _rewrite(term: Term) -> Term:
         result = x
     elif op is multiply and is_number(x, 1):
         result = inputs[1]
-    elif op is negative and x.op is negative:
-        result = x.inputs[0]
     elif op is select and term.shape == x.shape and is_forwards(term.params["key"]):
         result = x
     elif op in WRITES:
         result = simpler_write(term)
     elif op is assemble:
         result = simpler_assembly(term)
-    elif op is select and x.op is assemble and x.params["tiles"] and len(x.inputs) <= 64:
-        keyed = zip(x.inputs, x.params["keys"], strict=True)
-        result = next((piece for piece, key in keyed if key == term.params["key"]), term)
-    elif op is add and (found := [k for k in (0, 1) if _has_gaps(inputs[k])]):
-        pieces, other = inputs[found[0]], inputs[1 - found[0]]
-        if other.shape == pieces.shape and other.dtype == pieces.dtype:  # saves a pass over zeros
-            params = pieces.params | {"keys": ((), *pieces.params["keys"])}
-            result = simpler_assembly(apply(assemble, [other, *pieces.inputs], params))
-    elif op is add and (found := [k for k in (0, 1) if inputs[k].op is scatter]):
-        scattered, other = inputs[found[0]], inputs[1 - found[0]]
-        if other.shape == scattered.shape and other.dtype == scattered.dtype:
-            result = apply(add_at, [other, *scattered.inputs], {})
+    elif op is add:
+        result = added_into(x, inputs[1]) or added_into(inputs[1], x) or term
     elif op is transpose and term.params == _SWAP and _is_plain_product(x):  # spares a copy
         result = apply(matmul, [apply(transpose, [m], _SWAP) for m in x.inputs[::-1]], {})
     return result if (result.shape, result.dtype) == (term.shape, term.dtype) else term

@@ -15,10 +15,10 @@ from ...ops.elementwise import add, multiply
 from ...ops.products import matmul
 from ...ops.views import ViewOp, transpose
 from ...transforms.batching import batch
-from ..tracing.loops.terms import opened, result, result_of
+from ..tracing.loops.terms import opened, result
 from ..tracing.terms import Term
 from ..tracing.tracer import TermWriter, Tracer
-from .at_once import FEW, is_counted
+from .at_once import FEW, is_counted, stack_of
 
 LARGE = 2**14  # entries; a smaller sum stays in the cache, and costs little
 MAX_STACKED = 2**23  # entries
@@ -47,9 +47,7 @@ def as_one_product(term: Term) -> Term:
             return Tracer(writer, given[x])
         if isinstance(x.op, ViewOp):
             return batch(x.op, [stacked(x.inputs[0])], [True], x.params, body.length)
-        j = next((j for j in body.stacked if body.results[j] is x), max(body.results) + 1)
-        body.results[j] = x
-        return Tracer(writer, result_of(source, j))
+        return Tracer(writer, stack_of(source, x))
 
     with switch(trace=writer):
         total = Tracer(writer, given[carry])

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+import math
+
+import numpy as np
 
 from ...arrays.data import Shape
 from ...ops.elementwise import add
-from ...ops.pieces import ALL, assemble, broadcast
-from ...ops.views import select
-from ...ops.writes import put
-from ..tracing.terms import Term, apply, as_number, constant
+from ...ops.pieces import ALL, Key, assemble, broadcast, scatter
+from ...ops.views import select, transpose
+from ...ops.writes import add_at, put
+from ..tracing.terms import WRITES, Term, apply, as_number, constant
 
+FEW = 8  # pieces or writes, up to which they are searched
 Box = tuple[range, ...]  # what a key selects on each axis
 
 
@@ -19,18 +22,33 @@ def is_number(term: Term, number: float) -> bool:
     return (found := as_number(term)) is not None and found.value == number
 
 
-def box_of(shape: Shape, key: Any) -> Box:
+def box_of(shape: Shape, key: Key) -> Box:
     entries = [k for k in key if k is not None]
     entries += [ALL] * (len(shape) - len(entries))
     chosen = [range(n)[k] for n, k in zip(shape, entries, strict=True)]
     return tuple(c if isinstance(c, range) else range(c, c + 1) for c in chosen)
 
 
-def is_forwards(key: Any) -> bool:
+def is_forwards(key: Key) -> bool:
     return all(type(k) is slice and (k.step or 1) > 0 for k in key)
 
 
-def _selects(term: Term, x: Term, key: Any) -> bool:
+def has_rest(term: Term) -> bool:
+    """Whether an assembled array starts as its first piece."""
+    first, params = term.inputs[0], term.params
+    alike = first.shape == term.shape and first.dtype == term.dtype
+    return alike and params["keys"][0] == () and not params["tiles"]
+
+
+def is_write(term: Term) -> bool:
+    """Whether a term is its first input with some entries changed, or with a few added to."""
+    if term.op is assemble and has_rest(term):
+        boxes = [box_of(term.shape, key) for key in term.params["keys"][1:]]
+        return 8 * sum(math.prod(map(len, box)) for box in boxes) < term.size
+    return term.op in WRITES
+
+
+def _selects(term: Term, x: Term, key: Key) -> bool:
     return term.op is select and term.inputs[0] is x and term.params["key"] == key
 
 
@@ -45,6 +63,25 @@ def simpler_write(term: Term) -> Term:
         if values.shape == x.shape and is_forwards(key):
             return values
     return term
+
+
+def added_into(total: Term, part: Term, depth: int = FEW) -> Term | None:
+    """`total + part` without a pass over the zeros of `part`, if it is the gradient of `x[key]`."""
+    if (total.shape, total.dtype) != (part.shape, part.dtype) or not depth:
+        return None
+    if part.op is assemble and not part.params["tiles"] and len(part.inputs) < FEW:
+        params = part.params | {"keys": ((), *part.params["keys"])}
+        return simpler_assembly(apply(assemble, [total, *part.inputs], params))
+    if part.op is scatter:
+        return apply(add_at, [total, *part.inputs], {})
+    if part.op is add_at and (earlier := added_into(total, part.inputs[0], depth - 1)):
+        return part.with_inputs([earlier, *part.inputs[1:]])
+    if part.op is transpose and part.inputs[0].op is scatter:  # that of `x[:, i]`
+        turned = apply(
+            transpose, [total], {"axes": tuple(np.argsort(part.params["axes"]).tolist())}
+        )
+        return part.with_inputs([apply(add_at, [turned, *part.inputs[0].inputs], {})])
+    return None
 
 
 def simpler_assembly(term: Term) -> Term:
@@ -68,14 +105,14 @@ def simpler_assembly(term: Term) -> Term:
     return term if len(pieces) == len(term.inputs) > 1 else _joined(term, pieces)
 
 
-def _are_apart(shape: tuple[int, ...], a: Any, b: Any) -> bool:
+def _are_apart(shape: Shape, a: Key, b: Key) -> bool:
     """Whether two keys surely select no entry in common."""
     pairs = zip(box_of(shape, a), box_of(shape, b), strict=True)
     ends = [(sorted([r[0], r[-1]]), sorted([s[0], s[-1]])) for r, s in pairs]
     return any(r[1] < s[0] or s[1] < r[0] for r, s in ends)
 
 
-def _joined(term: Term, pieces: list[tuple[Term, Any]]) -> Term:
+def _joined(term: Term, pieces: list[tuple[Term, Key]]) -> Term:
     """An assembled term with these pieces in place of its own."""
     if len(pieces) == 1 and pieces[0][1] == () and pieces[0][0].shape == term.shape:
         return pieces[0][0]
