@@ -33,7 +33,7 @@ class Course(NamedTuple):
     reverse: bool = False
     until_false: bool = False  # it ends once the first thing in its carry is false
     must_end: bool = False  # if it has not by then, the call must run without compilation
-    is_users: bool = True  # nothing may be assumed about the body
+    users: tuple[object, ...] = ()  # the functions in the body that are not ours
 
 
 def take_steps(
@@ -83,7 +83,7 @@ def _scan(
             )
         return carried.leaves(result[0], carry), stacked.leaves(result[1])
 
-    carry, course = carried.leaves(init), Course(length, bool(reverse))
+    carry, course = carried.leaves(init), Course(length, bool(reverse), users=(f,))
     if not length:  # only a step can tell what shape the results have
         with np.errstate(all="ignore"):
             _, y = step(list(map(_own, carry)), [np.zeros(x.shape[1:], x.dtype)[()] for x in rows])
@@ -129,7 +129,8 @@ def _while_loop(cond: Callable[[Tree], object], body: Callable[[Tree], Tree], in
     n, state = len(first), with_test(first) + [_own(x) for x in first if current_mode().examples]
     if trace and (isinstance(state[0], Operand) or state[0]):
         count = np.where(state[0], ENDLESS, 0)
-        state, _ = trace.loop(step, count, state, [], Course(ENDLESS, until_false=True))
+        course = Course(ENDLESS, until_false=True, users=(cond, body))
+        state, _ = trace.loop(step, count, state, [], course)
     else:
         while any_example(state[0]):
             state, _ = step(state, [])
@@ -155,7 +156,8 @@ def cond(
 
     def run_if(taken: Array, branch: Callable[..., Result]) -> Leaves:
         """Under jit, a branch is a loop of one step or none, whose `y` is the result."""
-        _, ys = current_mode().trace.loop(lambda *_: ([], run(branch)), taken, [], [], Course(1))
+        course = Course(1, users=(branch,))
+        _, ys = current_mode().trace.loop(lambda *_: ([], run(branch)), taken, [], [], course)
         return [y[0] for y in ys]
 
     if isinstance(pred, Example):  # under vmap, each example makes its own choice

@@ -2,6 +2,7 @@
 loops are Python's, or a formula."""
 
 import _thread
+import argparse
 import signal
 import threading
 import tracemalloc
@@ -287,6 +288,34 @@ def test_a_body_that_cannot_be_traced_once_runs_plain(f):
     compiled = tl.jit(f)
     assert_allclose(compiled(XS[0]), f(XS[0]))
     assert "not compiled" in compiled.report() and "body" in compiled.report()
+
+
+@pytest.mark.parametrize("kind", ["variable", "list", "array", "attribute"])
+def test_a_body_that_counts_its_calls_runs_plain(kind):
+    def f(x):
+        n, log, counts, box = 0, [], np.zeros(1), argparse.Namespace(n=0)
+
+        def count(y):
+            nonlocal n
+            n += kind == "variable"
+            log.extend([1] * (kind == "list"))
+            counts[0] += kind == "array"
+            box.n += kind == "attribute"
+            return y
+
+        y, _ = tl.scan(lambda y, _: (count(y), None), x, length=5)
+        return y * (n + len(log) + counts[0] + box.n)
+
+    assert tl.jit(f)(2.0) == 10
+
+
+def test_a_branch_that_is_not_taken_sets_no_flag():
+    def f(x):
+        taken = []
+        return tl.cond(x > 0, lambda: x, lambda: taken.append(1) or -x) + len(taken)
+
+    compiled = tl.jit(f)
+    assert (compiled(2.0), compiled(-2.0)) == (2, 3)
 
 
 def test_ctrl_c_stops_a_loop_that_never_ends(request):

@@ -8,16 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays.data import (
-    NUMERIC,
-    Array,
-    differentiable,
-    dtype_of,
-    lift,
-    same_bits,
-    shape_of,
-    snapshot,
-)
+from ..arrays.data import Array, differentiable, dtype_of, lift, same_bits, shape_of, snapshot
 from ..arrays.operand import Operand
 from ..core.value import Value, data_of
 from ..graph.bundles import Bundle, JointSeveral, or_zeros, unpack
@@ -26,7 +17,7 @@ from ..graph.modes import EAGER, in_rule, switch
 from ..transforms.base import Wrapper, as_it_is, is_followed, sample_of
 from ..transforms.recording import pulled_back
 from ..transforms.tree import Structure, Tree, flatten, leaves_like, unflatten
-from .rules import broadcasts
+from .rules import broadcasts, transposed
 
 Backward = Callable[[Tree], Tree]
 
@@ -58,7 +49,7 @@ def _custom_gradient(f: Callable[..., Tree], args: Tree, kwargs: dict[str, Tree]
     return unflatten(op.result_structure, results)
 
 
-class Run(NamedTuple):
+class BodyRun(NamedTuple):
     """One run of a body."""
 
     args: Sequence[Array]
@@ -82,7 +73,7 @@ class CustomOp(ForeignOp, JointSeveral):
         self.positions = [k for k, x in enumerate(leaves) if _is_data(x)]
         self.static = [None if _is_data(x) else x for x in leaves]
         self.result_structure: Structure = None
-        self.latest: Run | None = None
+        self.latest: BodyRun | None = None
 
     def call_body(self, leaves: Sequence[Array]) -> tuple[Tree, Backward]:
         with in_rule():
@@ -104,7 +95,7 @@ class CustomOp(ForeignOp, JointSeveral):
     def _forward(self, *args: Array) -> Bundle:
         results, backward = self.run(args)
         bundle = Bundle(map(self.numbers, results))
-        self.latest = Run(args, bundle[0], backward)
+        self.latest = BodyRun(args, bundle[0], backward)
         cells = gc.get_referents(*getattr(backward, "__closure__", None) or ())
         vars(bundle).update(run=self.latest, held=flatten(cells)[0])
         return bundle
@@ -152,12 +143,11 @@ class CustomOp(ForeignOp, JointSeveral):
             return list(map(self.numbers, self.shares(run.backward, parts, args)))
         # One result goes along. It tells the run, and makes a compiled program run the body first.
         first = y[0].detach() if isinstance(y[0], Value) else y[0]
-        return unpack(
-            Pullback(self, len(parts), run and Run(args, first, run.backward))(first, *parts, *args)
-        )
+        backward = BackwardOp(self, len(parts), run and BodyRun(args, first, run.backward))
+        return unpack(backward(first, *parts, *args))
 
 
-class Pullback(ForeignOp, JointSeveral):
+class BackwardOp(ForeignOp, JointSeveral):
     """The backward pass of a CustomOp as an op, of the gradients and the arguments.
 
     Whatever code it runs, it can thus be batched, compiled and transposed for forward mode.
@@ -167,7 +157,7 @@ class Pullback(ForeignOp, JointSeveral):
 
     forward, rules = CustomOp.forward, CustomOp.rules
 
-    def __init__(self, op: CustomOp, count: int, run: Run | None) -> None:
+    def __init__(self, op: CustomOp, count: int, run: BodyRun | None) -> None:
         self.op, self.count, self.known = op, count, run
         self.name = f"the backward pass of {op.name}"
 
@@ -187,11 +177,12 @@ class Pullback(ForeignOp, JointSeveral):
                 )
         return backward
 
-    def _forward(self, first: Array, *arrays: Array) -> Bundle:
+    def _shares(self, first: Array, *arrays: Array) -> list[Array]:
         g, args = arrays[: self.count], arrays[self.count :]
-        return Bundle(
-            map(self.op.numbers, self.op.shares(self._backward_for(first, args), g, args))
-        )
+        return self.op.shares(self._backward_for(first, args), g, args)
+
+    def _forward(self, first: Array, *arrays: Array) -> Bundle:
+        return Bundle(map(self.op.numbers, self._shares(first, *arrays)))
 
     def _rule(self, h: Bundle, y: Bundle, *arrays: Array, wanted: Sequence[int]) -> Sequence[Array]:
         op, count = self.op, self.count
@@ -203,30 +194,14 @@ class Pullback(ForeignOp, JointSeveral):
                 "tl.primitive, whose rules get the result and the arguments as Values"
             )
 
-        def backward_pass(first: Array, *arrays: Array) -> list[Array]:
-            g, args = arrays[:count], arrays[count:]
-            return op.shares(self._backward_for(first, args), g, args)
-
         try:
-            return pulled_back(backward_pass, arrays, wanted, h)
+            return pulled_back(self._shares, arrays, wanted, h)
         except Exception as error:
             if second_order:
                 raise TypeError(
                     f"{op.name} has no second derivative, as its body fails on Values: {error}"
                 ) from error
-        return [None, *(self._transposed(h, k, arrays) for k in range(len(g)))]
-
-    def _transposed(self, h: Bundle, k: int, arrays: Sequence[Array]) -> Array:
-        """The pass is linear in `g`, so trying one entry at a time shows all of it."""
-        first, g, args = arrays[0], arrays[1 : self.count + 1], arrays[self.count + 1 :]
-        entries = []
-        for entry in range(g[k].size):
-            units = [np.zeros(part.shape, part.dtype) for part in g]
-            units[k].flat[entry] = 1
-            shares = unpack(self(first, *(unit[()] for unit in units), *args))
-            pairs = zip(h, shares, strict=True)
-            entries.append(sum((a * b).sum() for a, b in pairs if a is not None))
-        return np.reshape(lift(entries), g[k].shape)
+        return [None, *transposed(lambda *g: unpack(self(arrays[0], *g, *args)), g, h)]
 
 
 @switch(**EAGER._asdict())
@@ -261,9 +236,8 @@ def _why_not_differentiable(op: CustomOp, args: list[Array]) -> str | None:
 
 def _is_data(x: object) -> bool:
     """Whether an argument is an array, as opposed to a setting such as a count or a function."""
-    if isinstance(x, np.ndarray | np.generic):
-        return x.dtype.kind in NUMERIC
-    return isinstance(x, Operand | float | complex)
+    is_numeric = isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiubc"
+    return is_numeric or isinstance(x, Operand | float | complex)
 
 
 def _same(a: Array, b: Array) -> bool:

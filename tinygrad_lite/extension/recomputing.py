@@ -7,15 +7,14 @@ draw stays what it was, and nothing is updated twice.
 
 from __future__ import annotations
 
-import collections
 import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
 
 from ..arrays.data import Array, snapshot
 from ..arrays.operand import Operand
 from ..core.node import Node, history, next_order
-from ..core.op import Op, Params
 from ..core.value import Value, current
 from ..graph.bundles import Bundle, Nested, Several, unpack
 from ..graph.modes import current_mode, switch
@@ -75,9 +74,10 @@ def _recompute(f: Callable[..., Tree], args: Tree, kwargs: dict[str, Tree]) -> T
     # `vmap` keeps whole graphs in any case, and a user's body is to run only once.
     if not steps or any(is_example(x) or isinstance(x.op, CustomOp) for x in steps):
         return result
-    op, inputs = Block.of(steps, [y.node for y in roots], getattr(f, "__name__", "block"))
+    op = Block(steps, [y.node for y in roots], getattr(f, "__name__", "block"))
+    inputs, op.inputs = list(op.inputs.values()), dict.fromkeys(op.inputs)
     results = Bundle(snapshot(y._data, ours=True) for y in roots)
-    vars(results)["held"] = [x for step in op.steps for x in step.args]
+    vars(results)["held"] = list(op.constants.values())
     bundle = current().record(op, inputs, {}, lambda *_: results)
     for y, part in zip(roots, unpack(bundle), strict=True):
         hand_over(y, y.node, part.node)
@@ -87,73 +87,56 @@ def _recompute(f: Callable[..., Tree], args: Tree, kwargs: dict[str, Tree]) -> T
     return result
 
 
-class Earlier(NamedTuple):
-    """An argument of a step: one of the block's inputs, or the result of an earlier step."""
-
-    position: int
-
-
-class Step(NamedTuple):
-    op: Op
-    args: list[Earlier | Array]  # constants stand for themselves
-    params: Params
-
-
 class Block(Nested, Several):
-    """A list of steps, as one op."""
+    """Steps of a graph, as one op. Its inputs are all that they used that has a gradient.
+
+    Each array that they use or give has a key, which is not its Node: that would keep the array.
+    """
 
     # As attributes, these two would make a cycle, and the constants would wait for the collector.
     forward = property(lambda self: self._repeat)  # type: ignore[assignment]
     rules = property(lambda self: (self._rule,))  # type: ignore[assignment]
 
-    def __init__(self, steps: list[Step], results: list[Earlier], name: str) -> None:
-        self.steps, self.results, self.name = steps, results, f"recompute({name})"
+    def __init__(self, nodes: list[Node], results: list[Node], name: str) -> None:
+        self.name, self.results = f"recompute({name})", [node.order for node in results]
+        self.inputs: dict[Hashable, Array] = {}  # the caller takes these away
+        self.constants: dict[Hashable, Array] = {}
+        inside = set(nodes)
+
+        def key_of(node: Node, i: int) -> Hashable:
+            x, data = node.inputs[i], node.saved[i + 1]
+            if x is None or i not in node.wanted:
+                # A stand-in is an input too: in the body of a loop, each step has other numbers.
+                table = self.inputs if isinstance(data, Operand) else self.constants
+                table[node.order, "argument", i] = data
+                return node.order, "argument", i
+            if x in inside:
+                return x.order
+            key = x.order, id(getattr(data, "term", data))  # it may be updated between two uses
+            self.inputs[key] = value_of(x, data)
+            return key
+
+        self.steps = [
+            (node.order, node.op, [key_of(node, i) for i in range(len(node.inputs))], node.params)
+            for node in nodes
+        ]
 
     def __call__(self, *inputs: Array) -> Array:  # type: ignore[override]
         """Stand-ins and batches go through the steps one by one, as only those know of them."""
-        operands = [x for x in inputs if isinstance(x, Operand)]
-        as_one = any(isinstance(x, Value) for x in operands) and not any(
-            x._traced for x in operands
-        )
-        return super().__call__(*inputs) if as_one else self._repeat(*inputs)
-
-    @staticmethod
-    def of(nodes: list[Node], results: list[Node], name: str) -> tuple[Block, list[Array]]:
-        """The block for these steps, and its inputs: all that they used that has a gradient."""
-        found = {node: Earlier(k) for k, node in enumerate(nodes)}
-        inputs: dict[tuple[Node, int], tuple[Earlier, Array]] = {}
-
-        def argument(node: Node, i: int) -> Earlier | Array:
-            x, data = node.inputs[i], node.saved[i + 1]
-            if x is None or i not in node.wanted:
-                if not isinstance(data, Operand):
-                    return data
-                # A stand-in is an input too: in the body of a loop, each step has other numbers.
-                return inputs.setdefault((node, i), (Earlier(-1 - len(inputs)), data))[0]
-            if x in found:
-                return found[x]
-            # A parameter may have been updated between two uses.
-            key = x, id(getattr(data, "term", data))
-            return inputs.setdefault(key, (Earlier(-1 - len(inputs)), value_of(x, data)))[0]
-
-        steps = [
-            Step(node.op, [argument(node, i) for i in range(len(node.inputs))], node.params)  # type: ignore[arg-type]
-            for node in nodes
-        ]
-        block = Block(steps, [found[y] for y in results], name)
-        return block, [value for _, value in inputs.values()]
+        has_values = any(isinstance(x, Value) for x in inputs)
+        is_batched = any(isinstance(x, Operand) and x._traced for x in inputs)
+        return self._repeat(*inputs) if is_batched or not has_values else super().__call__(*inputs)
 
     def _repeat(self, *inputs: Array) -> Bundle:
-        known = {-1 - k: x for k, x in enumerate(inputs)}
-        uses = (x for step in self.steps for x in step.args if type(x) is Earlier)
-        left = collections.Counter(x.position for x in (*uses, *self.results))
+        known = self.constants | dict(zip(self.inputs, inputs, strict=True))
+        left = Counter(key for _, _, args, _ in self.steps for key in args) + Counter(self.results)
 
-        def take(x: Earlier) -> Array:
-            left[x.position] -= 1  # after its last use, a result stays only if a rule reads it
-            return known[x.position] if left[x.position] else known.pop(x.position)
+        def take(key: Hashable) -> Array:
+            left[key] -= 1  # after its last use, a result stays only if a rule reads it
+            return known[key] if left[key] else known.pop(key)
 
-        for k, (op, args, params) in enumerate(self.steps):
-            known[k] = op(*(take(x) if type(x) is Earlier else x for x in args), **params)
+        for key, op, args, params in self.steps:
+            known[key] = op(*map(take, args), **params)  # type: ignore[misc]
         return Bundle(map(take, self.results))
 
     def _rule(self, g: Bundle, y: Bundle, *args: Array, wanted: Sequence[int]) -> Sequence[Array]:

@@ -90,11 +90,8 @@ class UserOp(ForeignOp):
         share = lift(share)
         share = share if isinstance(share, Operand) else np.array(share)[()]
         self._check_shape(i, share.shape, [shape_of(x) for x in operands])
-        return (
-            broadcast(share, shape=y.shape)
-            if self.elementwise and share.shape != y.shape
-            else share
-        )
+        spreads = self.elementwise and share.shape != y.shape
+        return broadcast(share, shape=y.shape) if spreads else share
 
     def _check_shape(self, i: int, got: Shape, shapes: list[Shape]) -> None:
         if self.elementwise:
@@ -111,21 +108,34 @@ class UserOp(ForeignOp):
     def _sealed(self, i: int, reason: str) -> Op:
         """A rule that only works on plain numbers, as an op. First derivatives need no more."""
 
-        def transposed(h: Array, _: Array, g: Array, *operands: Array, **params: object) -> Array:
-            # The rule is linear in `g`, so trying one entry at a time shows all of it.
-            units = (np.arange(g.size) == k for k in range(g.size))
-            shares = (rule(e.astype(g.dtype).reshape(g.shape), *operands, **params) for e in units)
-            return np.reshape(lift([(h * share).sum() for share in shares]), g.shape)
+        def by_g(h: Array, _: Array, g: Array, *operands: Array, **params: object) -> Array:
+            return transposed(lambda g: [rule(g, *operands, **params)], [g], [h])[0]
 
         def refuse(*args: Array, **params: object) -> Array:
             raise TypeError(
                 f"{self.name} has no second derivative, as its rule fails on Values: {reason}"
             )
 
-        rules = transposed, *[refuse] * (len(self.rules) + 1)
+        rules = by_g, *[refuse] * (len(self.rules) + 1)
         rule = UserOp(functools.partial(self._rule, i), rules, f"the rule of {self.name}")
         rule.may_be_traced = False
         return rule
+
+
+def transposed(
+    linear: Callable[..., Sequence[Array]], like: Sequence[Array], h: Sequence[Array | None]
+) -> list[Array]:
+    """The gradients of a linear function's arguments, which are `like` these, given those of its
+    results. For a function that cannot be looked into: to try one entry at a time shows it all."""
+
+    def slope(k: int, entry: int) -> Array:
+        units = [np.zeros(x.shape, x.dtype) for x in like]
+        units[k].flat[entry] = 1
+        pairs = zip(h, linear(*(unit[()] for unit in units)), strict=True)
+        return sum((a * b).sum() for a, b in pairs if a is not None)
+
+    slopes = [[slope(k, entry) for entry in range(x.size)] for k, x in enumerate(like)]
+    return [np.reshape(lift(row), x.shape) for row, x in zip(slopes, like, strict=True)]
 
 
 def broadcasts(small: Shape, large: Shape) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import linecache
 import sys
 from types import FrameType
-from typing import Any
 
 from .known import Role, origin, role, top
 
@@ -18,7 +17,7 @@ class JitError(TypeError):
     def __init__(self, message: str, where: SourceLine | None = None) -> None:
         super().__init__(f"{message}\n  {describe(where)}")
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return TypeError, self.args
 
 
@@ -29,10 +28,18 @@ class RunPlain(BaseException):
         self.reason, self.once = reason, once  # `once`: the next call may well compile
 
 
+def escaped() -> RunPlain:
+    return RunPlain(
+        "the body of a loop or a branch changes an array or a variable outside it, as found "
+        f"{describe()}\nPut it in the carry, or return it."
+    )
+
+
 def side_effect(path: str, where: SourceLine | None = None) -> JitError:
     return JitError(
-        f"the function changes `{path}`, which a compiled call would not do again. Return the "
-        "result and store it outside, or keep the state in a Value and assign its .data",
+        f"the function changes `{path}`, which a compiled call would not do again. Make the "
+        "change before the call; or return the result and store it outside; or keep the state in "
+        "a Value and assign its .data",
         where,
     )
 
@@ -46,10 +53,11 @@ def unknown_call(function: object, where: SourceLine | None = None) -> JitError:
             module, name = frame.f_globals["__name__"], frame.f_code.co_qualname
         frame = frame.f_back
     name = f"{top(module)}.{name}".removeprefix("builtins.")
+    seed = " For the same numbers each time, use np.random.default_rng(0)" * ("Random" in name)
     return JitError(
         f"the function calls `{name}`, which may read a clock, random numbers or a file, or have "
         "an effect, and a compiled call would not call it again. Call it outside, and pass in "
-        "what it gives as an argument",
+        f"what it gives as an argument.{seed}",
         where,
     )
 

@@ -22,7 +22,7 @@ from ...ops.indexing import picked
 from ...ops.pieces import broadcast, gather, scatter
 from ...ops.views import Link
 from ...ops.writes import add_at, put_at
-from .errors import JitError, RunPlain, describe
+from .errors import JitError, RunPlain, describe, escaped
 from .selection import Selection
 from .several import several
 from .terms import Term, apply, constant, evaluate, kind_of, leaf
@@ -319,10 +319,7 @@ class Tracer(StandIn):
             else:
                 self._link = None
         if bisect.bisect(self.owner.closed, self._term.order) % 2 and not self._term.is_input:
-            raise RunPlain(
-                "the body of a loop or a branch changes an array or a variable outside it, as "
-                f"found {describe()}\nPut it in the carry, or return it."
-            )
+            raise escaped()
         return self._term
 
     def _become(self, new: Any) -> None:

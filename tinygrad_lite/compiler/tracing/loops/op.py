@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from itertools import starmap, zip_longest
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from ....graph.modes import current_mode
 from ....loops import ENDLESS, Course, Leaves, Step, take_steps
 from ....ops.dispatch import array
 from ....transforms import batching
-from ..errors import RunPlain, describe
+from ..errors import RunPlain, describe, escaped
+from ..outside.changes import state_of
+from ..outside.facts import same
 from ..shadows import Field
 from ..terms import Term, parameter, rebuild
 from ..tracer import Tracer
@@ -96,7 +99,10 @@ def trace_loop(
     kinds, earlier, is_second_try = list(map(Kind.of, carry)), None, False
     while True:
         before = {(s, name): copy(x) for s in trace.shadows.values() for name, x in s.now.items()}
+        objects = state_of(course.users, trace.outside)
         traced = TracedBody(step, kinds, carry, rows, course.reverse)
+        if not all(starmap(same, zip_longest(objects, state_of(course.users, trace.outside)))):
+            raise escaped()
         # Under vmap, the first example may take fewer steps than the batch does.
         uneven = (traced.later_kinds[0] if course.until_false else Kind.of(count)).is_example
         if state := [field for shadow in trace.shadows.values() for field in shadow.undo(before)]:
@@ -110,7 +116,7 @@ def trace_loop(
         constants = traced.constants()
         if kinds == traced.later_kinds:
             # A user's function must do the same each time, which only running it again can show.
-            if not course.is_users or course.length == 1 or constants == earlier:
+            if not course.users or course.length == 1 or constants == earlier:
                 break
             if is_second_try:
                 raise RunPlain(f"a loop's body uses other numbers each time it runs, {describe()}")

@@ -117,7 +117,7 @@ def pull_back(
         count if type(count) is int and not loop.course.until_false else steps_taken,
         packing.pack(first),
         [*carries, *args[n:first_shared], *packing.pack([g[k] for k in used], stacks=True)],
-        Course(loop.course.length, not loop.course.reverse, is_users=False),
+        Course(loop.course.length, not loop.course.reverse),
     )
     shares = packing.unpack(last) + packing.unpack(stacks, stacks=True)
     shares[: len(moving)] = packing.simplified(shares[: len(moving)])
@@ -153,7 +153,7 @@ def push_forward(
         count,
         [*args[:n], *packing.pack(first)],
         [*args[n:first_shared], *packing.pack([tangents[k] for k in rows], stacks=True)],
-        loop.course._replace(is_users=False),
+        loop.course._replace(users=()),
     )
     pushed = packing.simplified(packing.unpack(last[n:])) + packing.unpack(stacks, stacks=True)
     found = dict(zip(loop.followed, pushed, strict=True))
@@ -185,7 +185,7 @@ def on_a_batch(
         np.max(count) if count_varies else count,
         new_carry(first, np.int64(0)),
         [_swapped(args[k]) if given[k] else args[k] for k in range(n, first_shared)],
-        loop.course._replace(is_users=False),
+        loop.course._replace(users=()),
     )
     stacks = [_swapped(x) if v else x for x, v in zip(stacks, varies[n:], strict=True)]
     results = zip([*last[tests:-1], *stacks, last[-1]], [*varies, False], strict=True)
@@ -218,7 +218,7 @@ def in_stages(step: Step, carry: Leaves) -> Leaves:
 
     def run(carry: Leaves, depth: int) -> Leaves:
         body = step if depth == 1 else lambda carry, _: (run(carry, depth - 1), [])
-        course = Course(length, until_false=True, must_end=depth == most, is_users=False)
+        course = Course(length, until_false=True, must_end=depth == most)
         return current_mode().trace.loop(body, np.where(carry[0], length, 0), carry, [], course)[0]
 
     return run(run(carry, 1), most)

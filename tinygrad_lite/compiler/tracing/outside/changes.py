@@ -7,13 +7,18 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from types import CellType, FunctionType, ModuleType
 
+import numpy as np
+
+from ....arrays.operand import Operand
+from ....core.op import Op
 from ..errors import JitError, RunPlain, side_effect
-from ..known import NUMERICAL, top
+from ..known import NUMERICAL, WRAPPERS, top
 from ..tracer import Tracer
 from .facts import ABSENT, FLOAT_ERRORS, Slot
 from .mentions import ENTRY
-from .walk import Outside
+from .walk import CONTAINERS, Outside
 
 
 def undo(outside: Outside) -> JitError | RunPlain | None:
@@ -99,3 +104,28 @@ def _holds_stand_in(x: object, of_data: bool = False, depth: int = 3) -> bool:
         return not of_data or x.captured is None
     parts = gc.get_referents(x) if depth and not callable(x) else ()
     return any(_holds_stand_in(part, of_data, depth - 1) for part in parts)
+
+
+def state_of(functions: Iterable[object], outside: Outside) -> list[object]:
+    """All that is in the variables and objects that these functions use, and the trace has made.
+
+    The walk has not been there. But the body of a loop must not change them either.
+    """
+    found, done = list(functions), set[int]()
+    for x in found:  # the list grows as the loop runs
+        if (
+            id(x) in done
+            or id(x) in outside.seen
+            or isinstance(x, Operand | Op | type | ModuleType)
+        ):
+            continue
+        done.add(id(x))
+        if type(x) is np.ndarray:
+            found.append(hash(x.tobytes()))
+        elif isinstance(x, FunctionType):
+            found += x.__closure__, x.__defaults__
+        elif isinstance(x, (CellType, tuple, *CONTAINERS, *WRAPPERS)):
+            found += gc.get_referents(x)
+        else:
+            found.append(getattr(x, "__dict__", None))
+    return found
