@@ -22,6 +22,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
+from .arrays.data import Array
 from .core.value import Value, numbers_of
 
 FORMAT = 1
@@ -29,14 +30,14 @@ MANIFEST = "__tinygrad_lite__"
 DRAFT = ".checkpoint-{}.tmp"
 
 
-def stored_numbers(x: Any) -> np.ndarray:
+def stored_numbers(x: Array) -> np.ndarray:
     """An entry of a state as an array. NumPy has no bfloat16, but float32 holds it exactly."""
     if str(getattr(x, "dtype", "")).endswith("bfloat16"):
         x = x.float() if hasattr(x, "float") else x.astype(np.float32)
     return np.asarray(numbers_of(x))
 
 
-def _describe(x: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> Any:
+def _describe(x: object, path: tuple[str | int, ...], arrays: dict[str, np.ndarray]) -> object:
     """The manifest's node for `x`. Its arrays go into `arrays`."""
     where = "state" + "".join(f"[{key!r}]" for key in path)
     if isinstance(x, Value):
@@ -67,7 +68,7 @@ def _describe(x: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> A
     raise TypeError(f"{where} is a {type(x).__name__}, which cannot be saved; save {remedy}")
 
 
-def _rebuild(node: Any, archive: Any) -> Any:
+def _rebuild(node: object, archive: Mapping[str, np.ndarray]) -> object:
     match node:
         case None | int() | float() | str():
             return node
@@ -84,7 +85,7 @@ def _rebuild(node: Any, archive: Any) -> Any:
     raise ValueError(f"its manifest has the unknown entry {node!r:.60}")
 
 
-def save(path: str | os.PathLike[str], state: Any) -> None:
+def save(path: str | os.PathLike[str], state: object) -> None:
     """Write nested dicts, lists and tuples of arrays, numbers and strings to exactly `path`.
 
     The file is an `.npz` that `np.load` opens. It takes the old one's place only once it is

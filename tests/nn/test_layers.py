@@ -210,3 +210,9 @@ def test_a_size_in_a_tuple_of_one_serves_both_axes():
 def test_functional_has_every_function():
     functions = {name for name in nn.__all__ if name.islower()} - {"functional_call"}
     assert all(getattr(nn.functional, name) is getattr(nn, name) for name in functions)
+
+
+def test_a_numpy_number_as_a_setting_keeps_single_precision():
+    x = np.ones((1, 2, 2), np.float32)
+    assert nn.scaled_dot_product_attention(x, x, x, scale=1 / np.sqrt(2)).dtype == np.float32
+    assert nn.avg_pool2d(x, 2, divisor_override=np.int64(3)).dtype == np.float32

@@ -54,7 +54,7 @@ def _attend(
             "attention expects shapes (..., L, E), (..., S, E) and (..., S, V): got "
             f"{q.shape}, {k.shape} and {v.shape}"
         )
-    q = q * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    q = q * (1 / math.sqrt(q.shape[-1]) if scale is None else converted(scale, q.dtype))
     shape = (*np.broadcast_shapes(q.shape[:-2], k.shape[:-2]), q.shape[-2], k.shape[-2])
     visible = np.tri(*shape[-2:], dtype=np.bool_) if is_causal else None
     bias = None

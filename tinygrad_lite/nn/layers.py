@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -87,12 +87,14 @@ class Embedding(Module):
         return embedding(x, self.weight, self.padding_idx)
 
 
+@dataclass(eq=False, repr=False)
 class _Plain(Module):
     """A layer with settings alone, as the fields of a dataclass."""
 
     def __post_init__(self) -> None:
         # With all its arguments optional, such a layer is easily mistaken for a function.
-        if any(isinstance(x, Value) or np.ndim(x) for x in vars(self).values()):
+        settings = [getattr(self, field.name) for field in fields(self)]
+        if any(isinstance(x, Value) or np.ndim(x) for x in settings):
             kind = type(self).__name__
             raise TypeError(
                 f"{kind}() takes settings, not data; make the module, then call it: {kind}()(x)"

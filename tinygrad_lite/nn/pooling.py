@@ -16,7 +16,7 @@ from ..ops.define import elementwise
 from ..ops.dispatch import real_floats
 from ..ops.padding import in_zeros
 from ..ops.shape import along
-from .arguments import Size, images, per_axis
+from .arguments import Size, converted, images, per_axis
 from .convolution import Sliding
 from .module import Module
 
@@ -107,7 +107,7 @@ def avg_pool2d(
         n + 2 * pad for n, (pad, _) in zip(sliding.image, sliding.padding, strict=True)
     )
     counted[np.s_[:height, :width] if count_include_pad else sliding.inside] = 1
-    counts = divisor_override or _pool(np.add, counted, sliding)
+    counts = converted(divisor_override or _pool(np.add, counted, sliding), x.dtype)
     return _pool(np.add, _padded(x, sliding), sliding) / counts
 
 

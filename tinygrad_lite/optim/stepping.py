@@ -49,18 +49,20 @@ def apply_updates(jobs: Sequence[Job]) -> None:
     for job in jobs:
         counts = job.slots.get("step")
         slots = {name: values for name, values in job.slots.items() if name != "step"}
-        shaped = next(iter(slots.values()), None)
+        first = next(iter(slots.values()), None)  # the other slots have the same shapes
         batches: dict[tuple[float | None, np.dtype], dict[int, Array]] = {}
         for k, p in enumerate(job.params):
             if (g := grad_of(p)) is None or not p.requires_grad:
                 continue
-            if shaped and shaped[k].shape != shape_of(g):
+            if first and first[k].shape != shape_of(g):
                 raise ValueError(
-                    f"a parameter has changed its shape from {shaped[k].shape} to {p.shape}, so "
+                    f"a parameter has changed its shape from {first[k].shape} to {p.shape}, so "
                     "what is remembered of it no longer fits; make a new optimiser"
                 )
-            t = counts[k].data + 1 if counts else None
-            changes += [(counts[k], t)] if counts else []
+            t = None
+            if counts:
+                t = counts[k].data + 1
+                changes.append((counts[k], t))
             is_array = eager and type(g) is np.ndarray
             if is_array and g.size < LARGE:
                 batches.setdefault((t, g.dtype), {})[k] = g
