@@ -1,10 +1,10 @@
 """The table's rows for SciPy. `sp` is `scipy.special`, whose ufuncs take Values as they are."""
 
-from tinygrad_lite.scipy import linalg, special, stats
+from tinygrad_lite.scipy import fft, linalg, special, stats
 
 
 def add_rows(rows, each, names):
-    names.update(linalg=linalg, special=special, stats=stats)
+    names.update(fft=fft, linalg=linalg, special=special, stats=stats)
     positive, unit = (0.3, 2.5), (0.1, 0.9)
     vector, matrix, square = (3,), (2, 3), (3, 3)
 
@@ -64,3 +64,10 @@ def add_rows(rows, each, names):
         vector,
     )
     rows("linalg.expm(x); linalg.cholesky(spd(x), lower=True)", (2, 2), domain=(-1, 1))
+    rows(
+        """linalg.solve(regular(x), y); linalg.solve(regular(x), y, True, assume_a="sym")
+        [linalg.inv(regular(x)), linalg.det(x), linalg.norm(x + y, 1, axis=0)]""",
+        square,
+        vector,
+    )
+    rows("split(fft.rfftn(x, 4, 1)); fft.irfft(fft.fft(x, workers=1), norm='ortho')", matrix)

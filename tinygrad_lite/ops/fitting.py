@@ -93,8 +93,7 @@ def _polyval(p: Array, x: Array) -> Array:
 
 @implements(np.vander)
 def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
-    if x.ndim != 1:
-        raise ValueError(f"np.vander takes a vector: got shape {x.shape}")
+    np.vander(np.zeros((0,) * x.ndim), N)  # NumPy checks the arguments
     x = cast(x, np.result_type(x.dtype, int))
     n, powers = len(x) if N is None else N, [np.ones(x.shape, x.dtype)]
     for _ in range(1, n):

@@ -18,6 +18,7 @@ from ..core.op import Op
 from .complex_parts import conj
 from .define import primitive
 from .dispatch import Function, array, implements
+from .shape import as_shape
 
 Axes = Sequence[int] | None
 Norm = str | None
@@ -90,8 +91,9 @@ def _ihfft(a: Array, n: int | None = None, axis: int = -1, norm: Norm = None) ->
 def _over_axes(last: Op, others: Op, default: Axes) -> Function:
     """A transform of several axes, which takes `last` along the last one."""
 
-    def transform(a: Array, s: Axes = None, axes: Axes = default, norm: Norm = None) -> Array:
-        axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
+    def transform(a: Array, s: Array = None, axes: Axes = default, norm: Norm = None) -> Array:
+        s = [s] if isinstance(s, int) else s  # `scipy.fft` takes single numbers too
+        axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else as_shape(axes)
         if s is not None and len(s) != len(axes):
             raise ValueError(f"s={s} must give one length for each of the axes {tuple(axes)}")
         lengths = [None] * len(axes) if s is None else s

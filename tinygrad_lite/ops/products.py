@@ -287,8 +287,8 @@ def _einsum(*operands: Array, optimize: object = False, dtype: DType = None) -> 
     arrays = [array(x) for x in arrays]
     dtype = dtype or np.result_type(*(x.dtype for x in arrays))
     arrays = [cast(x, dtype) for x in arrays]
-    # NumPy checks the subscripts, on one entry of each operand.
-    np.einsum(subscripts, *(np.ones((1,) * x.ndim) for x in arrays))
+    # NumPy checks the subscripts, on arrays whose long axes are empty, so that it has no work.
+    np.einsum(subscripts, *(np.ones([int(n == 1) for n in x.shape]) for x in arrays))
     terms, output = _labels(subscripts, [x.ndim for x in arrays])
     sizes: dict[str, int] = {}
     for term, x in zip(terms, arrays, strict=True):

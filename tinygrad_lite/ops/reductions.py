@@ -271,8 +271,8 @@ def one_axis(a: Array, axis: int | None) -> tuple[Array, int]:
     """For a function of one axis, that axis counted from the end. None means all of `a`, flat."""
     a = array(a)
     if axis is None or not a.ndim:
-        return a.ravel(), -1
-    return a, normalize_axis_index(axis, a.ndim) - a.ndim
+        a = a.ravel()
+    return a, normalize_axis_index(axis or 0, a.ndim) - a.ndim
 
 
 @implements(np.cumsum, using=(cumsum,))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays.data import Array, Shape
+from ..arrays.data import Array, Shape, hollow
 from ..arrays.operand import TABLE, Operand
 from .dispatch import DType, Function, Ints, array, implements, only
 from .pieces import ALL, assemble, broadcast
@@ -166,15 +166,15 @@ def _block(arrays: Array) -> Array:
     def depth(x: Array) -> int:
         return 1 + depth(x[0]) if isinstance(x, list) else 0
 
-    def rank(x: Array) -> int:
-        return max(map(rank, x)) if isinstance(x, list) else array(x).ndim
+    def blank(x: Array) -> Array:
+        return list(map(blank, x)) if isinstance(x, list) else np.empty(array(x).shape, bool)
 
     def join(x: Array, axis: int) -> Array:
         if isinstance(x, list):
             return concatenate([join(item, axis + 1) for item in x], axis)
-        return array(x).reshape((1,) * (ndim - rank(x)) + array(x).shape)
+        return array(x).reshape((1,) * (ndim - array(x).ndim) + array(x).shape)
 
-    ndim = max(depth(arrays), rank(arrays))
+    ndim = np.block(blank(arrays)).ndim  # NumPy also checks the nesting
     return join(arrays, -depth(arrays))
 
 
@@ -207,7 +207,7 @@ def _filled_like(
 
 
 TABLE[np.shape], TABLE[np.ndim] = lambda a: a.shape, lambda a: a.ndim
-TABLE[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
+TABLE[np.size] = lambda a, axis=None: np.size(hollow(a.shape, a.dtype), axis)
 TABLE[np.result_type] = lambda *xs: np.result_type(*(getattr(x, "dtype", x) for x in xs))
 TABLE[np.matrix_transpose] = TABLE[np.linalg.matrix_transpose] = lambda x: _swapaxes(x, -1, -2)
 TABLE[np.vstack] = lambda tup, *, dtype=None: concatenate(map(atleast_2d, tup), 0, dtype=dtype)

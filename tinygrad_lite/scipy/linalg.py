@@ -11,7 +11,7 @@ from ..arrays.data import Array
 from ..core.op import Op
 from ..mirror import instead_of, mirror
 from ..ops.define import primitive
-from ..ops.dispatch import array, only
+from ..ops.dispatch import array, double, only
 from ..ops.factorisations import from_triangle
 from ..ops.linalg import live_matrices
 
@@ -109,7 +109,7 @@ def inv(a: Array, *_: bool, assume_a: str | None = None, lower: bool = False, **
 
 @instead_of(scipy.linalg.det)
 def det(a: Array, *_: bool, **__: bool) -> Array:
-    return np.linalg.det(array(a))
+    return np.linalg.det(double(a))  # as in SciPy, since it would soon overflow in float32
 
 
 @instead_of(scipy.linalg.norm)
