@@ -17,7 +17,7 @@ from ..graph.modes import current_mode
 from ..transforms.base import Transformed, findable
 from ..transforms.tree import Tree, flatten
 from .running.checks import Miss
-from .running.entry import LOST_BET, Version
+from .running.entry import NEEDS_CARE, Version
 from .running.report import Report
 from .tracing.errors import users_line
 from .tracing.path import Look
@@ -93,7 +93,7 @@ class Jitted(Transformed, Generic[P, R]):
                     miss = result
         if type(result) is Miss and not result.run_plain:
             result = self._compile(miss, args, kwargs)
-        if result is LOST_BET:
+        if result is NEEDS_CARE:
             self._careful = True
             del versions[0]
         return result

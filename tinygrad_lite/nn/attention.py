@@ -96,7 +96,7 @@ def _mask(name: str, mask: Array) -> Array:
 
 @np.errstate(all="ignore")
 def _surely_finite(*arrays: Array) -> bool:
-    """Under `jit` this is a bet, and a call that loses it compiles again."""
+    """Under `jit` this is assumed, and a call in which it fails compiles again."""
     if any(getattr(x, "_traced", False) for x in arrays):  # one example cannot tell for a batch
         return False
     return not any_nan([0 * numbers_of(x).sum() for x in arrays])

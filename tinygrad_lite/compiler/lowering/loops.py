@@ -54,13 +54,9 @@ class Address(NamedTuple):
     def of(self, e: Expr) -> Expr:
         """A load from the stand-in, as one from here."""
         view = self.start.moved(e.detail.strides, e.detail.offset)._replace(dtype=e.dtype)
-        shifts = [*e.inputs, *filter(None, [self.shift])]
-        return load(view, *([shifts[0] + shifts[1]] if len(shifts) == 2 else shifts))
-
-
-def _stand_in(term: Term, strides: Shape | None = None) -> View:
-    view = dense(term.shape, term.dtype, variable=STAND_IN)
-    return view if strides is None else view.moved(strides)
+        if e.inputs and self.shift:
+            return load(view, e.inputs[0] + self.shift)
+        return load(view, self.shift) if self.shift else load(view, *e.inputs)
 
 
 def _row(stack: View, like: Term, index: Expr) -> Address:
@@ -71,67 +67,64 @@ def _row(stack: View, like: Term, index: Expr) -> Address:
 class LoopSteps:
     """`steps` run the loop, and `results` are the expressions for what it gives.
 
-    `inputs` has an expression for each carried parameter, and a load for each other one. `homes`
+    `inputs` has an expression for each carried parameter, and a load for each other one. `outs`
     says where some of the results must end up.
     """
 
     def __init__(
-        self,
-        body: Body,
-        count: Expr,
-        inputs: dict[Term, Expr],
-        homes: dict[int, View],
-        lower: Lower,
+        self, body: Body, count: Expr, inputs: dict[Term, Expr], outs: dict[int, View], lower: Lower
     ) -> None:
         self.body, self.steps, self.written = body, list[Step](), list[View]()
         self.addresses: dict[Buffer, Address] = {}
-        control = self._start_counting(count)
+        self._start_counting(count)
         self.results = {STEPS: self.first - self.counter if body.reverse else self.counter}
         # A stack of what is carried anyway needs no stores of its own.
-        kept = {term for p, k in body.carried.items() for term in (p, body.results[k])}
-        self.free = [k for k in body.stacked if body.results[k] in kept and k not in homes]
-
-        now = {p: self._input(p, x) for p, x in inputs.items()}
-        later = {k: _stand_in(term) for k, term in body.results.items() if k not in self.free}
-        # A write goes straight into the carry. The copy that follows it then has nothing to do.
-        changed = {k: now[p].buffer for p, k in body.carried.items() if _is_written(body, p)}
-        outputs = [
-            (apply(identity, [body.results[k]], {}) if k in changed else body.results[k], view)
-            for k, view in later.items()
-        ]
-        outputs += [] if body.always_goes_on else [(body.go_on, self.go_on.detail)]
-        steps = lower(now, outputs, list(changed.values()))
-        recurrence = written_out(steps, {view.buffer for _, view in outputs})
-        steps = [recurrence] if recurrence else fuse(steps)
-
-        for p, k in body.carried.items():
-            self._carry(p, inputs[p], now[p], later[k], steps)
-        for k in (k for k in body.stacked if k in later):
-            stack = homes.get(k) or dense((body.length, *body.results[k].shape), later[k].dtype)
-            self.addresses[later[k].buffer] = _row(stack, body.results[k], self.counter)
-            self.results[k] = load(stack)
-            self.written.append(stack)
+        carried = {term for p, k in body.carried.items() for term in (p, body.results[k])}
+        self.free = [k for k in body.stacked if body.results[k] in carried and k not in outs]
+        # The stand-ins for the body's parameters, and for its results.
+        self.now = {p: self._input(p, x) for p, x in inputs.items()}
+        self.later = {
+            k: dense(term.shape, term.dtype, variable=STAND_IN)
+            for k, term in body.results.items()
+            if k not in self.free
+        }
+        steps, recurrence = self._lower_body(lower)
+        for p in body.carried:
+            self._carry(p, inputs[p], steps)
+        for k in body.stacked:
+            if k not in self.free:
+                self._stack(k, outs.get(k))
         if recurrence:
-            self._add_rounds(
-                recurrence, [(p.shape, now[p], later[k]) for p, k in body.carried.items()]
-            )
+            self._add_rounds(recurrence)
+        self._repeat(steps, min(ROUNDS, body.length) if recurrence else 1)
 
+    def _lower_body(self, lower: Lower) -> tuple[list[Step], Kernel | None]:
+        """The steps of one round; and if they are one kernel on a few numbers, that kernel."""
+        body = self.body
+        # A write goes straight into the carry. The copy that follows it then has nothing to do.
+        changed = {k: self.now[p].buffer for p, k in body.carried.items() if _is_written(body, p)}
+        results = body.results | {k: apply(identity, [body.results[k]], {}) for k in changed}
+        outputs = [(results[k], view) for k, view in self.later.items()]
+        outputs += [] if body.always_goes_on else [(body.go_on, self.go_on.detail)]
+        steps = lower(self.now, outputs, list(changed.values()))
+        recurrence = written_out(steps, {view.buffer for _, view in outputs})
+        return [recurrence] if recurrence else fuse(steps), recurrence
+
+    def _repeat(self, steps: list[Step], rounds: int) -> None:
         once = [step for step in steps if _packs_what_is_fixed(step)]
-        self.steps += self._all_moved(once)
-        steps = self._all_moved(schedule([step for step in steps if step not in once]))
-        held = [place.start for place in self.addresses.values()]
+        self.steps += self._moved(once)
+        steps = self._moved(schedule([step for step in steps if step not in once]))
+        held = [address.start for address in self.addresses.values()]
         held += [view for step in once for view in step.views()]
         work = sum(step.size + 16 for step in flattened(steps) if isinstance(step, Kernel)) + 16
-        work *= min(ROUNDS, body.length) if recurrence else 1
-        self.steps.append(
-            Loop(steps, control, self.by, work, held, [self.counter.detail, *self.written])
-        )
+        written = [self.counter.detail, *self.written]
+        self.steps.append(Loop(steps, self.control, self.by, work * rounds, held, written))
 
-    def _start_counting(self, count: Expr) -> np.ndarray:
+    def _start_counting(self, count: Expr) -> None:
         """Fill in the words that steer the loop. Whatever the count, no row is out of bounds."""
-        control, reverse = np.zeros(3, INDEX), self.body.reverse
+        self.control, reverse = np.zeros(3, INDEX), self.body.reverse
         self.counter, self.limit, self.go_on = (
-            load(View(Buffer(8, array=control, offset=8 * k), dtype))
+            load(View(Buffer(8, array=self.control, offset=8 * k), dtype))
             for k, dtype in enumerate((INDEX, INDEX, BOOL))
         )
         count = count.cast(INDEX).op("maximum", 0).op("minimum", self.body.length)
@@ -139,7 +132,6 @@ class LoopSteps:
         self._set((), self.counter, self.first)
         self._set((), self.limit, count)
         self._set((), self.go_on, number(True, BOOL))
-        return control
 
     def _set(self, shape: Shape, target: Expr, value: Expr) -> None:
         if 0 not in shape:
@@ -148,20 +140,28 @@ class LoopSteps:
     def _input(self, p: Term, x: Expr) -> View:
         if p in self.body.carried:
             return dense(p.shape, p.dtype, variable=STAND_IN, is_padded=True)
-        view = _stand_in(p, x.detail.full(len(p.shape) + 1)[1:])
-        is_row = p in self.body.rows
-        view.buffer.is_fixed = not is_row and self.body.length > 1
-        self.addresses[view.buffer] = (
-            _row(x.detail, p, self.counter) if is_row else Address(x.detail)
-        )
+        view = dense(p.shape, p.dtype, variable=STAND_IN).moved(x.detail.full(len(p.shape) + 1)[1:])
+        if p in self.body.rows:
+            self.addresses[view.buffer] = _row(x.detail, p, self.counter)
+        else:
+            self.addresses[view.buffer] = Address(x.detail)
+            view.buffer.is_fixed = self.body.length > 1
         return view
 
-    def _carry(self, p: Term, init: Expr, now: View, later: View, steps: list[Step]) -> None:
+    def _stack(self, k: int, out: View | None) -> None:
+        row = self.body.results[k]
+        stack = out or dense((self.body.length, *row.shape), row.dtype)
+        self.addresses[self.later[k].buffer] = _row(stack, row, self.counter)
+        self.results[k] = load(stack)
+        self.written.append(stack)
+
+    def _carry(self, p: Term, init: Expr, steps: list[Step]) -> None:
         """Place a carry: in a stack if that is wanted, else in one row, or else in two by turns."""
-        body = self.body
-        ahead = {p: int(body.reverse), body.results[body.carried[p]]: int(not body.reverse)}
+        body, now, later = self.body, self.now[p], self.later[self.body.carried[p]]
+        # The row at which the stack of its old values starts, and that of its new ones.
+        starts = {p: int(body.reverse), body.results[body.carried[p]]: int(not body.reverse)}
         wanted = [k for k in self.free if k not in self.results]
-        stacks = {k: ahead[body.results[k]] for k in wanted if body.results[k] in ahead}
+        stacks = {k: starts[body.results[k]] for k in wanted if body.results[k] in starts}
         rows = body.length + 1 if stacks else 1 if may_overwrite(now, later, steps) else 2
         stack = dense((rows, *p.shape), p.dtype, margin=now.buffer.margin)
         self.written.append(stack)
@@ -178,48 +178,54 @@ class LoopSteps:
             key = [slice(start, start + body.length)]
             self.results[k] = load(stack.indexed((rows, *p.shape), key))
 
-    def _add_rounds(self, kernel: Kernel, carries: list[tuple[Shape, View, View]]) -> None:
+    def _add_rounds(self, kernel: Kernel) -> None:
         """Let the kernel take many steps by itself. It leaves the counter at the last of them."""
         stored, t = {store.target: store.value for store in kernel.stores}, self.counter + self.by
         kernel.stores += [Store(self.counter, t - self.by), Carry(self.counter, t)]
-        kernel.stores += [
-            Carry(load(now.indexed(shape, i)), stored[load(later.indexed(shape, i))])
-            for shape, now, later in carries
-            for i in np.ndindex(shape)
-        ]
+        for p, k in self.body.carried.items():
+            for i in np.ndindex(p.shape):
+                now, later = (load(x.indexed(p.shape, i)) for x in (self.now[p], self.later[k]))
+                kernel.stores.append(Carry(now, stored[later]))
         again = t.test("below", self.limit).op("and", t.op("and", ROUNDS - 1).cast(BOOL))
         kernel.stores.append(Carry(self.go_on, again.op("and", stored.get(self.go_on, True))))
 
     def _placed(self, e: Expr) -> Expr:
-        place = self.addresses.get(e.detail.buffer)
-        return place.of(e) if place else e
+        address = self.addresses.get(e.detail.buffer)
+        return address.of(e) if address else e
 
-    def _all_moved(self, steps: list[Step]) -> list[Step]:
-        return [moved for step in steps for moved in self._moved(step)]
+    def _moved(self, steps: list[Step]) -> list[Step]:
+        """The steps, with the real addresses in place of the stand-ins."""
+        moved: list[Step] = []
+        for step in steps:
+            if isinstance(step, Kernel):
+                step.change_loads(self._placed)
+                step.stores = [store for store in step.stores if not _is_idle(store)]
+                moved += [step] if step.stores else []
+            elif isinstance(step, Loop):
+                moved.append(replace(step, body=self._moved(step.body)))
+            else:
+                moved += self._moved_call(step)
+        return moved
 
-    def _moved(self, step: Step) -> list[Step]:
-        if isinstance(step, Kernel):
-            step.change_loads(self._placed)
-            step.stores = [store for store in step.stores if not _is_idle(store)]
-            return [step] if step.stores else []
-        if isinstance(step, Loop):
-            return [replace(step, body=self._all_moved(step.body))]
-        copies: dict[bool, list[Step]] = {False: [], True: []}
+    def _moved_call(self, call: Call) -> list[Step]:
+        """NumPy gets arrays that stay where they are, so one that moves is copied."""
+        steps: list[Step] = [call]
 
-        def fixed(view: View, term: Term, is_result: bool = False) -> View:
-            """NumPy gets arrays that stay where they are."""
+        def fixed(view: View, term: Term) -> View:
             there = self._placed(load(view))
             if not (there.inputs and term.size):
                 return there.detail
             copy = load(dense(term.shape, term.dtype))
-            store = Store(there, copy) if is_result else Store(copy, there)
-            copies[is_result] += schedule([Kernel(term.shape, [store])])
+            if term is call.term:
+                steps.append(Kernel(term.shape, [Store(there, copy)]))
+            else:
+                steps.insert(0, Kernel(term.shape, [Store(copy, there)]))
             return copy.detail
 
-        pairs = zip(step.inputs, step.term.inputs, strict=True)
-        inputs = [fixed(view, x) if type(view) is View else view for view, x in pairs]
-        call = Call(step.term, inputs, fixed(step.result, step.term, True))
-        return [*copies[False], call, *copies[True]]
+        pairs = zip(call.inputs, call.term.inputs, strict=True)
+        call.inputs = [fixed(view, x) if type(view) is View else view for view, x in pairs]
+        call.result = fixed(call.result, call.term)
+        return schedule(steps)
 
 
 def _is_written(body: Body, p: Term) -> bool:

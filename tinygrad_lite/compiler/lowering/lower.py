@@ -26,7 +26,7 @@ from ...ops.products import matmul
 from ...ops.reductions import cumprod, cumsum, largest, smallest, total
 from ...ops.views import reshape, select, transpose
 from ...ops.writes import add_at, put, put_at
-from ..rewriting.bets import eliminate
+from ..rewriting.linear_algebra import eliminate
 from ..rewriting.writes import Box, box_of, is_write
 from ..tracing.loops.terms import Body, loop, result
 from ..tracing.terms import Term, is_huge
@@ -78,7 +78,7 @@ class _Lowering:
     ) -> None:
         self.steps: list[Step] = []
         self.exprs = {term: load(view) for term, view in inputs.items()}
-        self.homes = {term: view for term, view in outputs if term.shape}
+        self.outs = {term: view for term, view in outputs if term.shape}  # as NumPy's `out=`
         self.loops: dict[Term, LoopSteps] = {}
         self.padded: dict[tuple[Term, object], View] = {}  # images, for each padding
         self.owned = set(spare)  # and the scratch buffers made here: those that writes may reuse
@@ -88,15 +88,15 @@ class _Lowering:
         self.uses_left = uses + Counter(term for term, _ in outputs)
         needed_whole = {x for term in terms for x in _read_from_memory(term)}
         for term in reversed(terms):  # a chain of writes starts out where its result must end up
-            if term in self.homes and is_write(term) and is_write(term.inputs[0]):
-                self.homes.setdefault(term.inputs[0], self.homes[term])
+            if term in self.outs and is_write(term) and is_write(term.inputs[0]):
+                self.outs.setdefault(term.inputs[0], self.outs[term])
         for term in terms:
             if term.op is loop:
                 self.loop(term, **term.params)
             else:
                 expr = self.exprs[term] = self.term(term)
-                if term in self.homes and expr is not load(self.homes[term]):
-                    self.exprs[term] = self.keep(expr, term.shape, self.homes[term])
+                if term in self.outs and expr is not load(self.outs[term]):
+                    self.exprs[term] = self.keep(expr, term.shape, self.outs[term])
                 elif expr.cost > (CHEAP if uses[term] > 1 else LONG) or term in needed_whole:
                     self.view(term)
             for x in set(term.inputs):
@@ -130,7 +130,7 @@ class _Lowering:
         return expr.detail
 
     def new(self, term: Term, axes: list[int] | None = None) -> View:
-        return self.homes.get(term) or self.scratch(term.shape, term.dtype, axes)
+        return self.outs.get(term) or self.scratch(term.shape, term.dtype, axes)
 
     def operand(self, x: Term, size: int) -> Expr:
         """`x` for use in a loop of `size`. What broadcasting would compute repeatedly is kept."""
@@ -172,8 +172,8 @@ class _Lowering:
                 inputs[p] = self.keep(self.exprs[x], x.shape, dense(x.shape, x.dtype))  # but once
             else:
                 inputs[p] = self.exprs[x] if p in body.carried else load(self.view(x))
-        homes = {t.params["k"]: view for t, view in self.homes.items() if t.inputs == (term,)}
-        self.loops[term] = LoopSteps(body, self.exprs[term.inputs[0]], inputs, homes, lower)
+        outs = {t.params["k"]: view for t, view in self.outs.items() if t.inputs == (term,)}
+        self.loops[term] = LoopSteps(body, self.exprs[term.inputs[0]], inputs, outs, lower)
         self.steps += self.loops[term].steps
 
     # Moving entries only changes views.
@@ -205,8 +205,8 @@ class _Lowering:
             parts = [part_of(expr, shape, key) for key in itertools.product(*choices)]
             expr = functools.reduce(lambda a, b: a.op(combine, b), parts)
             return move(expr, lambda view: view.reshaped(kept, term.shape))
-        if term in self.homes:
-            target = self.homes[term].reshaped(term.shape, kept)
+        if term in self.outs:
+            target = self.outs[term].reshaped(term.shape, kept)
         else:
             varying = _long_last([k for k in _layout(expr, shape) if k not in axes], shape)
             others = [k for k in range(len(shape)) if k not in varying]
@@ -298,8 +298,8 @@ class _Lowering:
         if old.kind != "load" or old.inputs:
             return None
         view: View = old.detail
-        if term in self.homes:
-            return view if view == self.homes[term] else None
+        if term in self.outs:
+            return view if view == self.outs[term] else None
         if view.buffer not in self.owned or not view.is_all(term.shape):
             return None
         return view if 2 * sum(t.size for t in self.readers(term, view)) <= term.size else None

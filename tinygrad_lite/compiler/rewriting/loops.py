@@ -21,30 +21,30 @@ from ..tracing.loops.terms import (
 )
 from ..tracing.terms import Term, parameter, rebuild
 from .at_once import is_cheap, is_counted, stack_of, take_out
-from .bets import Bets, eliminate
+from .linear_algebra import Shortcuts, eliminate
 from .simplify import key_of, simplify
 from .summed_products import as_one_product
 
 
-def optimise(outputs: list[Term], bets: Bets | None) -> list[Term]:
+def optimise(outputs: list[Term], shortcuts: Shortcuts | None) -> list[Term]:
     """`simplify`, for a program that may have loops."""
     if any(term.op is loop for term in history(outputs)):
         outputs = _prune(_share_work(rebuild(outputs, {}, _hoist)))
         outputs = _prune(rebuild(rebuild(outputs, {}, as_one_product), {}, take_out))
-    return _simplify(outputs, bets)
+    return _simplify(outputs, shortcuts)
 
 
-def _simplify(outputs: list[Term], bets: Bets | None) -> list[Term]:
+def _simplify(outputs: list[Term], shortcuts: Shortcuts | None) -> list[Term]:
     def change(term: Term) -> Term:
         if term.op is not loop:
-            return bets.rewrite(term) if bets else term
-        (count, given, body), inner = opened(term), bets and Bets()
+            return shortcuts.rewrite(term) if shortcuts else term
+        (count, given, body), inner = opened(term), shortcuts and Shortcuts()
         body = body.with_outputs(_simplify(body.outputs, inner))
-        if not (bets and inner and inner.doubts):
+        if not (shortcuts and inner and inner.violations):
             return loop_of(count, given, body)
-        body, doubt = with_check(given, body, inner.doubts)
+        body, violation = with_check(given, body, inner.violations)
         term = _hoist(loop_of(count, given, body))  # a matrix may be factorised once and for all
-        bets.doubts.append(result_of(term, doubt))
+        shortcuts.violations.append(result_of(term, violation))
         return term
 
     return simplify(outputs, change)

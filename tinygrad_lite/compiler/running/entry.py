@@ -29,12 +29,12 @@ from ..tracing.terms import Term, cut, either
 from ..tracing.trace import Trace
 from ..tracing.tracer import Tracer
 from .checks import Checks, Miss
-from .frame import Home
+from .frame import Out
 from .in_graph import CompiledCall, CompiledCallOfSeveral
 from .program import write_program
 from .report import Report
 
-LOST_BET = Miss("a gradient met NaN, or a matrix was nearly singular or not finite", True)
+NEEDS_CARE = Miss("a gradient met NaN, or a matrix was nearly singular or not finite", True)
 _FAILED = Miss("a check failed or an error was raised", True)
 _SHARED = Miss("it changes an array in place that is read-only, or is read by another name", True)
 
@@ -49,7 +49,7 @@ class Version(Checks):
         super().__init__(trace)
         self.outputs: list[Term] = []
         self.types: dict[int, type] = {}  # for outputs that are not to stay Python numbers
-        self.homes: dict[int, Home] = {}
+        self.outs: dict[int, Out] = {}
         self.calls: list[CompiledCall] = []
         if trace.plain:
             self.code.return_if("True", Miss(trace.plain.reason, True))
@@ -65,7 +65,7 @@ class Version(Checks):
 
         start, failed = len(code.lines), Miss(_FAILED.reason, run_plain=not trace.path.looks)
         early = {k: term for k, term in enumerate(self.outputs) if k not in updates}
-        self.report = self._program(early, "" if trace.careful else code(LOST_BET))
+        self.report = self._program(early, "" if trace.careful else code(NEEDS_CARE))
         if len(code.lines) > start:  # the plain function may have a handler, or take another path
             code.nest(start, "try:", "except Exception:", f"    return {code(failed)}")
         code.lines += tests
@@ -84,8 +84,8 @@ class Version(Checks):
 
     def _program(self, outputs: dict[int, Term], lost: str) -> Report:
         code, terms = self.code, list(outputs.values())
-        homes = {i: self.homes[k] for i, k in enumerate(outputs) if k in self.homes}
-        names, report = write_program(code, self.inputs, terms, self.fits, lost, homes)
+        outs = {i: self.outs[k] for i, k in enumerate(outputs) if k in self.outs}
+        names, report = write_program(code, self.inputs, terms, self.fits, lost, outs)
         for k, name in zip(outputs, names, strict=True):
             code.add(
                 f"o{k} = {code(self.types[k])}({name})" if k in self.types else f"o{k} = {name}"
@@ -114,7 +114,7 @@ class Version(Checks):
         if looks := tuple(trace.path.looks):
             left = self._output(trace.path.left.term)
             lines.append(f"if {left}: return {code(_left)}({code(looks)}, {left})")
-        for terms, miss in zip(trace.alarms, (_FAILED, LOST_BET), strict=True):
+        for terms, miss in zip(trace.alarms, (_FAILED, NEEDS_CARE), strict=True):
             lines += [f"if {self._output(term)}: return {code(miss)}" for term in either(terms)]
         return lines
 
@@ -142,9 +142,9 @@ class Version(Checks):
             layout = f"{data.shape}, {code(data.dtype)}"
             if key in self.shared:
                 old = f"None if {self.shared[key]} else {self.fields[key]}"
-                self.homes[k] = Home(f"{code(_reused)}({old}, {layout})", shadow.first[field])
+                self.outs[k] = Out(f"{code(_reused)}({old}, {layout})", shadow.first[field])
             elif field == GRAD and shadow.always_drops_grad and GRAD not in shadow.first:
-                self.homes[k] = Home(f"{code(_reused)}({code(_take_grad)}({name}.node), {layout})")
+                self.outs[k] = Out(f"{code(_reused)}({code(_take_grad)}({name}.node), {layout})")
         store = f"{name}.{field} = {new}"
         if (written := shadow.written(field)) is None:
             return [store]
@@ -168,7 +168,7 @@ class Version(Checks):
 
         The entry-by-entry steps that lead to them go to a second program. Returns its outputs.
         """
-        late = [k for k, home in self.homes.items() if home.replaces]
+        late = [k for k, out in self.outs.items() if out.replaces]
         early = {term for k, term in enumerate(self.outputs) if k not in late}
 
         def is_early(term: Term) -> bool:
@@ -177,7 +177,7 @@ class Version(Checks):
         updates, needs = cut([self.outputs[k] for k in late], is_early)
         more = [term for term in needs.values() if term not in early]
         if sum(term.size for term in more) > sum(term.size for term in updates) // 2:
-            self.homes = {k: home for k, home in self.homes.items() if k not in late}
+            self.outs = {k: out for k, out in self.outs.items() if k not in late}
             return {}  # it would save too little
         self.outputs += more
         positions = {term: k for k, term in enumerate(self.outputs) if k not in late}
@@ -223,7 +223,7 @@ class Version(Checks):
         call = (CompiledCallOfSeveral if several else CompiledCall)(backward, self.trace.careful)
         self.calls.append(call)
         if not self.trace.careful:
-            code.return_if(f"{code(call)}.has_lost_a_bet", LOST_BET)
+            code.return_if(f"{code(call)}.needs_care", NEEDS_CARE)
         # The arguments as they are now, before the call or anybody else changes them.
         args = [code.let(f"{code(as_it_is)}({self.name_of(x.value)})") for x in backward.sources]
         ours = set(self.fields.values())

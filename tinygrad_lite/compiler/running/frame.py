@@ -30,8 +30,8 @@ from .scratch import place_scratch
 from .source import Source
 
 
-class Home(NamedTuple):
-    """Memory that an output may use, in place of a new array."""
+class Out(NamedTuple):
+    """Memory that an output may use, in place of a new array, as with NumPy's `out=`."""
 
     expression: str
     replaces: Term | None = None  # the input whose memory that may be
@@ -42,7 +42,7 @@ def write_native(
     inputs: dict[Term, str],
     outputs: list[Term],
     in_order: str,
-    homes: dict[int, Home],
+    outs: dict[int, Out],
 ) -> tuple[list[str], Report]:
     """See `write_program`."""
     names = [code.fresh() for _ in outputs]
@@ -64,10 +64,10 @@ def write_native(
     if arrays := ", ".join(name for term, name in inputs.items() if term.shape):
         code.add(f"if not {in_order}: {arrays}, = map({code(np.ascontiguousarray)}, ({arrays},))")
     for k, (term, name) in enumerate(results):
-        home = homes.get(k)
-        old = given.get(home.replaces) if home and home.replaces else None
-        if home and (not old or (whole and may_overwrite(old, views[name], whole))):
-            code.add(f"{name} = {home.expression}")
+        out = outs.get(k)
+        old = given.get(out.replaces) if out and out.replaces else None
+        if out and (not old or (whole and may_overwrite(old, views[name], whole))):
+            code.add(f"{name} = {out.expression}")
         elif term.shape:
             code.add(f"{name} = {code(np.empty)}({term.shape}, {code(term.dtype)})")
     if passed:

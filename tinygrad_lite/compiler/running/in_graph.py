@@ -55,7 +55,7 @@ class CompiledCall(Nested):
             [Traced(y._data.term, y.node) for y in backward.results],
         )
 
-        self.careful, self.has_lost_a_bet = careful, False
+        self.careful, self.needs_care = careful, False
         code, self.lock = Source(), threading.Lock()
         variables = {term: code.fresh() for term in [*backward.inputs, *self.inputs, *needs]}
         lost = "" if careful else "None"
@@ -89,7 +89,7 @@ class CompiledCall(Nested):
             try:
                 if shares := self._natively(grads, results, args):
                     return shares
-                self.has_lost_a_bet = True
+                self.needs_care = True
             finally:
                 self.lock.release()
         return pulled_back(self.step_by_step, args, wanted, grads, quick=True)

@@ -9,13 +9,13 @@ import numpy as np
 from ...arrays.data import dtype_of
 from ...core.node import history
 from ..machine import llvm, objects_are_readable
-from ..rewriting.bets import Bets
+from ..rewriting.linear_algebra import Shortcuts
 from ..rewriting.loops import optimise
 from ..rewriting.pairs import Pairs, is_complex, pack, unpack
 from ..rewriting.recomputing import recompute_far_uses
 from ..tracing.loops.terms import everywhere
 from ..tracing.terms import Term, as_function, either
-from .frame import Home, quietly, write_native
+from .frame import Out, quietly, write_native
 from .report import Report
 from .source import Source
 
@@ -25,28 +25,29 @@ def write_program(
     inputs: dict[Term, str],
     outputs: list[Term],
     in_order: str,
-    lost: str,
-    homes: dict[int, Home],
+    on_violation: str,
+    outs: dict[int, Out],
 ) -> tuple[list[str], Report]:
     """Given the inputs' variables, returns the outputs': new arrays, or Python numbers.
 
-    The variable `in_order` is true if the inputs are already known to be in C order. `lost` is
-    what to return when a bet is lost; without it, none is made.
+    The variable `in_order` is true if the inputs are already known to be in C order. `on_violation`
+    is what to return if a shortcut turns out wrong; without it, none is taken.
     """
     for term, name in inputs.items():
         if not dtype_of(term.value).isnative:
             inputs = inputs | {term: code.let(f"{name}.astype({code(term.dtype)}, order='C')")}
     terms = everywhere(outputs)
     if llvm() and any(map(is_complex, terms)):
-        return _in_pairs(code, inputs, outputs, in_order, lost)
+        return _in_pairs(code, inputs, outputs, in_order, on_violation)
     if reason := _why_not_native(terms):
         return _on_numpy(code, inputs, optimise(outputs, None), reason)
-    bets = Bets()
-    outputs = recompute_far_uses(optimise(outputs, bets if lost else None) + either(bets.doubts))
+    shortcuts = Shortcuts()
+    outputs = optimise(outputs, shortcuts if on_violation else None)
+    outputs = recompute_far_uses(outputs + either(shortcuts.violations))
     used = {term: inputs[term] for term in history(outputs) if term.is_input}
-    names, report = write_native(code, used, outputs, in_order, homes)
-    if bets.doubts:
-        code.add(f"if {names.pop()}: return {lost}")
+    names, report = write_native(code, used, outputs, in_order, outs)
+    if shortcuts.violations:
+        code.add(f"if {names.pop()}: return {on_violation}")
     return names, report
 
 
@@ -61,7 +62,7 @@ def _why_not_native(terms: list[Term]) -> str | None:
 
 
 def _in_pairs(
-    code: Source, inputs: dict[Term, str], outputs: list[Term], in_order: str, lost: str
+    code: Source, inputs: dict[Term, str], outputs: list[Term], in_order: str, on_violation: str
 ) -> tuple[list[str], Report]:
     """`write_program` for complex numbers, which go in and out packed as real ones."""
     pairs = Pairs()
@@ -71,7 +72,7 @@ def _in_pairs(
         for term, name in inputs.items()
         if term in pairs.new
     }
-    names, report = write_program(code, real_inputs, real_outputs, in_order, lost, {})
+    names, report = write_program(code, real_inputs, real_outputs, in_order, on_violation, {})
     return [
         code.let(f"{code(unpack)}({name})") if is_complex(term) else name
         for term, name in zip(outputs, names, strict=True)

@@ -304,7 +304,7 @@ class Trace(TermWriter):
         return self.shadows[value]
 
     def may_have_nan(self, results: Iterable[Any], seeds: Any) -> bool:
-        """Bet that a quick sweep ends in no NaN. A call that loses the bet recompiles carefully."""
+        """Assume that a quick sweep ends in no NaN. A call where it does recompiles carefully."""
         if seeds and not _selects(seeds):
             return False
         traced = [x for x in results if type(x) is Tracer and x.size]

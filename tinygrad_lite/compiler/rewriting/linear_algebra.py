@@ -1,17 +1,19 @@
 """Quicker linear algebra, which is right unless a matrix is nearly singular or not finite.
 
-Each rewrite leaves a doubt: a term that is true if that has happened. Such a call runs the plain
-function, and the next one compiles without bets.
+Each shortcut checks what it assumes. If that is violated, the call runs the plain function, and
+the next one compiles without shortcuts.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ...arrays.data import Array
+from ...core.op import Op
 from ...graph.facts import ForeignOp
 from ...graph.modes import switch
 from ...ops.convolution import convolve, kernel_and_signal
@@ -34,14 +36,14 @@ CANCELLED = 1e-6  # a sum this small beside its terms has lost too many digits
 eliminate = ForeignOp(NotImplemented, (None, None), "eliminate")
 
 
-class Bets(TermWriter):
+class Shortcuts(TermWriter):
     """Call `rewrite` on each term, inputs first."""
 
     def __init__(self) -> None:
         super().__init__()  # its index checks hold by construction, so nobody reads them
-        self.doubts: list[Term] = []
-        self.diagonals: dict[Term, Any] = {}  # for a matrix that is 0 elsewhere
-        self.factors: dict[Term, Any] = {}
+        self.violations: list[Term] = []  # booleans
+        self.diagonals: dict[Term, Array] = {}  # for a matrix that is 0 elsewhere
+        self.factors: dict[Term, Array] = {}
 
     def rewrite(self, term: Term) -> Term:
         if len(term.shape) == 2 and term.dtype.kind == "f":
@@ -55,8 +57,8 @@ class Bets(TermWriter):
             result = rule(self, *(Tracer(self, x) for x in term.inputs), **term.params)
             return term if result is None else result.astype(term.dtype).term
 
-    def _hope(self, condition: Any) -> None:
-        self.doubts.append(np.max(~condition).term)
+    def _assume(self, condition: Array) -> None:
+        self.violations.append(np.max(~condition).term)
 
     # A Jacobian starts from an identity matrix, and elementwise rules keep that diagonal.
 
@@ -79,36 +81,36 @@ class Bets(TermWriter):
                     if result.dtype == term.dtype:
                         known[term] = result
 
-    def _matmul(self, a: Any, b: Any) -> Any:
+    def _matmul(self, a: Array, b: Array) -> Array:
         if a.term in self.diagonals and b.ndim > 1:
             result = self.diagonals[a.term][:, None] * b
         elif b.term in self.diagonals:
             result = a * self.diagonals[b.term]
         else:
             return None
-        self._hope(np.isfinite(result))  # or the zeros would spread NaN
+        self._assume(np.isfinite(result))  # or the zeros would spread NaN
         return result + 0.0  # a sum is not -0.0
 
-    def _convolve(self, a: Any, b: Any, length: int) -> Any:
+    def _convolve(self, a: Array, b: Array, length: int) -> Array:
         kernel, padded = kernel_and_signal(a, b, length)
-        self._hope(np.isfinite(kernel))  # or the padding's zeros would give NaN
+        self._assume(np.isfinite(kernel))  # or the padding's zeros would give NaN
         return (sliding_window_view(padded, kernel.shape[-1], -1) * kernel[..., None, :]).sum(-1)
 
     # One LU factorisation serves a matrix and its transpose. As in NumPy, it is in float64.
 
-    def _factors(self, a: Any) -> Any:
+    def _factors(self, a: Array) -> Array:
         """The output of `elimination`'s routine, for `a` or for what it is the transpose of."""
         term, n = a.term.inputs[0] if _is_flipped(a.term) else a.term, a.shape[-1]
         if term not in self.factors:
             self.factors[term] = self._eliminate("factorise", (*a.shape[:-2], n + 3, n), term)
             least = SMALL_PIVOT * abs(Tracer(self, term).astype(DOUBLE)).max((-2, -1))
-            self._hope(abs(_pivots(self.factors[term])).min(-1) > least + np.finfo(DOUBLE).tiny)
+            self._assume(abs(_pivots(self.factors[term])).min(-1) > least + np.finfo(DOUBLE).tiny)
         return self.factors[term]
 
-    def _eliminate(self, routine: str, shape: tuple[int, ...], *inputs: Term) -> Any:
+    def _eliminate(self, routine: str, shape: tuple[int, ...], *inputs: Term) -> Array:
         return Tracer(self, Term(eliminate, inputs, {"routine": routine}, shape, DOUBLE))
 
-    def _solve(self, a: Any, b: Any) -> Any:
+    def _solve(self, a: Array, b: Array) -> Array:
         factors, (n, m), flipped = self._factors(a), b.shape[-2:], _is_flipped(a.term)
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         lu, b = factors[..., :n, :], np.broadcast_to(b, (*batch, n, m))
@@ -116,47 +118,47 @@ class Bets(TermWriter):
         routines = ["substitute_unit", "substitute"]
         if flipped:
             lu, routines = lu.mT, routines[::-1]
-        x: Any = b if flipped else np.take_along_axis(b, order, -2)
+        x: Array = b if flipped else np.take_along_axis(b, order, -2)
         for routine in routines:  # an upper triangle is a lower one, read from its end
             x = self._eliminate(routine, x.shape, x.term, lu.term)[..., ::-1, :]
             lu = lu[..., ::-1, ::-1]
-        self._hope(np.isfinite(x))
+        self._assume(np.isfinite(x))
         return np.take_along_axis(x, order, -2) if flipped else x
 
-    def _inv(self, a: Any) -> Any:
+    def _inv(self, a: Array) -> Array:
         return self._solve(a, Tracer(self, constant(np.eye(a.shape[-1]))))
 
-    def _log_abs_det(self, a: Any) -> Any:
+    def _log_abs_det(self, a: Array) -> Array:
         return np.log(abs(_pivots(self._factors(a)))).sum(-1)
 
-    def _det_sign(self, a: Any) -> Any:
+    def _det_sign(self, a: Array) -> Array:
         factors = self._factors(a)
         return 1 - 2 * ((_pivots(factors) * factors[..., -1, :] < 0).sum(-1) & 1)
 
-    def _det(self, a: Any) -> Any:
+    def _det(self, a: Array) -> Array:
         if a.shape[-1] not in (2, 3):
             return self._det_sign(a) * np.exp(self._log_abs_det(a))
         rows = a.astype(DOUBLE)
         result = (rows[..., 0, :] * self._cofactors(rows)[..., 0, :]).sum(-1)
-        self._hope(abs(result) > CANCELLED * math.prod(np.moveaxis(abs(rows).sum(-1), -1, 0)))
+        self._assume(abs(result) > CANCELLED * math.prod(np.moveaxis(abs(rows).sum(-1), -1, 0)))
         return result
 
-    def _cofactors(self, a: Any) -> Any:
+    def _cofactors(self, a: Array) -> Array:
         a, n = a.astype(DOUBLE), a.shape[-1]
         if n not in (2, 3):
-            self._hope(abs(self._log_abs_det(a)) < 700)  # or the determinant is out of range
+            self._assume(abs(self._log_abs_det(a)) < 700)  # or the determinant is out of range
             return self._det(a)[..., None, None] * self._inv(a).mT
 
-        def cofactor(i: int, j: int) -> Any:
+        def cofactor(i: int, j: int) -> Array:
             m = [[a[..., k, c] for c in range(n) if c != j] for k in range(n) if k != i]
             minor = m[0][0] if n == 2 else m[0][0] * m[1][1] - m[0][1] * m[1][0]
             return (-1) ** (i + j) * minor
 
         result = np.stack([cofactor(i, j) for i, j in np.ndindex(n, n)], -1).reshape(a.shape)
-        self._hope(np.isfinite(result))
+        self._assume(np.isfinite(result))
         return result
 
-    RULES: dict[Any, Any] = {
+    RULES: dict[Op, Callable[..., Array]] = {
         matmul: _matmul,
         solve: _solve,
         inv: _inv,
@@ -173,6 +175,6 @@ def _is_flipped(term: Term) -> bool:
     return term.op is transpose and term.params["axes"] == (*range(n - 2), n - 1, n - 2)
 
 
-def _pivots(factors: Any) -> Any:
+def _pivots(factors: Array) -> Array:
     diagonal = np.arange(factors.shape[-1])
     return factors[..., diagonal, diagonal]

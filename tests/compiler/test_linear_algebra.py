@@ -1,11 +1,11 @@
-"""Native linear algebra against NumPy's, and what happens when a bet is lost."""
+"""Native linear algebra against NumPy's, and what happens when its assumptions fail."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
-from tinygrad_lite.compiler.rewriting import bets
+from tinygrad_lite.compiler.rewriting import linear_algebra
 
 
 def normal(*shapes, seed=0):
@@ -52,7 +52,7 @@ def test_the_residual_is_tiny_for_an_ill_conditioned_matrix():
 
 
 def test_a_large_matrix_is_left_to_lapack(monkeypatch):
-    monkeypatch.setattr(bets, "MAX_ROWS", 3)
+    monkeypatch.setattr(linear_algebra, "MAX_ROWS", 3)
     a, b = normal((4, 4), (4, 2))
     compiled = tl.jit(everything)
     for got, want in zip(compiled(a, b), everything(a, b), strict=True):
@@ -110,7 +110,7 @@ def test_an_extreme_entry_gives_what_numpy_gives(entry, place):
     compiled(a, b)
     a[place] = entry
     with np.errstate(all="ignore"):
-        for _ in range(2):  # the plain function, then a version without bets
+        for _ in range(2):  # the plain function, then a version without shortcuts
             for got, want in zip(compiled(a, b), everything(a, b), strict=True):
                 assert_allclose(got, want, 1e-9, 1e-12)
 
