@@ -123,9 +123,8 @@ class Working:
         return notation.step(node, self.graph.saved[node], inner.get) if inner else None
 
     def step(self, node: Node) -> str:
-        return (
-            f"{self.name(node)} = {notation.step(node, self.graph.saved[node], self.phrase).text}"
-        )
+        formula = notation.step(node, self.graph.saved[node], self.phrase).text
+        return f"{self.name(node)} = {formula}"
 
     def in_numbers(self, node: Node) -> str:
         """A step with its arguments' numbers in place of their names, and its result."""

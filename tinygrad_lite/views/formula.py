@@ -100,8 +100,8 @@ def _check(graph: Graph, steps: list[Node], used: set[Node], names: list[str]) -
         raise ValueError(f"tl.formula takes real arrays of up to {LARGEST} entries; {SMALLER}")
     if any(is_op(node, "where") for node in steps):
         raise ValueError(
-            "the graph holds only the outcome of np.where's condition, so its formula would be "
-            "wrong elsewhere; write the kink with np.maximum, np.minimum, np.clip or abs"
+            "np.where, or a function made with it, records only the outcome of its condition, so "
+            "the formula would be wrong elsewhere; write a kink with np.maximum, np.clip or abs"
         )
 
 
