@@ -63,12 +63,12 @@ def _matmul_right(g: Array, y: Array, a: Array, b: Array) -> Array:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
         return _product(g if g.ndim == 1 else g.ravel(), _rows(a))
-    if b.ndim > 2:
-        return _product(a.mT, g)
-    # Lay the gradient out as `b` is, which in `x @ weight.T` keeps the weight's update quick.
-    if type(b) is np.ndarray and not b.flags.c_contiguous:
-        return _product(_rows(g).T, _rows(a)).T
-    return _product(_rows(a).T, _rows(g))
+    if b.ndim == 2:
+        a, g = _rows(a), _rows(g)
+    # Lay the gradient out as `b` is: in `x @ weight.T`, what comes next is then quicker.
+    if type(b) is np.ndarray and b.strides[-2] < b.strides[-1]:
+        return _product(g.mT, a).mT
+    return _product(a.mT, g)
 
 
 def only_used(used: list[Array], i: int, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
