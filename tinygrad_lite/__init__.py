@@ -11,7 +11,6 @@ from .graph.groups import group
 from .graph.modes import no_grad
 from .ops.assignment import at
 from .ops.special import gelu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
-from .transforms import grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
 
 __version__ = "0.2.0"
 
@@ -23,6 +22,8 @@ _LAZY = {
     **dict.fromkeys(["get_rng_state", "seed", "set_rng_state"], ".nn.random"),
     **dict.fromkeys(["custom_gradient", "elementwise", "primitive", "recompute"], ".extension"),
     **{name: f".views.{name}" for name in ["debug", "draw", "explain", "explore", "formula"]},
+    **dict.fromkeys(["grad", "value_and_grad", "jacobian", "hessian", "hvp"], ".transforms"),
+    **dict.fromkeys(["jvp", "vjp", "vmap", "gradcheck"], ".transforms"),
     "jit": ".compiler",
 }
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from .extension import custom_gradient, elementwise, primitive, recompute
     from .loops import cond, scan, while_loop
     from .nn.random import get_rng_state, seed, set_rng_state
+    from .transforms import grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
     from .views.debug import debug
     from .views.draw import draw
     from .views.explain import explain

@@ -68,7 +68,7 @@ def method(function: Function) -> Method:
         return TABLE[function](self, *args)
 
     call.__doc__ = f"The same as `{function.__name__}(self, ...)`."
-    return call
+    return call  # type: ignore[return-value]
 
 
 def binary(function: Function, reflected: bool = False) -> Function:
@@ -107,7 +107,7 @@ class Operand:
     _rank = 0  # of an op's operands, the one of highest rank applies it
     _traced = False  # it stands for many arrays, as under `vmap`, so it has no one set of numbers
     _link: Any = None  # for a view, its `Link`: how it is made from its base
-    zero_d = False  # it has no axes, and yet unlike a scalar it can change in place
+    zero_d = False  # even if it has no axes, it changes in place, which a scalar does not
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -391,9 +391,6 @@ class StandIn(Operand):
 
     def _follow(self, link: Any) -> None:
         """Note that it is a view."""
-
-    def _lie_as(self, op: Any, x: Array) -> None:
-        """Note that it lies in memory as `op(x, shape=self.shape)` does."""
 
     def _select(self, x: Array) -> Array | None:
         """As a mask: `x[self]`, if that can be had without a look at the mask."""

@@ -199,12 +199,14 @@ def carefully(
 ) -> Gradients:
     """`backward`, such that entries that were never used contribute nothing."""
     observer = current_mode().observer
-    on_the_way: Gradients | None = {} if observer or kept is not None else None
+    on_the_way: Gradients = {}
+    is_asked_for = observer or kept is not None
     partials = {node: Partial.seed(g) for node, g in seeds.items()}
-    partials = backward(steps, partials, on_the_way, puller(wanted, operands_of, careful=True))
+    pull = puller(wanted, operands_of, careful=True)
+    partials = backward(steps, partials, on_the_way if is_asked_for else None, pull)
     if observer:
         observer.swept(on_the_way | {node: g.dense() for node, g in partials.items()})
-    if kept is not None and on_the_way:
+    if kept is not None:
         kept.update({node: g.value for node, g in on_the_way.items()})
     return {node: dense(g.value) for node, g in partials.items()}
 

@@ -79,7 +79,8 @@ def open_up(roots: Iterable[Node]) -> None:
 
 def _inputs(value: Value) -> tuple[Value | None, ...]:
     """`Value.inputs`. A Value that the user has let go of is made anew."""
-    node, found = value.node, list[Value | None]()
+    node = value.node
+    found: list[Value | None] = []
     check_not_gone([node])
     for x, data in zip(node.inputs, node.saved[1:], strict=True):
         held = held_value(x) if x else None

@@ -7,14 +7,12 @@ import copyreg
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 
 from ..arrays.data import Array, freeze
 from ..arrays.operand import TABLE, Operand
 from ..core.node import Node, history
-from ..core.op import Op, Params
 from ..core.value import Value, data_of
 from .facts import OPENED
 from .inspection import open_up
@@ -50,43 +48,27 @@ def _ancestors(node: Node) -> tuple[object, ...]:
     return listed, nodes[:-1]
 
 
-def _is_followed(node: Node) -> bool:
+def _is_in_use(node: Node) -> bool:
     """Whether a transform depends on this very Node, so that a twin would lose the gradient."""
     return isinstance(node, ExampleNode) or (isinstance(node, Argument) and node.in_use)
 
 
 def _reduce_node(node: Node) -> tuple[object, ...]:
-    if _is_followed(node):
+    if _is_in_use(node):
         raise TypeError(
             "inside a transform, a pickled Value would lose its gradient; use .copy() to keep it, "
             "or pickle its .data"
         )
-    state = node.requires_grad, node.grad, node.name
-    return _rebuild, (
-        _ancestors(node),
-        node.op,
-        node.inputs,
-        node.saved,
-        node.params,
-        node.wanted,
-        *state,
-    )
+    ancestors = _ancestors(node)
+    step = node.op, node.inputs, node.saved, node.params, node.wanted
+    return _rebuild_node, (ancestors, step, node.requires_grad, node.grad, node.name)
 
 
-def _rebuild(
-    ancestors: object,
-    op: Op | None,
-    inputs: list[Node | None],
-    saved: list[Array],
-    params: Params,
-    wanted: list[int],
-    *state: Array,
-) -> Node:
-    node = Node(None, inputs, saved, params, wanted)
-    node.op, node.holder = op, nobody
-    node.requires_grad, grad, node.name = state
-    node.grad = freeze(grad)
-    for x in saved:
+def _rebuild_node(_: object, step: tuple, requires_grad: bool, grad: Array, name: str) -> Node:
+    node = Node(*step)
+    node.requires_grad, node.grad, node.name = requires_grad, freeze(grad), name
+    node.holder = nobody
+    for x in node.saved:
         freeze(x)
     return node
 
@@ -95,12 +77,11 @@ for _kind in (Node, Argument, ExampleNode):
     copyreg.pickle(_kind, _reduce_node)  # type: ignore[arg-type]
 
 
-def reduce_value(value: Value) -> tuple[Any, ...]:
+def reduce_value(value: Value) -> tuple:
     if not isinstance(value, Value):
         return np.asarray(value._plain("pickling")).__reduce__()  # type: ignore[return-value]
-    value = (
-        value_of(value.node, data_of(value)) if hasattr(value, "_latest") else value
-    )  # it stands alone
+    if value.zero_d:  # of Values, that holds just for views, and a view's twin has to stand alone
+        value = value_of(value.node, data_of(value))
     state = getattr(value, "__dict__", None) or None  # a subclass may have one
     return _rebuild_value, (type(value), value.node, value._look("pickling")), state
 
@@ -115,7 +96,7 @@ def deepcopy_value(value: Value, memo: dict[int, object]) -> Value:
     """A twin with a graph of its own; but inside a transform, a copy that keeps the gradient."""
     mode = current_mode()
     inside = mode.in_transform or mode.trace
-    if (inside and value.op) or any(map(_is_followed, history([value.node]))):
+    if (inside and value.op) or any(map(_is_in_use, history([value.node]))):
         return value.copy("K")
     rebuild, args, state = reduce_value(value)
     twin = memo[id(value)] = rebuild(*copy.deepcopy(args, memo))

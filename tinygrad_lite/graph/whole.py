@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import ClassVar
 
-import numpy as np
-
-from ..arrays.callers import calling_line, running_call
-from ..arrays.data import Array, differentiable, snapshot
+from ..arrays.callers import calling_line, current_call
+from ..arrays.data import Array, boxed, differentiable, snapshot
 from ..arrays.operand import NotPlain
 from ..core.node import Node
 from ..core.op import Op, Params
@@ -18,20 +15,17 @@ from ..core.value import NO_PARAMS, Value, current
 
 def record_whole(op: Op, args: Sequence[Array], params: Params, kind: type[Node] = Node) -> Value:
     """`record`, also for steps on constants and on integers, and with nothing left out."""
-    args = [current().resolve(x) if isinstance(x, Value) else x for x in args]
-    inputs = [x.node if isinstance(x, Value) else None for x in args]
-    data = [snapshot(_operand(x), ours=isinstance(x, Value)) for x in args]
+    recorder, inputs, data = current(), [], []
+    for x in args:
+        value = recorder.resolve(x) if isinstance(x, Value) else None
+        inputs.append(None if value is None else value.node)
+        data.append(snapshot(x) if value is None else snapshot(boxed(value._data), ours=True))
     y = snapshot(op.own(op(*data, **params), data), ours=True)
-    follows = current().recording and differentiable(y.dtype)
+    follows = recorder.recording and differentiable(y.dtype)
     wanted = [i for i, x in enumerate(inputs) if follows and x is not None and x.requires_grad]
     node = kind(op, inputs, [y, *data], params, wanted)
-    node.call, node.line = running_call.get(), calling_line(2)
+    node.call, node.line = current_call(), calling_line(2)
     return holder_for(node, y)
-
-
-def _operand(x: Array) -> Array:
-    x = x._data if isinstance(x, Value) and type(x._data) is not float else x
-    return np.float64(x._data) if isinstance(x, Value) else x
 
 
 class Argument(Node):
@@ -81,7 +75,6 @@ class ExampleNode(Node):
     """A step whose numbers are only those of the first example."""
 
     __slots__ = ()
-    value_type: ClassVar[type[Value]] = Example
 
 
 detach = Op(lambda x: x, (None,), "detach", elementwise=True)
@@ -95,7 +88,7 @@ def new_example(data: Array, requires_grad: bool) -> Value:
 
 def value_of(node: Node, data: Array) -> Value:
     """One more Value for a Node that exists."""
-    value: Value = object.__new__(getattr(node, "value_type", Value))
+    value = object.__new__(Example if type(node) is ExampleNode else Value)
     value._data, value.node = data, node
     return value
 
@@ -119,4 +112,9 @@ def nobody() -> None:
 
 
 def is_example(node: Node | None) -> bool:
-    return isinstance(node, ExampleNode)
+    return type(node) is ExampleNode
+
+
+def matters(node: Node) -> bool:
+    """Whether a backward pass or a `vmap` may depend on what is computed from this Node."""
+    return node.requires_grad or type(node) is ExampleNode

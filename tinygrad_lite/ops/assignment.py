@@ -20,8 +20,8 @@ from ..core.value import Value, current, data_of, grad_of
 from ..graph.modes import switch
 from ..graph.whole import Argument, is_example
 from .complex_parts import imag, join, real
-from .dispatch import PlainArrayError, array, call, implements
-from .indexing import cast_for, getitem, in_range, locate, picked
+from .dispatch import PlainArrayError, array, call, cast, implements
+from .indexing import getitem, in_range, locate, picked
 from .pieces import Place, broadcast
 from .views import FEW, ViewOp, in_base, select
 from .writes import add_at, become, overwrite, put, put_at
@@ -71,7 +71,7 @@ def _storable(x: Array, values: Array) -> Array:
         if values._traced or values._carries_gradient():
             raise PlainArrayError
         values = array(data_of(values))
-    return values if values.dtype == x.dtype else values.astype(x.dtype)
+    return cast(values, x.dtype)
 
 
 def _spread(values: Array, shape: tuple[int, ...]) -> Array:
@@ -285,9 +285,10 @@ class at:
         return self._changed(values, add=True)
 
     def _changed(self, values: Array, add: bool) -> Array:
-        values = cast_for(self.x, values)
-        dtype = np.result_type(self.x.dtype, values.dtype)
-        x, values = (a if a.dtype == dtype else a.astype(dtype) for a in (self.x, values))
+        values, dtype = array(values), self.x.dtype
+        if differentiable(values.dtype) and not differentiable(dtype):
+            dtype = np.result_type(dtype, values.dtype)  # as integers, they would lose the gradient
+        x, values = cast(self.x, dtype), cast(values, dtype)
         if (mask := _whole_mask(x, self.key, values)) is not None:
             return call(np.where, mask, x + values if add else values, x)
         view, place, position = locate(x, self.key)

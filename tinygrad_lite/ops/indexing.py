@@ -203,10 +203,3 @@ def _insert(arr: Array, obj: Array, values: Array, axis: int | None = None) -> A
 @implements(np.nonzero)
 def _nonzero(a: Array) -> Array:
     return np.nonzero(_plain_mask(a != 0))
-
-
-def cast_for(x: Array, values: Array) -> Array:
-    """`values` in the dtype of `x`. Floats stay floats, or they would lose their gradient."""
-    values = array(values)
-    keep = x.dtype.kind != "f" and values.dtype.kind == "f"
-    return values if keep or values.dtype == x.dtype else values.astype(x.dtype)

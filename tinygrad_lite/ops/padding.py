@@ -6,14 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays.data import Array, Shape, lift
-from ..arrays.operand import StandIn
-from ..core.op import Op
+from ..arrays.data import Array, lift
 from ..core.value import data_of
 from .dispatch import Function, Unsupported, cast, implements, only
 from .pieces import assemble, broadcast
 from .shape import along, concatenate
-from .views import layout
+from .writes import put
 
 COPIES = ["edge", "reflect", "symmetric", "wrap"]
 STATISTICS: dict[str, Function] = {
@@ -49,21 +47,9 @@ def in_zeros(a: Array, widths: Sequence[Sequence[int]]) -> Array:
     return assemble(a, shape=shape, keys=(key,), tiles=False)
 
 
-def _blank(x: Array, shape: Shape) -> Array:
-    return np.empty(shape, x.dtype, "F" if x.flags.fnc else "C")
-
-
-def _in_numpys_order(padded: Array, a: Array) -> Array:
-    """The order in memory decides whether a later `reshape` gives a view."""
-    if a.ndim < 2:
-        return padded
-    if isinstance(data_of(padded), StandIn):  # a trace finds the order only if a write needs it
-        padded = np.copy(padded)
-        data_of(padded)._lie_as(Op(_blank, (), "blank"), data_of(a))
-        return padded
-    if layout(a).flags.fnc:
-        return np.copy(padded, "F")
-    return padded if data_of(padded).flags.c_contiguous else np.copy(padded, "C")
+def _in_numpys_order(x: Array) -> Array:
+    """Unlike `in_zeros`, NumPy keeps no order but Fortran's. A later `reshape` can tell."""
+    return np.copy(x, "A") if x.ndim > 3 else x
 
 
 @implements(np.pad)
@@ -79,7 +65,7 @@ def _pad(array: Array, pad_width: Array, mode: str = "constant", **kwargs: Array
     if min(map(min, widths), default=0) < 0:
         raise ValueError(f"pad_width cannot be negative: got {pad_width}")
     if mode == "empty" or not a.ndim or (mode == "constant" and option is default):
-        return _in_numpys_order(in_zeros(a, widths), array)
+        return _in_numpys_order(in_zeros(a, widths))
     options = np.broadcast_to(np.array(None) if option is None else lift(option), (a.ndim, 2))
     for axis, (width, (first, last)) in enumerate(zip(widths, options, strict=True)):
         if mode in COPIES:
@@ -89,4 +75,6 @@ def _pad(array: Array, pad_width: Array, mode: str = "constant", **kwargs: Array
             before = _margin(rows, width[0], mode, first).swapaxes(0, axis)
             after = _margin(rows[::-1], width[1], mode, last)[::-1].swapaxes(0, axis)
             a = concatenate([before, a, after], axis)
-    return _in_numpys_order(a, array)
+    if a.ndim < 2:
+        return a
+    return put(_in_numpys_order(in_zeros(data_of(array), widths)), a, key=())

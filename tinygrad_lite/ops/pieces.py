@@ -44,7 +44,8 @@ class Place(NamedTuple):
 
 def sliced_from(coordinates: Sequence[Array], shape: Shape, key: Key) -> list[Array]:
     """Where in `x` the entries lie that have these coordinates in `x[key]`."""
-    inner, found = iter(coordinates), []
+    inner = iter(coordinates)
+    found: list[Array] = []
     for k in key:
         if k is None:
             next(inner)
@@ -128,10 +129,12 @@ def _assemble(*pieces: Array, shape: Shape, keys: Sequence[Key], tiles: bool) ->
     """Zeros, with each piece added at its key. With `tiles`, they cover each entry just once."""
     dtypes = set(map(dtype_of, pieces))
     dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
-    if not tiles and len(shape) == np.ndim(pieces[0]) > 3:  # images keep their order in memory
-        out = np.zeros_like(pieces[0], dtype, shape=shape)
-    else:
-        out = (np.empty if tiles or keys[0] == () else np.zeros)(shape, dtype)
+    first, blank = pieces[0], tiles or keys[0] == ()
+    if not tiles and np.ndim(first) == len(shape) > 3 and first.strides[0] >= first.strides[1]:
+        out = np.zeros_like(first, dtype, shape=shape)  # images keep their order in memory
+    else:  # as NumPy's `concatenate` and `pad` do, keep Fortran's order
+        fortran = len(shape) > 1 and all(type(x) is np.ndarray and x.flags.fnc for x in pieces)
+        out = (np.empty if blank else np.zeros)(shape, dtype, "F" if fortran else "C")
     for k, piece in enumerate(pieces):
         if tiles or not k:
             out[keys[k]] = piece

@@ -8,7 +8,6 @@ import operator
 import pkgutil
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from numpy import ndarray
 
@@ -22,11 +21,14 @@ from ..graph.whole import is_example, value_of
 from .remedies import add_remedy
 from .tree import Tree
 
+Function = Callable[..., Tree]
+Args, Kwargs = tuple[Tree, ...], dict[str, Tree]
+
 
 class Transformed:
-    """The function `how(f, *options, *args, **kwargs)`. Unlike a closure, it can be pickled."""
+    """The function `how(f, *options, args, kwargs)`. Unlike a closure, it can be pickled."""
 
-    def __init__(self, how: Callable[..., Any], f: Callable[..., Any], *options: Any) -> None:
+    def __init__(self, how: Function, f: Function, *options: object) -> None:
         if not callable(f):
             raise TypeError(
                 f"a transform takes a function, not a {type(f).__name__}: write tl.grad(f)(x), "
@@ -35,85 +37,77 @@ class Transformed:
         self.how, self.f, self.options = how, f, options
         functools.update_wrapper(self, f, updated=())
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return self._run(args, kwargs)
-        except Exception as error:
-            add_remedy(error)
-            raise
-
-    def _run(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
+    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
         """The function may assign into its arguments, but the caller's arrays stay as they are.
 
         Most functions only read them, and work best on plain arrays. So those are first given
         read-only. If the function then turns out to write, it starts again on constant Values.
         """
-        loan = Loan(_read_only)
-        try:
-            result = self.how(self.f, *self.options, loan.of(args), loan.of(kwargs))
-        except (ValueError, NotPlain) as error:
-            writes = isinstance(error.__cause__ or error, NotPlain) or "read-only" in str(error)
-            if not (writes and any(isinstance(x, ndarray) for _, x in loan.lent.values())):
-                raise
-        else:
-            loan.settle()
-            return result
-        loan = Loan(_assignable)
-        result = self.how(self.f, *self.options, loan.of(args), loan.of(kwargs))
+        for loan in map(Loan, (_read_only, _assignable)):
+            try:
+                result = self.how(self.f, *self.options, loan.of(args), loan.of(kwargs))
+                break
+            except Exception as error:
+                if not loan.may_have_caused(error):
+                    add_remedy(error)
+                    raise
         loan.settle()
         return result
 
-    def __set_name__(self, owner: Any, name: str) -> None:
+    def __set_name__(self, owner: type, name: str) -> None:
         self.__name__ = name  # a bound method is pickled by this
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
         return self if instance is None else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
         return f"<{self.how.__name__.strip('_')} of {self.f!r}>"
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.how, findable(self.f), *self.options)
 
 
 class Wrapper(Transformed):
     """The same, for a function that takes the arguments as they are."""
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
         return self.how(self.f, *self.options, args, kwargs)
 
 
-def _is_array(x: object) -> bool:
-    return isinstance(x, ndarray | Value) and bool(x.shape)
-
-
 class Loan:
-    """Stand-ins for the arrays among a function's arguments, in copies of their containers."""
+    """Substitutes for the arrays among a function's arguments, in copies of their containers."""
 
     def __init__(self, convert: Callable[[Array], Array]) -> None:
         self.convert = convert
-        self.lent: dict[int, tuple[Tree, Tree]] = {}  # by a stand-in's id: it, and the original
+        self.lent: dict[int, tuple[Tree, Tree]] = {}  # by a substitute's id: it, and the original
         self.containers: list[tuple[Tree, Tree, list[Tree]]] = []
 
     def of(self, x: Tree) -> Tree:
         kind = type(x)
         if kind is tuple:
-            stand_in: Tree = tuple(map(self.of, x))
-        elif kind in (list, dict):
-            items = list(x.values() if kind is dict else x)
-            if SCALARS.issuperset(map(type, items)):
+            substitute: Tree = tuple([self.of(item) for item in x])
+        elif kind is list or kind is dict:
+            given = x.values() if kind is dict else x
+            if SCALARS.issuperset(map(type, given)):
                 return x
-            given, items = items, list(map(self.of, items))
+            items = list(map(self.of, given))
             if all(map(operator.is_, given, items)):
                 return x
-            stand_in = dict(zip(x, items, strict=True)) if kind is dict else items.copy()
-            self.containers.append((x, stand_in, _contents(stand_in)))
-        elif _is_array(x):
-            stand_in = self.convert(x)
+            substitute = dict(zip(x, items, strict=True)) if kind is dict else items
+            self.containers.append((x, substitute, _contents(substitute)))
+        elif isinstance(x, (ndarray, Value)) and x.shape:
+            substitute = self.convert(x)
         else:
             return x
-        self.lent[id(stand_in)] = stand_in, x
-        return stand_in
+        self.lent[id(substitute)] = substitute, x
+        return substitute
+
+    def may_have_caused(self, error: Exception) -> bool:
+        """Whether a write has failed, which may have been one into a read-only substitute."""
+        if self.convert is not _read_only or not isinstance(error, ValueError | NotPlain):
+            return False
+        writes = isinstance(error.__cause__ or error, NotPlain) or "read-only" in str(error)
+        return writes and any(isinstance(x, ndarray) for _, x in self.lent.values())
 
     def settle(self) -> None:
         """What the function has added to a list or a dict, or taken out, its caller should see."""
@@ -171,7 +165,7 @@ def is_followed(node: Node) -> bool:
     return is_example(node) or (node.requires_grad and current_mode().recording)
 
 
-def findable(f: Any) -> Any:
+def findable(f: Function) -> Function:
     """Pickle finds a function by name. If a decorator took that name, rename the function."""
     if inspect.isfunction(f) and "<" not in f.__qualname__:
         found, path = pkgutil.resolve_name(f"{f.__module__}:{f.__qualname__}"), f.__qualname__
@@ -182,7 +176,7 @@ def findable(f: Any) -> Any:
     return f
 
 
-def reaches_outside(results: Sequence[Any], start: int) -> bool:
+def reaches_outside(results: Sequence[Array], start: int) -> bool:
     """Whether these depend on a Value older than `start` that someone is still following."""
     todo = [current().resolve(x).node for x in results if isinstance(x, Value)]
     seen = set(todo)
@@ -198,15 +192,12 @@ def reaches_outside(results: Sequence[Any], start: int) -> bool:
     return False
 
 
-def export(results: Sequence[Any], start: int, borrowed: Sequence[Any] = ()) -> list[Any]:
+def export(results: Sequence[Array], start: int, borrowed: Sequence[Array] = ()) -> list[Array]:
     """A transform's results: Values if they reach outside it, else plain data of their own."""
-    for x in results:
-        if isinstance(x, Value):
-            return list(results) if reaches_outside(results, start) else to_plain(results, borrowed)
-    return to_plain(results, borrowed)
+    return list(results) if reaches_outside(results, start) else to_plain(results, borrowed)
 
 
-def to_plain(results: Sequence[Any], borrowed: Sequence[Any]) -> list[Any]:
+def to_plain(results: Sequence[Array], borrowed: Sequence[Array]) -> list[Array]:
     """Floats, and arrays that share no memory with each other or with those `borrowed`."""
     taken, plain = set(map(id, borrowed)), []
     for x in results:

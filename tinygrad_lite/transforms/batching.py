@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..arrays.data import shape_of
+from ..arrays.data import Array, Shape, shape_of
 from ..arrays.operand import Operand
-from ..core.op import Op
+from ..core.op import Op, Params
 from ..graph.bundles import Bundle, Several, pick, unpack
 from ..graph.facts import is_builtin
 from ..ops.indexing import getitem
@@ -19,8 +19,10 @@ from ..ops.shape import stack
 from ..ops.views import reshape, select, transpose
 from ..ops.writes import add_at, put, put_at
 
+Flags = list[bool]  # for each argument, whether it is batched
 
-def batch(op: Op, args: list[Any], batched: list[bool], params: dict[str, Any], size: int) -> Any:
+
+def batch(op: Op, args: list[Array], batched: Flags, params: Params, size: int) -> Array:
     """`op` applied to each of `size` examples."""
     if op in RULES:
         return RULES[op](size, batched, *args, **params)
@@ -43,11 +45,11 @@ class Batch(Operand):
     __slots__ = ("data", "shape", "dtype")
     _rank, _traced = 3, True
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Array) -> None:
         self.data, self.shape, self.dtype = data, data.shape[1:], data.dtype  # type: ignore[misc]
 
     @staticmethod
-    def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Batch | Bundle:
+    def _apply(op: Op, args: Sequence[Array], params: Params) -> Batch | Bundle:
         batched = [type(x) is Batch for x in args]
         data = [x.data if type(x) is Batch else x for x in args]
         y = batch(op, data, batched, params, len(data[batched.index(True)]))
@@ -56,23 +58,23 @@ class Batch(Operand):
     def _become(self, new: Batch) -> None:
         self.data = new.data
 
-    def _plain(self, purpose: str) -> Any:
+    def _plain(self, purpose: str) -> Array:
         raise TypeError(f"{purpose} cannot take many gradients at once")
 
 
-def _widened(x: Any, ndim: int) -> Any:
+def _widened(x: Array, ndim: int) -> Array:
     """Batched `x`, with axes of length 1 after the batch axis until an example has `ndim` axes."""
     return x if x.ndim > ndim else x[(ALL,) + (None,) * (ndim + 1 - x.ndim)]
 
 
-def _aligned(args: Any, batched: list[bool]) -> list[Any]:
+def _aligned(args: Array, batched: Flags) -> list[Array]:
     if len(args) == 1:
         return args
     ndim = max([getattr(x, "ndim", 0) - b for x, b in zip(args, batched, strict=True)])
     return [_widened(x, ndim) if b else x for x, b in zip(args, batched, strict=True)]
 
 
-def _matmul(size: int, batched: list[bool], a: Any, b: Any) -> Any:
+def _matmul(size: int, batched: Flags, a: Array, b: Array) -> Array:
     row, column = a.ndim - batched[0] == 1, b.ndim - batched[1] == 1
     if not batched[1] and b.ndim <= 2:
         return matmul(a, b)
@@ -82,43 +84,43 @@ def _matmul(size: int, batched: list[bool], a: Any, b: Any) -> Any:
     return y[..., 0 if row else ALL, 0 if column else ALL]
 
 
-def _own_example(size: int, batched: list[bool], indices: Any) -> list[Any]:
+def _own_example(size: int, batched: Flags, indices: Array) -> list[Array]:
     """The indices, after one more with which each example picks from its own part."""
     return _aligned([np.arange(size), *indices], [True, *batched])
 
 
-def _gather(size: int, batched: list[bool], x: Any, *indices: Any) -> Any:
+def _gather(size: int, batched: Flags, x: Array, *indices: Array) -> Array:
     if not any(batched[1:]):
         return getitem(x, (ALL, *indices))
     own, *indices = _own_example(size, batched[1:], indices)  # type: ignore[assignment]
     return gather(x, own, *indices) if batched[0] else gather(x, *indices)
 
 
-def _each(size: int, batched: list[bool], *args: Any) -> list[Any]:
+def _each(size: int, batched: Flags, *args: Array) -> list[Array]:
     """The arguments with a batch axis each: one that the examples share is repeated."""
     pairs = zip(args, batched, strict=False)
     return [x if b else broadcast(x, shape=(size, *shape_of(x))) for x, b in pairs]
 
 
-def _scatter(size: int, batched: list[bool], values: Any, *indices: Any, shape: Any) -> Any:
+def _scatter(size: int, batched: Flags, values: Array, *indices: Array, shape: Shape) -> Array:
     own = _own_example(size, batched[1:], indices)
     return scatter(*_each(size, batched, values), *own, shape=(size, *shape))
 
 
-def _write_at(op: Op, size: int, batched: list[bool], x: Any, values: Any, *indices: Any) -> Any:
-    return op(*_each(size, batched, x, values), *_own_example(size, batched[2:], indices))
+def _write_at(op: Op, size: int, batched: Flags, x: Array, values: Array, *at: Array) -> Array:
+    return op(*_each(size, batched, x, values), *_own_example(size, batched[2:], at))
 
 
-def _assemble(size: int, batched: Any, *pieces: Any, shape: Any, keys: Any, tiles: bool) -> Any:
-    keys = [(ALL, *key) for key in keys]
-    return assemble(*_each(size, batched, *pieces), shape=(size, *shape), keys=keys, tiles=tiles)
+def _assemble(size: int, batched: Flags, *pieces: Array, shape: Shape, **params: Array) -> Array:
+    params["keys"] = [(ALL, *key) for key in params["keys"]]
+    return assemble(*_each(size, batched, *pieces), shape=(size, *shape), **params)
 
 
-def _reshape(size: int, _: Any, x: Any, shape: Any) -> Any:
+def _reshape(size: int, _: Flags, x: Array, shape: Shape) -> Array:
     return reshape(x, shape=(size, *np.broadcast_to(0, x.shape[1:]).reshape(shape).shape))
 
 
-RULES: dict[Op, Any] = {
+RULES: dict[Op, Callable[..., Array]] = {
     pick: lambda size, _, bundle, k, count: pick(bundle, k, count),
     matmul: _matmul,
     gather: _gather,

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays.data import differentiable
-from ..core.op import Op
+from ..arrays.data import Array, Shape, differentiable
+from ..core.op import Op, Params
 from ..core.value import numbers_of
 from ..graph.bundles import Joint, Several, unpack
 from ..graph.facts import is_builtin
 from ..ops.complex_parts import is_complex, join
 from ..ops.dispatch import array
 from ..ops.shape import concatenate
+from .base import Function
 from .derivatives import grad
 from .recording import Recording
 from .tree import flatten, unflatten
@@ -29,7 +30,7 @@ _COMPLEX = (
 
 
 def gradcheck(
-    f: Callable[..., Any], *args: Any, order: int = 1, rtol: float = 1e-5, **params: Any
+    f: Function, *args: Array, order: int = 1, rtol: float = 1e-5, **params: Array
 ) -> None:
     """Check the derivatives of an op or a function at `args`, in reverse and in forward mode.
 
@@ -43,13 +44,13 @@ def gradcheck(
         others = iter(x for x in args if not isinstance(x, dict))
 
         @functools.wraps(f)
-        def of_leaves(*xs: Any) -> Any:
+        def of_leaves(*xs: Array) -> Array:
             trees = unflatten(structure, xs)
             return f(*(x if isinstance(x, dict) else x[0] for x in trees), **params)
 
         leaves = [next(others) if x is ... else x for x in leaves]
         return gradcheck(of_leaves, *leaves, order=order, rtol=rtol)
-    data: list[Any] = [x if isinstance(x, str | bool | None) else numbers_of(x) for x in args]
+    data: list[Array] = [x if isinstance(x, str | bool | None) else numbers_of(x) for x in args]
     if isinstance(f, Op) and not isinstance(f, Joint):
         chosen = [i for i in range(len(args)) if i >= len(f.rules) or f.rules[i]]
     else:
@@ -62,7 +63,7 @@ def gradcheck(
     split = [i for i in chosen if is_complex(given[i])]
     name = f.name if isinstance(f, Op) else getattr(f, "__name__", "the function")
 
-    def function(*xs: Any) -> Any:
+    def function(*xs: Array) -> Array:
         xs = tuple(join(x[..., 0], x[..., 1]) if i in split else x for i, x in enumerate(xs))
         y = f(*xs, **params)
         return _as_real(_as_one(unpack(y) if isinstance(f, Several) else y))
@@ -80,12 +81,12 @@ def gradcheck(
         function = _along_a_direction(function, chosen)
 
 
-def _as_real(x: Any) -> Any:
+def _as_real(x: Array) -> Array:
     """A complex number is checked as two real ones, along one more axis."""
     return np.stack([x.real, x.imag], -1) if is_complex(x) else x
 
 
-def _as_one(result: Any) -> Any:
+def _as_one(result: Array) -> Array:
     """Several results, side by side in one array."""
     if not isinstance(result, tuple | dict):
         return array(result)
@@ -93,17 +94,17 @@ def _as_one(result: Any) -> Any:
     return concatenate([y.ravel() for y in parts if differentiable(y.dtype)])
 
 
-def _of_one(f: Callable[..., Any], args: list[Any], i: int) -> Callable[[Any], Any]:
+def _of_one(f: Function, args: list[Array], i: int) -> Function:
     return lambda x: f(*args[:i], x, *args[i + 1 :])
 
 
-def _along_a_direction(f: Callable[..., Any], chosen: list[int]) -> Callable[..., Any]:
+def _along_a_direction(f: Function, chosen: list[int]) -> Function:
     """A scalar mix of the first derivatives of `f`, whose own derivatives are the next order."""
 
-    def mix(x: Any) -> Any:
+    def mix(x: Array) -> Array:
         return np.sum(x * np.random.default_rng(np.size(x)).uniform(0.5, 1.5, np.shape(x)))
 
-    def derivative(*args: Any) -> Any:
+    def derivative(*args: Array) -> Array:
         grads = grad(lambda *xs: mix(f(*xs)), chosen)(*args)
         return array(sum(mix(g) * (1 + k / 3) for k, g in enumerate(grads)))
 
@@ -114,7 +115,7 @@ def _sample(size: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(size)[:MAX_ENTRIES])
 
 
-def _units(like: Any, entries: np.ndarray) -> Iterator[Any]:
+def _units(like: Array, entries: np.ndarray) -> Iterator[Array]:
     for k in entries:
         yield (np.arange(like.size) == k).reshape(like.shape) * SEED
 
@@ -126,9 +127,9 @@ class _Differences(NamedTuple):
 
 
 def _differences(
-    f: Callable[[Any], Any], x: np.ndarray, columns: Any, rows: Any, size: float
+    f: Function, x: np.ndarray, columns: Array, rows: Array, size: float
 ) -> _Differences:
-    def at(point: Any) -> np.ndarray:
+    def at(point: Array) -> np.ndarray:
         return np.ravel(numbers_of(f(point)))[rows].astype(float)
 
     found, centre = [], at(x)
@@ -145,7 +146,7 @@ def _differences(
     return _Differences(*np.transpose(found, (1, 2, 0)))
 
 
-def _compare(f: Callable[[Any], Any], x: np.ndarray, rtol: float, size: float) -> str | None:
+def _compare(f: Function, x: np.ndarray, rtol: float, size: float) -> str | None:
     """Describe the worst wrong entry of the Jacobian of `f` at `x`, if there is one."""
     recording = Recording(f, x)
     y = array(recording.outputs[0])
@@ -174,11 +175,11 @@ def _compare(f: Callable[[Any], Any], x: np.ndarray, rtol: float, size: float) -
     return None
 
 
-def _index(k: int, like: Any) -> str:
+def _index(k: int, like: Array) -> str:
     return str([int(i) for i in np.unravel_index(k, like.shape)]) if like.shape else ""
 
 
-def _cause(got: Any, expected: _Differences, entry: Any, x_shape: Any, y_shape: Any) -> str:
+def _cause(got: Array, expected: _Differences, entry: tuple, x_shape: Shape, y_shape: Shape) -> str:
     slope = expected.slope
 
     def fits(candidate: np.ndarray) -> bool:
@@ -205,10 +206,10 @@ def _cause(got: Any, expected: _Differences, entry: Any, x_shape: Any, y_shape: 
     return "none of the usual ones (sign, constant factor, transpose, kink); rederive the rule"
 
 
-def _blame(f: Any, args: list[Any], chosen: list[int], params: Any, order: int) -> str:
+def _blame(f: Function, args: list[Array], chosen: list[int], params: Params, order: int) -> str:
     """Find the user's op at fault inside a function, by checking each where it was used."""
 
-    def run(values: Any) -> Any:
+    def run(values: Array) -> Array:
         given = dict(zip(chosen, values, strict=True))
         return f(*(given.get(i, x) for i, x in enumerate(args)), **params)
 

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays.data import conjugate, freeze, shape_of
+from ..arrays.data import Array, conjugate, freeze, one, shape_of
 from ..graph.careful import any_nan
 from ..ops.dispatch import array
 from ..ops.pieces import broadcast
 from ..ops.shape import concatenate, stack
-from .base import Transformed, export
+from .base import Args, Function, Kwargs, Transformed, export
 from .batching import Batch
 from .forward import NotLinear
 from .recording import Recording
-from .tree import LEAF, unflatten
+from .tree import LEAF, Tree, unflatten
 from .vmap import vmap
 
-Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 FEW = 2  # this many sweeps cost less one by one than as a batch
@@ -60,20 +58,20 @@ def hvp(f: Function) -> Function:
     return Transformed(_hvp, f)
 
 
-def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
     """Return `f(*primals)` and a pullback, and with `has_aux` the aux as well.
 
     The pullback turns a gradient of the result into a tuple of gradients of the primals.
     """
     recording = Recording(lambda args: f(*args), primals, has_aux)
 
-    def pullback(cotangent: Any) -> Any:
+    def pullback(cotangent: Tree) -> Tree:
         return _pulled(recording, recording.seeds(cotangent, forward=False))
 
     return (recording.result(), pullback, *([recording.auxiliary()] if has_aux else []))
 
 
-def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(f: Function, primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Tree, Tree]:
     """Return `f(*primals)` and its derivative along `tangents`, by forward mode."""
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("give one primal and one tangent per argument: tl.jvp(f, (x,), (v,))")
@@ -83,17 +81,19 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
     return recording.result(), unflatten(recording.out_structure, export(pushed, recording.start))
 
 
-def _checked(argnums: Any) -> Argnums:
+def _checked(argnums: Argnums) -> Argnums:
+    if isinstance(argnums, int | np.integer):
+        return int(argnums)
     several = isinstance(argnums, tuple | list | range)
-    if not all(isinstance(k, int | np.integer) for k in (argnums if several else [argnums])):
-        raise TypeError(
-            f"argnums must be one or more positions, not {argnums!r:.40}; a transform returns a "
-            "function, so write tl.grad(f)(x), not tl.grad(f, x)"
-        )
-    return tuple(map(int, argnums)) if several else int(argnums)
+    if several and all(isinstance(k, int | np.integer) for k in argnums):
+        return tuple(map(int, argnums))
+    raise TypeError(
+        f"argnums must be one or more positions, not {argnums!r:.40}; a transform returns a "
+        "function, so write tl.grad(f)(x), not tl.grad(f, x)"
+    )
 
 
-def _record(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Recording:
+def _record(f: Function, argnums: Argnums, has_aux: bool, args: Args, kwargs: Kwargs) -> Recording:
     if argnums == 0 and args:
         rest = args[1:]
         return Recording(lambda x: f(x, *rest, **kwargs), args[0], has_aux)
@@ -105,7 +105,7 @@ def _record(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
     if len({k % len(args) for k in chosen}) < len(chosen):
         raise ValueError(f"argnums={argnums} names an argument twice")
 
-    def of_chosen(values: Any) -> Any:
+    def of_chosen(values: Tree) -> Tree:
         full = list(args)
         for k, x in zip(chosen, values if chosen is argnums else [values], strict=True):
             full[k] = x
@@ -115,12 +115,12 @@ def _record(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
     return Recording(of_chosen, primals if chosen is argnums else primals[0], has_aux)
 
 
-def _pulled(recording: Recording, seeds: list[Any]) -> Any:
+def _pulled(recording: Recording, seeds: list[Array]) -> Tree:
     grads = map(conjugate, recording.pull(list(map(conjugate, seeds))))
     return unflatten(recording.in_structure, export(list(grads), recording.start))
 
 
-def _gradient(recording: Recording) -> Any:
+def _gradient(recording: Recording) -> Tree:
     if recording.out_structure is not LEAF or math.prod(shape_of(recording.outputs[0])) != 1:
         found = unflatten(recording.out_structure, [array(y).shape for y in recording.outputs])
         raise TypeError(
@@ -131,29 +131,33 @@ def _gradient(recording: Recording) -> Any:
     y = array(recording.outputs[0])
     if y.dtype.kind == "c":
         raise TypeError("grad needs a real result; take its abs() or .real, or use tl.jacobian")
-    return _pulled(recording, [np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1)])
+    return _pulled(recording, [one(y.shape, y.dtype)])
 
 
-def _grad(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+def _grad(f: Function, argnums: Argnums, has_aux: bool, args: Args, kwargs: Kwargs) -> Tree:
     recording = _record(f, argnums, has_aux, args, kwargs)
     gradient = _gradient(recording)
     return (gradient, recording.auxiliary()) if has_aux else gradient
 
 
-def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+def _value_and_grad(
+    f: Function, argnums: Argnums, has_aux: bool, args: Args, kwargs: Kwargs
+) -> Tree:
     recording = _record(f, argnums, has_aux, args, kwargs)
     gradient, value = _gradient(recording), recording.result()
     return (value, recording.auxiliary()) if has_aux else value, gradient
 
 
-def _hvp(f: Function, args: Any, kwargs: Any) -> Any:
+def _hvp(f: Function, args: Args, kwargs: Kwargs) -> Tree:
+    if len(args) < 2:
+        raise TypeError("give the point and then the vector: tl.hvp(f)(x, v)")
     x, v, *rest = args
     # The Hessian is symmetric, so a second reverse sweep serves.
     recording = _record(grad(f), 0, False, (x, *rest), kwargs)
     return _pulled(recording, recording.seeds(v, forward=False))
 
 
-def _jacobian(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+def _jacobian(f: Function, argnums: Argnums, has_aux: bool, args: Args, kwargs: Kwargs) -> Tree:
     recording = _record(f, argnums, has_aux, args, kwargs)
     recording.show_observer()
     inputs, outputs = recording.inputs, [array(y) for y in recording.outputs]
@@ -175,11 +179,13 @@ def _jacobian(f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: A
     return (result, recording.auxiliary()) if has_aux else result
 
 
-def _size(leaves: Sequence[Any]) -> int:
+def _size(leaves: Sequence[Array]) -> int:
     return sum(x.size for x in leaves)
 
 
-def _by_columns(recording: Recording, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+def _by_columns(
+    recording: Recording, inputs: Sequence[Array], outputs: Sequence[Array]
+) -> list[Array]:
     """A block of the Jacobian for each output and input, by forward mode."""
     columns = _each_direction(recording, recording.push, inputs, outputs)
     return [
@@ -189,7 +195,9 @@ def _by_columns(recording: Recording, inputs: Sequence[Any], outputs: Sequence[A
     ]
 
 
-def _by_rows(recording: Recording, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+def _by_rows(
+    recording: Recording, inputs: Sequence[Array], outputs: Sequence[Array]
+) -> list[Array]:
     """The same by reverse mode."""
     if len(outputs) == 1 and not outputs[0].shape:
         return recording.pull([outputs[0].dtype.type(1)])
@@ -203,7 +211,7 @@ def _by_rows(recording: Recording, inputs: Sequence[Any], outputs: Sequence[Any]
     ]
 
 
-def _divide(x: Any, leaves: Sequence[Any]) -> list[Any]:
+def _divide(x: Array, leaves: Sequence[Array]) -> list[Array]:
     """Cut the first axis of `x` into a part for each leaf."""
     if len(leaves) == 1:
         return [x]
@@ -212,15 +220,15 @@ def _divide(x: Any, leaves: Sequence[Any]) -> list[Any]:
 
 
 def _each_direction(
-    recording: Recording, carry: Function, sources: Sequence[Any], targets: Sequence[Any]
-) -> list[Any]:
+    recording: Recording, carry: Function, sources: Sequence[Array], targets: Sequence[Array]
+) -> list[Array]:
     """Carry a unit vector for each entry of the sources, and stack what reaches each target."""
     n = _size(sources)
     if not n:
         return [np.zeros((0, *y.shape), y.dtype) for y in targets]
     step = max(BATCH_ENTRIES // max(n, *(x.saved[0].size for x in recording.plan.steps), 0), 1)
 
-    def batch(first: int, quick: bool) -> list[Any]:
+    def batch(first: int, quick: bool) -> list[Array]:
         count = min(step, n - first)
         parts = zip(_divide(np.eye(n, count, -first), sources), sources, strict=True)
         units = [
@@ -238,7 +246,7 @@ def _each_direction(
         singly = [carry(list(map(freeze, seeds)), quick) for seeds in zip(*units, strict=True)]
         return [stack(results) for results in zip(*singly, strict=True)]
 
-    def every(quick: bool) -> list[Any]:
+    def every(quick: bool) -> list[Array]:
         batches = zip(*[batch(first, quick) for first in range(0, n, step)], strict=True)
         return [concatenate(parts) if len(parts) > 1 else parts[0] for parts in batches]
 

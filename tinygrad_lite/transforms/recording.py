@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays.data import Array, as_data, differentiable, dtype_of, lift, shape_of
+from ..arrays.data import Array, as_data, boxed, differentiable, dtype_of, lift, shape_of
 from ..core.backward import backward
 from ..core.node import Node, history, next_order
 from ..core.op import dense
@@ -58,11 +58,10 @@ class Recording:
         given = list(map(_fresh, leaves))
         self.inputs = [value_of(x.node, x._data) for x in given]
         self.sources = [x.node for x in given]
-        eager = current_mode() is EAGER
-        inside = (
-            IN_TRANSFORM if eager else changed(recording=True, in_transform=True, in_rule=False)
-        )
-        tokens = set_mode(inside)
+        if current_mode() is EAGER:
+            tokens = set_mode(IN_TRANSFORM)
+        else:
+            tokens = set_mode(changed(recording=True, in_transform=True, in_rule=False))
         try:
             result = f(unflatten(self.in_structure, given))
             if has_aux:
@@ -79,13 +78,15 @@ class Recording:
         self.plan = self._make_plan()
 
     def _make_plan(self) -> Plan:
-        start, outer = self.start, list[Node]()
+        start = self.start
+        outer: list[Node] = []
 
         def is_inside(x: Node) -> bool:
-            matters = x.requires_grad or is_example(x)
-            if matters and x.order < start:
+            if not (x.requires_grad or is_example(x)):
+                return False
+            if x.order < start:
                 outer.append(x)
-            return matters and x.order > start
+            return x.order > start
 
         nodes = history([y.node for y in self.outputs if isinstance(y, Value)], is_inside)
         ends = [node for node in nodes if not node.inputs]
@@ -100,13 +101,10 @@ class Recording:
                 steps.append(node)
         return Plan(steps[::-1], wanted, any(map(is_followed, outer)))
 
-    def exported(self, results: Sequence[Array], borrowed: Sequence[Array] = ()) -> list[Array]:
-        if self.plan.wanted is None and borrowed:  # the results, which depend on the inputs alone
-            return to_plain(results, borrowed)
-        return export(results, self.start, borrowed)
-
     def result(self) -> Tree:
-        return unflatten(self.out_structure, self.exported(self.outputs, self.outputs))
+        if self.plan.wanted is None:  # it depends on the inputs alone
+            return unflatten(self.out_structure, to_plain(self.outputs, self.outputs))
+        return unflatten(self.out_structure, export(self.outputs, self.start, self.outputs))
 
     def auxiliary(self) -> Tree:
         leaves, structure = flatten(self.aux)
@@ -134,7 +132,7 @@ class Recording:
 
     def _by_node(self, cotangents: Iterable[Array]) -> dict[Node, Array]:
         seeds: dict[Node, Array] = {}
-        for y, g in zip(self.outputs, map(_numpy, cotangents), strict=True):
+        for y, g in zip(self.outputs, map(boxed, cotangents), strict=True):
             if g is not None and self._follows(y):
                 seeds[y.node] = seeds[y.node] + g if y.node in seeds else g
         return seeds
@@ -178,7 +176,7 @@ class Recording:
     @np.errstate(all="ignore")
     def push(self, tangents: Sequence[Array], quick: bool = False) -> list[Array]:
         """Forward mode, with the same care for unused entries as `pull` takes."""
-        tangents = list(map(_numpy, tangents))
+        tangents = list(map(boxed, tangents))
         if quick or not (self.plan.nested or any(isinstance(t, Value) for t in tangents)):
             results = self._push(tangents, Pusher.push)
             if quick or not any_nan(results):
@@ -200,10 +198,6 @@ class Recording:
                     tangents.pop(x, None)
         found = [tangents.get(y.node) if isinstance(y, Value) else None for y in self.outputs]
         return [_zeros(y) if t is None else t for y, t in zip(self.outputs, found, strict=True)]
-
-
-def _numpy(x: Array) -> Array:
-    return np.float64(x) if type(x) is float else x
 
 
 def _zeros(like: Array) -> Array:
@@ -259,7 +253,7 @@ def _of_some(
 
 def _exported(arrays: Sequence[Array], start: int) -> list[Array]:
     if Partial not in map(type, arrays):
-        return list(map(_numpy, export(arrays, start)))
+        return list(map(boxed, export(arrays, start)))
     values = _exported([x.value for x in arrays], start)
     return [Partial(value, x.live).dense() for value, x in zip(values, arrays, strict=True)]
 

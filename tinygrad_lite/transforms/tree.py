@@ -7,18 +7,19 @@ from typing import Any
 
 LEAF = "*"
 _NODES = dict, list, tuple, type(None)
+Leaf = Any  # whatever is not a tuple, a list, a dict or None
 Tree = Any  # numbers, arrays and Values, in nested tuples, lists and dicts
 Structure = Any  # LEAF, None, or (type, a dict's keys, the children's structures)
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Tree) -> tuple[list[Leaf], Structure]:
     if not isinstance(tree, _NODES):
         return [tree], LEAF
-    leaves: list[Any] = []
+    leaves: list[Leaf] = []
     return leaves, _collect(tree, leaves)
 
 
-def _collect(tree: Any, leaves: list[Any]) -> Structure:
+def _collect(tree: Tree, leaves: list[Leaf]) -> Structure:
     if tree is None:
         return None
     keys, children = tuple(tree) if isinstance(tree, dict) else None, []
@@ -31,7 +32,7 @@ def _collect(tree: Any, leaves: list[Any]) -> Structure:
     return type(tree), keys, tuple(children)
 
 
-def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+def unflatten(structure: Structure, leaves: Iterable[Leaf]) -> Tree:
     leaves = iter(leaves)
     if type(structure) is not tuple:
         return None if structure is None else next(leaves)
@@ -40,7 +41,7 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return tuple(items) if kind is tuple else container(kind, keys, items)
 
 
-def container(kind: Any, keys: Any, items: list[Any]) -> Any:
+def container(kind: type, keys: tuple[object, ...] | None, items: list[Tree]) -> Tree:
     if keys is not None:
         result = kind()
         result.update(zip(keys, items, strict=True))
@@ -49,8 +50,8 @@ def container(kind: Any, keys: Any, items: list[Any]) -> Any:
 
 
 def leaves_like(
-    structure: Structure, tree: Any, what: str, spread: bool = False, blanks: bool = False
-) -> list[Any]:
+    structure: Structure, tree: Tree, what: str, spread: bool = False, blanks: bool = False
+) -> list[Leaf]:
     """The part of `tree` for each leaf of `structure`. With `spread`, one part may serve many;
     with `blanks`, None may."""
     if type(structure) is not tuple:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from ..arrays.data import Array, freeze, lift, shape_of, snapshot
@@ -14,16 +11,16 @@ from ..graph.modes import current_mode, switch
 from ..graph.whole import is_example, new_example, value_of
 from ..ops.dispatch import array
 from ..ops.pieces import broadcast
-from .base import Transformed, as_it_is, export, reaches_outside, to_plain
+from .base import Args, Function, Kwargs, Transformed, as_it_is, export, reaches_outside, to_plain
 from .batching import batch
 from .draws import refusing_draws
-from .tree import flatten, leaves_like, unflatten
+from .tree import Tree, flatten, leaves_like, unflatten
 
 # For each `vmap` that is running, by its index: the arguments of `_replay` for a look ahead.
 _running: dict[Node, tuple[dict[Node, Array], int, int]] = {}
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     """Return a function that maps `f` over an axis of its arguments, without a Python loop.
 
     `in_axes` is an axis, or one for each argument, or None for an argument that all the examples
@@ -32,7 +29,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     return Transformed(_vmap, f, in_axes, out_axes)
 
 
-def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+def _vmap(f: Function, in_axes: Tree, out_axes: Tree, args: Args, kwargs: Kwargs) -> Tree:
     leaves, structure = flatten((args, kwargs))
     axes = leaves_like(structure, (in_axes, 0), "in_axes", spread=True)
     mapped = {k: _axis_first(leaves[k], axis) for k, axis in enumerate(axes) if axis is not None}
@@ -72,18 +69,16 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: An
     given = list(batches.values())
     _replay(batches, [y.node for y in outputs if isinstance(y, Value)], start, sizes[0], nested)
     results = []
-    for y, axis in zip(
-        outputs, leaves_like(out_structure, out_axes, "out_axes", True), strict=True
-    ):
+    axes = leaves_like(out_structure, out_axes, "out_axes", spread=True)
+    for y, axis in zip(outputs, axes, strict=True):
         varies = isinstance(y, Value) and y.node in batches
         if axis is None and varies:
             raise ValueError("out_axes is None for a result that differs between examples")
         if axis is not None:
             y = batches[y.node] if varies else broadcast(y, shape=(sizes[0], *shape_of(y)))
         results.append(np.moveaxis(y, 0, axis) if axis else y)
-    return unflatten(
-        out_structure, export(results, start, given) if nested else to_plain(results, given)
-    )
+    results = export(results, start, given) if nested else to_plain(results, given)
+    return unflatten(out_structure, results)
 
 
 def any_example(flag: Array) -> bool:
@@ -98,7 +93,7 @@ def any_example(flag: Array) -> bool:
     return bool(flag)
 
 
-def _axis_first(xs: Any, axis: int) -> Any:
+def _axis_first(xs: Array, axis: int) -> Array:
     xs = array(xs)
     if not -xs.ndim <= axis < xs.ndim:
         raise ValueError(
@@ -108,7 +103,7 @@ def _axis_first(xs: Any, axis: int) -> Any:
     return np.moveaxis(xs, axis, 0) if axis else xs
 
 
-def _first_example(xs: Any) -> Value:
+def _first_example(xs: Array) -> Value:
     data = data_of(xs)
     first = data[0] if len(xs) else np.zeros(xs.shape[1:], xs.dtype)
     first = snapshot(first) if type(first) is np.ndarray else first.copy()
@@ -125,7 +120,7 @@ def _replay(
 ) -> None:
     """Add to `batches` the batched form of each output that depends on an example."""
     nodes = history(outputs, lambda x: is_example(x) and x.order > start and x not in batches)
-    last_use: dict[Any, Any] = {x: node for node in nodes for x in node.inputs}
+    last_use: dict[Node | None, Node | None] = {x: node for node in nodes for x in node.inputs}
     last_use.update(dict.fromkeys(outputs))
     for node in nodes:
         batched = [x in batches for x in node.inputs]

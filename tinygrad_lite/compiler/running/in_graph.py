@@ -9,9 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 
-import numpy as np
-
-from ...arrays.data import Array, freeze
+from ...arrays.data import Array, boxed, freeze
 from ...arrays.operand import Operand
 from ...core.node import Node, history
 from ...core.value import NO_PARAMS, Value, value_at
@@ -75,7 +73,7 @@ class CompiledCall(Nested):
         """Put a call that has run into the graph. The first of `args` are Values."""
         data = [x._data if isinstance(x, Value) else x for x in args]
         y = Bundle(ys) if isinstance(self, Several) else ys[0]
-        saved = [self.own(y, [None]), *map(_numpy, data), *map(_numpy, map(freeze, kept))]
+        saved = [self.own(y, [None]), *map(boxed, data), *map(boxed, map(freeze, kept))]
         inputs = [x.node if isinstance(x, Value) else None for x in (*args, *kept)]
         node = Node(self, inputs, saved, NO_PARAMS, self.wanted)
         value = value_at(node, saved[0])
@@ -148,7 +146,3 @@ def _what_to_keep(outputs: list[Term], forward: set[Term]) -> tuple[list[Term], 
     if len(needs) > MAX_KEPT:  # a user's op need not give the same twice, so its result stays
         return cut(outputs, lambda term: term in forward and not is_builtin(term.op))
     return own, needs
-
-
-def _numpy(x: Array) -> Array:
-    return np.float64(x) if type(x) is float else x

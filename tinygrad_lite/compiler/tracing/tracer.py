@@ -25,7 +25,7 @@ from ...ops.writes import add_at, put_at
 from .errors import JitError, RunPlain, describe, escaped
 from .selection import Selection
 from .several import several
-from .terms import Term, apply, constant, evaluate, kind_of, leaf
+from .terms import Term, apply, constant, evaluate, kind_of
 
 MAX_OBJECT_ARRAY = 10_000  # entries; `np.asarray(tracer)` makes a term for each
 # On Python floats these give a Python float.
@@ -199,10 +199,6 @@ class Tracer(StandIn):
         sample = np.empty_like(evaluate(self.layout))
         sample[...] = evaluate(self.term)
         return sample
-
-    def _lie_as(self, op: Op, x: Any) -> None:
-        source = x.layout if isinstance(x, Tracer) else leaf(x)
-        self.layout = Term(op, (source,), {"shape": self.shape}, self.shape, self.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         array = super().__array__(dtype, copy)

@@ -15,7 +15,7 @@ from ....core.op import Op
 from ....core.value import NO_PARAMS, Value, current, data_of
 from ....graph.bundles import Bundle, unpack
 from ....graph.modes import current_mode
-from ....graph.whole import Argument, holder_for, is_example, new_example, value_of
+from ....graph.whole import Argument, holder_for, is_example, matters, new_example, value_of
 from ....loops import Course, Leaves, Step
 from ....ops.pieces import gather
 from ..errors import RunPlain, describe
@@ -73,10 +73,6 @@ def as_traced(x: Array) -> Array:
     return value_of(current().resolve(x).node, data) if isinstance(x, Value) else data
 
 
-def _is_followed(node: Node) -> bool:
-    return node.requires_grad or is_example(node)
-
-
 def _node_of(x: Array) -> Node | None:
     return x.node if isinstance(x, Value) else None
 
@@ -122,7 +118,7 @@ class TracedBody:
             raise RunPlain(f"it prints in the body of a loop or a branch, {describe()}")
 
     def _is_step(self, node: Node) -> bool:
-        return node.op is not None and _is_followed(node) and node.order > self.start
+        return node.op is not None and matters(node) and node.order > self.start
 
     def _is_inside(self, term: Term) -> bool:
         return term.order > self.start and not term.is_input
@@ -140,7 +136,7 @@ class TracedBody:
             is_own = (
                 type(data) is Tracer and self._is_inside(data._term) and node.order > self.start
             )
-            return _is_followed(node) and not (is_own or self._is_step(node) or node in own_nodes)
+            return matters(node) and not (is_own or self._is_step(node) or node in own_nodes)
 
         read = terms_read(self.steps) + [y.term for y in self.results]
         read += self.alarms.failures + self.alarms.nans
