@@ -20,6 +20,7 @@ from ...graph.facts import ForeignOp, is_builtin
 from ...graph.modes import switch
 from ...ops import complex_parts as parts
 from ...ops import elementwise as ew
+from ...ops.complex_parts import is_complex
 from ...ops.define import identity
 from ...ops.pieces import assemble, broadcast, gather, scatter
 from ...ops.products import matmul
@@ -39,10 +40,6 @@ def pack(z: Array) -> np.ndarray:
 
 def unpack(packed: np.ndarray) -> Array:
     return np.ascontiguousarray(packed).view(np.result_type(packed, 1j))[..., 0][()]
-
-
-def is_complex(term: Term) -> bool:
-    return term.dtype.kind == "c"
 
 
 class Pair(NamedTuple):
