@@ -287,3 +287,23 @@ def test_a_write_through_a_reshape_reaches_a_padded_array_where_numpys_does(mode
     np.testing.assert_allclose(tl.jit(f)(x), f(x))
     np.testing.assert_allclose(tl.jit(tl.value_and_grad(f))(x)[0], f(x))
     np.testing.assert_allclose(tl.vmap(f)(np.stack([x, 2 * x])), [f(x), f(2 * x)])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda a: np.pad(a.T, 1) * 2,
+        lambda a: np.pad(a.T[None, None, ::2], 1, "edge"),
+        lambda a: np.concatenate([a.T, a.T]),
+        lambda a: np.concatenate([a.T, a.T.copy()]),
+    ],
+)
+def test_arrays_that_are_put_together_lie_in_memory_as_numpys_do(make):
+    def f(x):
+        made = make(x)
+        made.ravel()[1] = 7  # which is lost where `ravel` has to copy
+        return made
+
+    x = np.arange(6.0).reshape(2, 3)
+    np.testing.assert_array_equal(tl.vjp(f, x)[0], f(x))
+    np.testing.assert_array_equal(tl.jit(f)(x), f(x))
