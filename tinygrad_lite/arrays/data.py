@@ -205,8 +205,8 @@ def same_bits(a: ndarray, b: ndarray) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def hollow(shape: Shape, dtype: np.dtype) -> ndarray:
-    """Read-only zeros."""
+def zeros_view(shape: Shape, dtype: np.dtype) -> ndarray:
+    """Zeros that are all one read-only entry. NumPy can work out shapes on them."""
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 

@@ -105,7 +105,7 @@ class Operand:
     # These make `other * operand` ask us first, for NumPy's subclasses and for pandas.
     __array_priority__ = __pandas_priority__ = 10_000
     _rank = 0  # of an op's operands, the one of highest rank applies it
-    _traced = False  # it stands for many arrays, as under `vmap`, so it has no one set of numbers
+    _batched = False  # it stands for many arrays at once, as under `vmap`
     _link: Any = None  # for a view, its `Link`: how it is made from its base
     zero_d = False  # even if it has no axes, it changes in place, which a scalar does not
 
@@ -242,7 +242,7 @@ class Operand:
 
     def __round__(self, digits: int | None = None) -> Array:
         """Of a constant scalar, `round(x)` is an integer, as in `range(round(time / step))`."""
-        varies = self._traced or getattr(self, "requires_grad", False)
+        varies = self._batched or getattr(self, "requires_grad", False)
         if digits is None and not self.shape and not varies:
             return round(self._plain("round()"))
         return TABLE[np.round](self, digits or 0)
@@ -315,13 +315,13 @@ class Operand:
     sqrt, cbrt, abs = method(np.sqrt), method(np.cbrt), method(np.absolute)
     arctan2, hypot = method(np.arctan2), method(np.hypot)
 
-    @provided
     def relu(self) -> Self:
         """max(x, 0) of each entry."""
+        return self._apply(TABLE[Operand.relu], (self,), {})
 
-    @provided
     def sigmoid(self) -> Self:
         """1 / (1 + exp(-x)) of each entry."""
+        return self._apply(TABLE[Operand.sigmoid], (self,), {})
 
     def reshape(self, *shape: Array, **kwargs: Array) -> Self:
         """The same entries in a new shape."""
@@ -370,6 +370,10 @@ class Operand:
         if self.dtype.kind != "c":
             raise TypeError("a real array has no imaginary part to set; use .astype(complex) first")
         self.imag[...] = values
+
+
+def is_batched(x: object) -> bool:
+    return isinstance(x, Operand) and x._batched
 
 
 class StandIn(Operand):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..arrays import hints
+from ..arrays.operand import is_batched
 from ..graph.modes import current_mode
 from ..transforms.base import Transformed, findable
 from ..transforms.tree import Tree, flatten
@@ -224,7 +225,7 @@ def _must_run_plain(args: Tree, kwargs: Tree) -> str | None:
     mode = current_mode()
     if mode.trace or mode.observer or mode.repeat_from is not None:
         return "it was called inside another jit, tl.debug or tl.recompute"
-    if mode.examples or any(getattr(x, "_traced", False) for x in flatten((args, kwargs))[0]):
+    if mode.examples or any(is_batched(x) for x in flatten((args, kwargs))[0]):
         return "it was called inside vmap; write tl.jit(tl.vmap(f))"
     return None
 

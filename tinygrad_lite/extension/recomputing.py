@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 from ..arrays.data import Array, snapshot
-from ..arrays.operand import Operand
+from ..arrays.operand import Operand, is_batched
 from ..core.node import Node, history, next_order
 from ..core.value import Value, current
 from ..graph.bundles import Bundle, Nested, Several, unpack
@@ -124,8 +124,8 @@ class Block(Nested, Several):
     def __call__(self, *inputs: Array) -> Array:  # type: ignore[override]
         """Stand-ins and batches go through the steps one by one, as only those know of them."""
         has_values = any(isinstance(x, Value) for x in inputs)
-        is_batched = any(isinstance(x, Operand) and x._traced for x in inputs)
-        return self._repeat(*inputs) if is_batched or not has_values else super().__call__(*inputs)
+        as_one = has_values and not any(map(is_batched, inputs))
+        return super().__call__(*inputs) if as_one else self._repeat(*inputs)
 
     def _repeat(self, *inputs: Array) -> Bundle:
         known = self.constants | dict(zip(self.inputs, inputs, strict=True))

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays.data import Array, differentiable, dtype_of, hollow, own, shape_of
+from ..arrays.data import Array, differentiable, dtype_of, own, shape_of, zeros_view
 from ..core.node import Node
 from ..core.op import Deferred, Op, Params, Shares, dense, fit
 from ..core.value import data_of
@@ -117,7 +117,7 @@ def or_zeros(g: Array | None, like: Array) -> Array:
     """The gradient of a result, which is zero if the result was not used."""
     if g is not None:
         return g
-    return hollow(
+    return zeros_view(
         shape_of(like), dtype_of(like) if differentiable(dtype_of(like)) else Bundle.dtype
     )[()]
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
+from ..arrays.callers import calling_line, current_call
 from ..arrays.data import Array, differentiable, is_placeholder, snapshot
 from ..core.op import Op, Params
 from ..core.recorder import Recorder
@@ -77,6 +78,7 @@ def _record_observed(op: Op, args: Sequence[Array], params: Params, _: Forward =
     result = record_whole(op, args, params)
     if not differentiable(result.dtype):
         return result._data.copy()
+    result.node.call, result.node.line = current_call(), calling_line(2)
     current_mode().observer.created(result.node)
     return result
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections.abc import Sequence
 
-from ..arrays.callers import calling_line, current_call
 from ..arrays.data import Array, boxed, differentiable, snapshot
 from ..arrays.operand import NotPlain
 from ..core.node import Node
@@ -23,9 +22,7 @@ def record_whole(op: Op, args: Sequence[Array], params: Params, kind: type[Node]
     y = snapshot(op.own(op(*data, **params), data), ours=True)
     follows = recorder.recording and differentiable(y.dtype)
     wanted = [i for i, x in enumerate(inputs) if follows and x is not None and x.requires_grad]
-    node = kind(op, inputs, [y, *data], params, wanted)
-    node.call, node.line = current_call(), calling_line(2)
-    return holder_for(node, y)
+    return holder_for(kind(op, inputs, [y, *data], params, wanted), y)
 
 
 class Argument(Node):
@@ -39,7 +36,7 @@ class Example(Value):
     """Under `vmap`, stands for every entry of a batch. Whatever is computed from it is recorded."""
 
     __slots__ = ()
-    _rank, _traced = 2, True
+    _rank, _batched = 2, True
 
     @staticmethod
     def _apply(op: Op, args: Sequence[Array], params: Params) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arrays.data import Array, Shape
+from ..arrays.operand import is_batched
 from ..core.value import Value, numbers_of
 from ..graph.careful import any_nan
 from ..graph.groups import one_card
@@ -97,7 +98,7 @@ def _mask(name: str, mask: Array) -> Array:
 @np.errstate(all="ignore")
 def _surely_finite(*arrays: Array) -> bool:
     """Under `jit` this is assumed, and a call in which it fails compiles again."""
-    if any(getattr(x, "_traced", False) for x in arrays):  # one example cannot tell for a batch
+    if any(is_batched(x) for x in arrays):  # one example cannot tell for a batch
         return False
     return not any_nan([0 * numbers_of(x).sum() for x in arrays])
 

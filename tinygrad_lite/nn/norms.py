@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arrays.data import Array, Shape
+from ..arrays.operand import is_batched
 from ..core.value import Value, data_of
 from ..graph.groups import one_card
 from ..ops.define import primitive
@@ -190,7 +191,7 @@ class _BatchNorm(Module):
         return centred * (scale * self.weight.reshape(per_channel)) + self.bias.reshape(per_channel)
 
     def _track(self, mean: Array, variance: Array) -> None:
-        if getattr(mean, "_traced", False):
+        if is_batched(mean):
             raise RuntimeError(
                 f"{type(self).__name__} cannot update its running statistics under vmap; call "
                 ".eval(), or make it with track_running_stats=False"

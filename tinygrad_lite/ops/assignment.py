@@ -68,7 +68,7 @@ def _storable(x: Array, values: Array) -> Array:
     """`values` in the dtype of `x`, provided that `x` can hold them."""
     values = array(values)
     if isinstance(values, Value) and not isinstance(x, Value):
-        if values._traced or values._carries_gradient():
+        if values._batched or values._carries_gradient():
             raise PlainArrayError
         values = array(data_of(values))
     return cast(values, x.dtype)
@@ -246,7 +246,7 @@ def as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None) 
     if is_sparse_product():  # SciPy hands `matrix @ x` over to an `x` that it cannot read
         return np.empty((), object)
     data = data_of(x)
-    symbolic = isinstance(x, Value) and (x._traced or x._carries_gradient()) and not is_plotting()
+    symbolic = isinstance(x, Value) and (x._batched or x._carries_gradient()) and not is_plotting()
     symbolic = symbolic or (isinstance(data, StandIn) and data._is_symbolic())
     if symbolic and (dtype is None or dtype.kind == "O") and x.size <= MAX_OBJECT_ARRAY:
         entries = np.empty(x.shape, object)

@@ -190,7 +190,7 @@ def _made_like(like: Array, function: Function, args: Arguments, kwargs: Params)
 def _into(out: Array, result: Array, where: Array = True) -> Array:
     """What `out=` does."""
     if not isinstance(out, Operand) and isinstance(result, Operand):
-        if _wanted([result]) or result._traced:
+        if _wanted([result]) or result._batched:
             raise PlainArrayError
         result = result._plain("`out=`")
     result = array(result)
@@ -277,7 +277,7 @@ def _without_rule(function: Function, args: Arguments, kwargs: Params, reason: s
     """Let NumPy make the call, provided that this loses nothing."""
     everything, name = (args, tuple(kwargs.values())), _name(function)
     operands = _operands(everything)
-    batched = any(x._traced for x in operands)
+    batched = any(x._batched for x in operands)
     if (batched or _wanted(everything)) and function not in _NO_GRADIENT:
         raise TypeError(reason or _how_to_add(function, len(args)))
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays.data import Array, dtype_of
-from ..arrays.operand import Operand, StandIn
+from ..arrays.operand import Operand, StandIn, is_batched
 from .define import elementwise
 from .dispatch import array, cast, implements, only
 from .pieces import ALL, Place, gather
@@ -134,7 +134,7 @@ def getitem(x: Array, key: Key) -> Array:
 
 
 def _gives_a_view(k: Entry) -> bool:
-    if isinstance(k, Operand) and k._traced:  # under vmap, each example has its own integer
+    if is_batched(k):  # under vmap, each example has its own integer
         return not k.shape and k.dtype.kind in "iu"
     return (
         k is None or k is ... or (isinstance(k, int | np.integer | slice) and type(k) is not bool)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays.data import LARGE, Array, Shape, dtype_of, hollow, shape_of
+from ..arrays.data import LARGE, Array, Shape, dtype_of, shape_of, zeros_view
 from ..core.op import Deferred, Op
 from ..graph.bundles import Joint
 from .define import primitive
@@ -30,7 +30,7 @@ class Place(NamedTuple):
     def shape_in(self, shape: Shape) -> Shape:
         if self.indices:
             return np.broadcast_shapes(*map(shape_of, self.indices)) + shape[len(self.indices) :]
-        return hollow(shape, _BOOL)[self.key].shape
+        return zeros_view(shape, _BOOL)[self.key].shape
 
     def coordinates(self, shape: Shape) -> list[Array]:
         """For each axis of `x`, where on it each of the entries lies."""

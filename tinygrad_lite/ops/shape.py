@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays.data import Array, Shape, hollow
+from ..arrays.data import Array, Shape, zeros_view
 from ..arrays.operand import TABLE, Operand
 from .dispatch import DType, Function, Ints, array, implements, only
 from .pieces import ALL, assemble, broadcast
@@ -207,7 +207,7 @@ def _filled_like(
 
 
 TABLE[np.shape], TABLE[np.ndim] = lambda a: a.shape, lambda a: a.ndim
-TABLE[np.size] = lambda a, axis=None: np.size(hollow(a.shape, a.dtype), axis)
+TABLE[np.size] = lambda a, axis=None: np.size(zeros_view(a.shape, a.dtype), axis)
 TABLE[np.result_type] = lambda *xs: np.result_type(*(getattr(x, "dtype", x) for x in xs))
 TABLE[np.matrix_transpose] = TABLE[np.linalg.matrix_transpose] = lambda x: _swapaxes(x, -1, -2)
 TABLE[np.vstack] = lambda tup, *, dtype=None: concatenate(map(atleast_2d, tup), 0, dtype=dtype)

@@ -157,7 +157,7 @@ def as_view(y: Array, op: Op, x: Array, params: Params, as_array: bool = False) 
         return y  # scalars are never shared
     if isinstance(y, Value):
         mode = current_mode()
-        return (BatchedView if mode.examples or y._traced else View)(op, x, params, y, mode)
+        return (BatchedView if mode.examples or y._batched else View)(op, x, params, y, mode)
     if isinstance(y, StandIn):
         y._follow(Link(x, op, params))
     return y
@@ -174,7 +174,7 @@ class View(Value):
         self._link, self._mode, self._latest = Link(base, op, params), mode, result
         self._base_node, result.node.holder = base.node, weakref.ref(self)
         # A copy or a scalar must be made again each time, to show a change in the base's buffer.
-        lasts = result._traced or (isinstance(op, Sharing) and result._data.shape)
+        lasts = result._batched or (isinstance(op, Sharing) and result._data.shape)
         self._base_data = base._data if lasts else None
 
     def _refreshed(self) -> Value:
@@ -190,11 +190,11 @@ class View(Value):
             self._link = self._base_data = None
             return
         base, old = link.base, self._latest.node
-        if base._traced and type(self) is View:
+        if base._batched and type(self) is View:
             raise RuntimeError("under vmap, this view's array has changed; take the view inside")
         tokens = set_mode(self._mode)  # a view that was recorded must stay so under `no_grad`
         try:
-            if base.node is self._base_node and not self._latest._traced:
+            if base.node is self._base_node and not self._latest._batched:
                 self._latest._data = link.op(base._data, **link.params)
             else:
                 call = link.op if isinstance(link.op, Picking) else partial(call_op, link.op)
@@ -233,7 +233,7 @@ class View(Value):
             and link.base.shape
             and (isinstance(link.op, Sharing) or link.op.elementwise)
         )
-        if not (is_part and link.shares_memory()) or self._traced:
+        if not (is_part and link.shares_memory()) or self._batched:
             return self._refreshed().data
         return link.op(link.base.data, **link.params)  # the base's buffer becomes the user's
 
@@ -254,7 +254,7 @@ class BatchedView(View):
     """A View under `vmap`, where a write may turn its base into an Example at any time."""
 
     __slots__ = ()
-    _rank, _traced, _apply = map(_of_latest, ("_rank", "_traced", "_apply"))
+    _rank, _batched, _apply = map(_of_latest, ("_rank", "_batched", "_apply"))
     _look, detach, backward = map(_of_latest, ("_look", "detach", "backward"))
 
 

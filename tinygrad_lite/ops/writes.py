@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..arrays.data import Array, dtype_of, hollow, shape_of
+from ..arrays.data import Array, dtype_of, shape_of, zeros_view
 from ..arrays.operand import Operand, StandIn
 from ..core.op import Op, Params, Shares, dense
 from ..core.value import Value, current, leaf, value_at
@@ -71,7 +71,7 @@ def overwrite(op: Op, x: Array, *args: Array, **params: object) -> Array:
 
 def _holds_numbers(x: Array) -> bool:
     if isinstance(x, Value):
-        return not x._traced and not isinstance(current().resolve(x)._data, Operand)
+        return not x._batched and not isinstance(current().resolve(x)._data, Operand)
     return not isinstance(x, Operand)
 
 
@@ -83,10 +83,10 @@ def become(x: Array, new: Array) -> None:
     if not isinstance(new, Value):
         new = value_at(leaf(requires_grad=False), new)
     is_parameter = x.node.op is None and x.node.requires_grad and not current().recording
-    if new._traced or (not is_parameter and (new.node.op or x.node.op)):
+    if new._batched or (not is_parameter and (new.node.op or x.node.op)):
         hand_over(x, x.node, new.node)
         x.node = new.node
-        if new._traced and not x._traced:
+        if new._batched and not x._batched:
             (x._latest if isinstance(x, View) else x).__class__ = Example
     old, data = x._data, new._data
     if type(old) is np.ndarray is type(data) and data is not old:
@@ -120,7 +120,7 @@ def _add_at(x: np.ndarray, values: Array, *indices: Array) -> np.ndarray:
 
 
 def _zeros(values: Array, g: Array) -> np.ndarray:
-    return hollow(shape_of(values), dtype_of(g))
+    return zeros_view(shape_of(values), dtype_of(g))
 
 
 def _is_last(x: Array, indices: Sequence[Array]) -> Array:
@@ -128,7 +128,7 @@ def _is_last(x: Array, indices: Sequence[Array]) -> Array:
     picked = np.broadcast_shapes(*map(shape_of, indices))
     turns, axes = np.arange(math.prod(picked)).reshape(picked), x.shape[: len(indices)]
     if any(isinstance(index, Operand) for index in indices):
-        return gather(put_at(hollow(axes, turns.dtype), turns, *indices), *indices) == turns
+        return gather(put_at(zeros_view(axes, turns.dtype), turns, *indices), *indices) == turns
     positions = np.ravel_multi_index(np.broadcast_arrays(*indices), axes, mode="wrap").ravel()
     last = np.zeros(turns.size, bool)
     last[::-1][np.unique(positions[::-1], return_index=True)[1]] = True

@@ -43,7 +43,7 @@ class Batch(Operand):
     nothing, so it can only stand for plain numbers: the many gradients that make up a Jacobian."""
 
     __slots__ = ("data", "shape", "dtype")
-    _rank, _traced = 3, True
+    _rank, _batched = 3, True
 
     def __init__(self, data: Array) -> None:
         self.data, self.shape, self.dtype = data, data.shape[1:], data.dtype  # type: ignore[misc]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..arrays.data import Array, cast_gradient, dtype_of, hollow, shape_of
+from ..arrays.data import Array, cast_gradient, dtype_of, shape_of, zeros_view
 from ..arrays.operand import Operand
 from ..core.node import Node
 from ..core.op import Op, dense
@@ -63,7 +63,10 @@ class Pusher:
     def _linear(self, op: Op, tangents: Tangents) -> Array:
         """A linear op is its own derivative. Its constant arguments have zero tangents."""
         count = len(self.args) if isinstance(op, Joint) else len(op.rules)  # then come indices
-        rest = [*(hollow(shape_of(x), dtype_of(x)) for x in self.args[:count]), *self.args[count:]]
+        rest = [
+            *(zeros_view(shape_of(x), dtype_of(x)) for x in self.args[:count]),
+            *self.args[count:],
+        ]
         return op(*(array(tangents.get(i, x)) for i, x in enumerate(rest)), **self.params)
 
     def _share(self, i: int, t: Array) -> Array:

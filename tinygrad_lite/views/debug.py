@@ -16,6 +16,7 @@ import numpy as np
 
 from ..arrays.callers import Call, source_of
 from ..arrays.data import Array, differentiable, dtype_of, is_placeholder
+from ..arrays.operand import is_batched
 from ..core.node import Node, by_order, history
 from ..core.op import dense
 from ..core.value import numbers_of
@@ -62,7 +63,7 @@ class _Watcher:
     @switch(observer=None)
     def swept(self, grads: dict[Node, Partial]) -> None:
         parts = [part for g in grads.values() for part in (g.value, g.live)]
-        if any(map(is_example, grads)) or any(getattr(x, "_traced", False) for x in parts):
+        if any(map(is_example, grads)) or any(is_batched(x) for x in parts):
             return  # under vmap, these are not the batch's numbers
         grads = {node: Partial(_each(numbers_of, g.value), g.live) for node, g in grads.items()}
         used = {x for node in grads for x in node.inputs}

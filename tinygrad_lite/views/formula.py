@@ -109,7 +109,7 @@ class Symbolic(Operand):
     """SymPy expressions, which ops and their rules take for an array."""
 
     __slots__ = ("entries",)
-    _rank, _traced = 10, True
+    _rank, _batched = 10, True
 
     def __init__(self, x: Array) -> None:
         x = data_of(x)  # one that a user's rule has captured

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays.data import hollow
+from ...arrays.data import zeros_view
 from ...core.node import by_order
 from ...core.op import Op, Params
 from ...graph.facts import is_builtin
@@ -208,7 +208,7 @@ class _Plan:
     def write(self, op: Op, parts: list[Formula], old: View, shape: Shape, key: Key) -> View:
         """The next version after `old`, an array of `shape` whose part at `key` changes."""
         new = View(Version(old.buffer.nbytes), *old[1:])
-        extent = hollow(shape, old.dtype)[key].shape
+        extent = zeros_view(shape, old.dtype)[key].shape
         self.assign(op, parts, new.indexed(shape, key), extent).changes = version_of(old)
         return new
 

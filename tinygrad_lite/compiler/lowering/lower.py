@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.data import hollow
+from ...arrays.data import zeros_view
 from ...core.node import history
 from ...core.op import Op
 from ...graph.facts import is_builtin
@@ -254,7 +254,7 @@ class _Lowering:
 
     def boxed(self, piece: Term, key: Key, whole: Term) -> tuple[Box, Expr]:
         """The box that a key selects, and the piece in the shape of that box."""
-        box, selected = box_of(whole.shape, key), hollow(whole.shape, INDEX)[tuple(key)].shape
+        box, selected = box_of(whole.shape, key), zeros_view(whole.shape, INDEX)[tuple(key)].shape
         expr = self.operand(piece, math.prod(selected)).cast(whole.dtype)
         return box, move(expr, lambda view: view.reshaped(selected, extent(box)))
 

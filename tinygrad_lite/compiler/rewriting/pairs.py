@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays.data import Array, hollow
+from ...arrays.data import Array, zeros_view
 from ...core.node import history
 from ...core.op import Op
 from ...graph.facts import ForeignOp, is_builtin
@@ -170,7 +170,7 @@ class Pairs(TermWriter):
             inputs = tuple(self.new[x] for x in inputs)
             return [Term(op, inputs, term.params, term.shape, term.dtype) if op else term]
         if term.is_input:
-            return [leaf(hollow((*term.shape, 2), np.finfo(term.dtype).dtype), is_input=True)]
+            return [leaf(zeros_view((*term.shape, 2), np.finfo(term.dtype).dtype), is_input=True)]
         if term.is_constant:
             return [constant(np.real(term.value)), constant(np.imag(term.value))]
         found = self._formula(term) if term.size and all(x.size for x in inputs) else None

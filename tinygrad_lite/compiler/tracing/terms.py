@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.data import Shape, dtype_of, hollow, same_bits, shape_of, snapshot
+from ...arrays.data import Shape, dtype_of, same_bits, shape_of, snapshot, zeros_view
 from ...core.node import history, next_order
 from ...core.op import Op
 from ...graph.facts import is_builtin
@@ -96,7 +96,7 @@ def apply(op: Op, inputs: Iterable[Term], params: dict[str, Any]) -> Term:
     inputs = tuple(inputs)
     if is_builtin(op) and not all(x.size for x in inputs):
         # NumPy knows what is an error here, and the other arguments' numbers do not matter.
-        blanks = [x.value if x.is_constant else hollow(x.shape, x.dtype) for x in inputs]
+        blanks = [x.value if x.is_constant else zeros_view(x.shape, x.dtype) for x in inputs]
         if (
             op in (gather, scatter, assemble, matmul, *WRITES)
             or op.elementwise
@@ -187,9 +187,9 @@ def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dty
         shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop()
         return shape, _result_dtype(op, tuple(map(kind_of, inputs)), tuple(params.items()))
     if isinstance(op, ViewOp):
-        return op.forward(hollow(x.shape, x.dtype), **params).shape, x.dtype
+        return op.forward(zeros_view(x.shape, x.dtype), **params).shape, x.dtype
     if op is broadcast:
-        return np.broadcast_to(hollow(x.shape, x.dtype), params["shape"]).shape, x.dtype
+        return np.broadcast_to(zeros_view(x.shape, x.dtype), params["shape"]).shape, x.dtype
     if op is assemble:
         return params["shape"], np.result_type(*{x.dtype for x in inputs})
     if op is scatter:
@@ -208,7 +208,7 @@ def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dty
         dtype = op.forward(np.ones(1, x.dtype), (-1,), False).dtype
         return tuple(1 if k in axes else x.shape[k] for k in kept), dtype
     if op is matmul and x.shape and inputs[1].shape:
-        a, b, _ = as_matrices(*(hollow(x.shape, x.dtype) for x in inputs))
+        a, b, _ = as_matrices(*(zeros_view(x.shape, x.dtype) for x in inputs))
         if a.shape[-1] == b.shape[-2]:
             columns = inputs[1].shape[1:][-1:]
             batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])

@@ -298,7 +298,7 @@ class Trace(TermWriter):
         if self.owns(value):
             return value
         if value not in self.shadows:
-            if value._traced:
+            if value._batched:
                 raise RunPlain("it reads a Value that vmap is batching")
             self.shadows[value] = Shadow(value, self.input)
         return self.shadows[value]
