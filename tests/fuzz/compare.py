@@ -16,6 +16,7 @@ import tinygrad_lite as tl
 from tests.fuzz import rounding
 from tests.fuzz.generate import FEATURES, PLAIN_LOOPS, generate
 from tinygrad_lite.compiler.lowering import templates
+from tinygrad_lite.transforms import draws
 
 WIDTHS = 16, 32, 64
 TRIALS = 1, 2, 4, 12, 48  # disturbed runs; more are made only while a difference is unexplained
@@ -234,6 +235,7 @@ def check(seed, width=None, features=FEATURES):
         np.errstate(all="ignore"),
         vectors_of(width),
         mock.patch.object(templates, "MAX_WRITES", limit),
+        mock.patch.object(draws, "_generators", lambda _: []),  # examples may share a disturbance
     ):
         program = generate(seed, features)
         branches = any(word in str(program) for word in (" if ", "> 0]", "0.25]"))

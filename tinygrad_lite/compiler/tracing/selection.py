@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -56,10 +55,10 @@ class Selection(Operand):
         return self.picked.shape
 
     @property  # type: ignore[misc]
-    def __class__(self) -> Any:
+    def __class__(self) -> Array:
         return self.whole.__class__
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Array:
         return getattr(self.picked, name)
 
     def fits(self, mask: Array) -> bool:
@@ -74,7 +73,9 @@ class Selection(Operand):
         each = how == "__call__" and ufunc.nout == 1 and not (kwargs or ufunc.signature)
         return _call(getattr(ufunc, how), args, kwargs, each)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Array:
+    def __array_function__(
+        self, function: Array, types: object, args: Array, kwargs: Params
+    ) -> Array:
         if function in (np.sum, np.mean) and len(args) == 1 and not kwargs and is_whole(self):
             total = np.sum(np.where(self.mask, self.whole, self.dtype.type(0)))
             if function is np.sum:
@@ -83,17 +84,17 @@ class Selection(Operand):
         each = function in _ENTRY_BY_ENTRY and not (kwargs or function is np.where and not args[1:])
         return _call(function, args, kwargs, each)
 
-    def sum(self, *args: Any, **kwargs: Any) -> Array:  # type: ignore[override]
+    def sum(self, *args: Array, **kwargs: Array) -> Array:  # type: ignore[override]
         return np.sum(self, *args, **kwargs)
 
-    def mean(self, *args: Any, **kwargs: Any) -> Array:  # type: ignore[override]
+    def mean(self, *args: Array, **kwargs: Array) -> Array:  # type: ignore[override]
         return np.mean(self, *args, **kwargs)
 
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
 
 
-def _passed_on(name: str) -> Callable[..., Any]:
+def _passed_on(name: str) -> Callable[..., Array]:
     return lambda self, *args, **kwargs: getattr(self.picked, name)(*args, **kwargs)
 
 
@@ -106,14 +107,16 @@ def is_whole(x: object) -> bool:
     return type(x) is Selection and "picked" not in vars(x)
 
 
-def selected(x: Any) -> Any:
+def selected(x: Array) -> Array:
     """`x`, with the selected entries in place of each Selection."""
     if type(x) in (list, tuple):
         return type(x)(map(selected, x))
     return x.picked if type(x) is Selection else x
 
 
-def _call(function: Callable[..., Array], args: Sequence[Array], kwargs: Any, each: bool) -> Array:
+def _call(
+    function: Callable[..., Array], args: Sequence[Array], kwargs: Params, each: bool
+) -> Array:
     """Nothing is picked for a function that works on `each` entry, with only numbers beside."""
     mask = next((x.mask for x in args if type(x) is Selection), None)
     if each and all(x.fits(mask) if type(x) is Selection else _is_single(x) for x in args):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.data import Shape, dtype_of, same_bits, shape_of, snapshot, zeros_view
+from ...arrays.data import Array, Shape, dtype_of, zeros_view, same_bits, shape_of, snapshot
 from ...core.node import history, next_order
-from ...core.op import Op
+from ...core.op import Op, Params
 from ...graph.facts import is_builtin
 from ...graph.modes import current_mode, switch
 from ...nn.convolution import CONVOLUTIONS, result_shape
@@ -25,6 +25,7 @@ from ...ops.writes import add_at, put, put_at
 
 REDUCTIONS = (total, largest, smallest)
 WRITES = (put, put_at, add_at)
+_ON_BLANKS = (gather, scatter, assemble, matmul, *WRITES)
 
 
 class Term:
@@ -33,11 +34,11 @@ class Term:
     __slots__ = ("op", "inputs", "params", "shape", "dtype", "value", "is_input", "order")
 
     def __init__(
-        self, op: Any, inputs: tuple[Term, ...], params: Any, shape: Shape, dtype: np.dtype[Any]
+        self, op: Any, inputs: tuple[Term, ...], params: Params, shape: Shape, dtype: np.dtype
     ) -> None:
         self.op, self.inputs, self.params, self.shape = op, inputs, params, shape
         self.dtype = dtype if dtype.isnative else dtype.newbyteorder()
-        self.value: Any = None  # a constant's value, or for the traced call, what is known so far
+        self.value: Array = None  # a constant's value, or for the traced call, what is known so far
         self.is_input = False
         self.order = next_order()
 
@@ -61,13 +62,13 @@ def parameter(like: Term) -> Term:
     return term
 
 
-def leaf(value: Any, is_input: bool = False) -> Term:
+def leaf(value: Array, is_input: bool = False) -> Term:
     term = Term(None, (), {}, shape_of(value), dtype_of(value))
     term.value, term.is_input = value, is_input
     return term
 
 
-def constant(value: Any) -> Term:
+def constant(value: Array) -> Term:
     """A constant, stored without the repeats that broadcasting made."""
     if type(value) is not np.ndarray or not value.size:
         return leaf(value)
@@ -91,26 +92,22 @@ def as_number(term: Term) -> Term | None:
     return term if term.is_constant and not term.shape else None
 
 
-def apply(op: Op, inputs: Iterable[Term], params: dict[str, Any]) -> Term:
+def apply(op: Op, inputs: Iterable[Term], params: Params) -> Term:
     """A new term. Only an op whose result's shape cannot be worked out is really run."""
     inputs = tuple(inputs)
-    if is_builtin(op) and not all(x.size for x in inputs):
+    is_ours, is_empty = is_builtin(op), not all(x.size for x in inputs)
+    if is_ours and not is_empty and (known := _infer(op, inputs, params)):
+        return Term(op, inputs, params, *known)
+    if is_ours and is_empty and (op.elementwise or isinstance(op, ViewOp) or op in _ON_BLANKS):
         # NumPy knows what is an error here, and the other arguments' numbers do not matter.
         blanks = [x.value if x.is_constant else zeros_view(x.shape, x.dtype) for x in inputs]
-        if (
-            op in (gather, scatter, assemble, matmul, *WRITES)
-            or op.elementwise
-            or isinstance(op, ViewOp)
-        ):
-            value = _run(op, blanks, params)
-            return Term(op, inputs, params, shape_of(value), dtype_of(value))
-    elif is_builtin(op) and (known := _infer(op, inputs, params)):
-        return Term(op, inputs, params, *known)
-    value = example(lambda *args: _run(op, list(args), params), inputs, is_ours=is_builtin(op))
+        value = run(op, blanks, params)
+    else:
+        value = example(lambda *args: run(op, args, params), inputs, is_ours)
     return Term(op, inputs, params, shape_of(value), dtype_of(value))
 
 
-def example(function: Callable[..., Any], inputs: Sequence[Term], is_ours: bool = False) -> Any:
+def example(function: Callable[..., Array], inputs: Sequence[Term], is_ours: bool = False) -> Array:
     """A result of a function of these terms, to learn its shape from.
 
     Harmless numbers are tried first for one of our ops, since the real ones may take a long loop
@@ -129,7 +126,7 @@ def example(function: Callable[..., Any], inputs: Sequence[Term], is_ours: bool 
         raise
 
 
-def _harmless(term: Term) -> Any:
+def _harmless(term: Term) -> Array:
     """An index that is in range, a positive number, or a positive definite matrix."""
     if term.is_constant:
         return term.value
@@ -160,6 +157,12 @@ def rebuild(
     return [new[term] for term in outputs]
 
 
+def border(outputs: Sequence[Term], is_inside: Callable[[Term], bool]) -> list[Term]:
+    """The terms that are not inside, but are outputs or are used by one that is."""
+    used = [x for term in history(filter(is_inside, outputs), is_inside) for x in term.inputs]
+    return [term for term in dict.fromkeys([*outputs, *used]) if not is_inside(term)]
+
+
 def cut(
     outputs: list[Term], is_known: Callable[[Term], bool]
 ) -> tuple[list[Term], dict[Term, Term]]:
@@ -167,20 +170,12 @@ def cut(
 
     Also returns the term that each of those inputs stands for.
     """
-    new, needs = dict[Term, Term](), dict[Term, Term]()
-
-    def is_computed(term: Term) -> bool:
-        if term.op and term not in new and is_known(term):
-            new[term] = parameter(term)
-            needs[new[term]] = term
-        return bool(term.op) and term not in new
-
-    for term in history(filter(is_computed, outputs), is_computed):
-        new[term] = term.with_inputs(new.get(x, x) for x in term.inputs)
-    return [new.get(term, term) for term in outputs], needs
+    known = border(outputs, lambda term: term.op is None or not is_known(term))
+    needs = {parameter(term): term for term in known}
+    return rebuild(outputs, {term: x for x, term in needs.items()}), needs
 
 
-def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dtype[Any]] | None:
+def _infer(op: Op, inputs: tuple[Term, ...], params: Params) -> tuple[Shape, np.dtype] | None:
     x = inputs[0]
     if op.elementwise:
         shapes = {x.shape for x in inputs} - {()} or {()}
@@ -216,18 +211,18 @@ def _infer(op: Op, inputs: tuple[Term, ...], params: Any) -> tuple[Shape, np.dty
     return None
 
 
-def kind_of(term: Term) -> Any:
+def kind_of(term: Term) -> type:
     """What decides type promotion: a dtype, or the type of a Python number, which gives way."""
     python = term.is_constant and type(term.value) in (bool, int, float, complex)
     return type(term.value) if python else term.dtype.type
 
 
 @functools.cache
-def _result_dtype(op: Op, kinds: tuple[Any, ...], params: Any) -> np.dtype[Any]:
-    return dtype_of(_run(op, [kind(1) for kind in kinds], dict(params)))
+def _result_dtype(op: Op, kinds: tuple[type, ...], params: tuple[Array, ...]) -> np.dtype:
+    return dtype_of(run(op, [kind(1) for kind in kinds], dict(params)))
 
 
-def _run(op: Op, args: list[Any], params: dict[str, Any]) -> Any:
+def run(op: Op, args: Sequence[Array], params: Params) -> Array:
     with switch(trace=None), np.errstate(all="ignore"):
         return op.forward(*args, **params)
 
@@ -236,13 +231,13 @@ class ShapeChanged(Exception):
     """A NumPy call's result has another shape than it had in the trace."""
 
 
-def as_function(term: Term) -> Callable[..., Any]:
+def as_function(term: Term) -> Callable[..., Array]:
     """The op of a term, as a function of its arguments."""
     op, params, expected = term.op, term.params, (term.shape, term.dtype)
     if is_builtin(op):
         return lambda *args: op.forward(*args, **params)
 
-    def call(*args: Any) -> Any:  # on copies, since our buffers will be used again
+    def call(*args: Array) -> Array:  # on copies, since our buffers will be used again
         result = op.forward(*(x.copy() if type(x) is np.ndarray else x for x in args), **params)
         if (result.shape, result.dtype) != expected:
             raise ShapeChanged
@@ -251,11 +246,11 @@ def as_function(term: Term) -> Callable[..., Any]:
     return call
 
 
-def evaluate(term: Term) -> Any:
+def evaluate(term: Term) -> Array:
     """What a term is in the call being traced."""
     if term.value is None:
         for t in history([term], lambda t: t.value is None):
-            t.value = _run(t.op, [x.value for x in t.inputs], t.params)
+            t.value = run(t.op, [x.value for x in t.inputs], t.params)
     if type(term.value) is not np.ndarray:
         return term.value
     view = term.value.view()

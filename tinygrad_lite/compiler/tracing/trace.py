@@ -6,23 +6,26 @@ No real Value is touched: reads and writes of `.data` and `.grad` go to a shadow
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays.data import NUMERIC, Array, differentiable, lift
-from ...core.node import Node, history, next_order
-from ...core.op import Op
+from ...arrays.data import NUMERIC, Array, lift
+from ...core.backward import Gradients
+from ...core.node import history, next_order
+from ...core.op import Op, Params
 from ...core.value import Value, data_of
 from ...graph.bundles import Bundle, Nested
 from ...graph.facts import BILINEAR, LINEAR, PATTERNS, SELECTING, ForeignOp, is_builtin
 from ...graph.modes import EAGER, NO_GRAD, current_mode, switch
-from ...transforms.tree import flatten, unflatten
+from ...transforms.tree import Tree, flatten, unflatten
 from .backward import backward_passes
 from .errors import JitError, RunPlain, describe, side_effect
 from .length import Length
+from .loops.bodies import term_of
 from .loops.op import trace_loop
 from .outside.changes import undo
 from .outside.effects import Effects, Intercepted
@@ -38,7 +41,7 @@ from .tracer import Alarms, TermWriter, Tracer
 running: list[Outside] = []  # of the traces whose stand-ins are in place
 
 
-def is_input(x: Any) -> bool:
+def is_input(x: object) -> bool:
     """Whether an argument is data, as opposed to something that selects a compiled version."""
     return type(x) in (float, complex) or is_input_array(x) or isinstance(x, np.number | np.bool_)
 
@@ -53,7 +56,7 @@ class Input(NamedTuple):
 class Trace(TermWriter):
     """One run of `f` on stand-ins. The engine calls the public methods while it runs."""
 
-    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, careful: bool) -> None:
+    def __init__(self, f: Callable[..., Tree], args: Tree, kwargs: Tree, careful: bool) -> None:
         self.careful, self.mode = careful, current_mode()
         self.plain: RunPlain | None = None
         self.leaves, self.structure = flatten((args, kwargs))
@@ -77,14 +80,14 @@ class Trace(TermWriter):
         computed = any(isinstance(x, Value) and x.op and x.requires_grad for x in self.leaves)
         return computed or self.mode not in (EAGER, NO_GRAD)
 
-    def _attempt(self, f: Callable[..., Any]) -> None:
+    def _attempt(self, f: Callable[..., Tree]) -> None:
         super().__init__()
         self.start = next_order()
         self.length = Length()
         self.has_inlined = False
         self.inlining: list[Op] = []
         self.shadows: dict[Value, Shadow] = {}
-        self.pinned: set[Term] = set()  # captured arrays whose numbers Python looked at
+        self.pinned: set[Term] = set()  # what Python looked at, back to the captured arrays
         self.may_end_early = False  # by an error, a failed check or another path
         self.in_body = False  # that of a loop or a branch is being traced
         self.ran_backward = False
@@ -104,7 +107,7 @@ class Trace(TermWriter):
                 self.arrays[k] = Input(tracer, tracer.term)
         self._run(f)
 
-    def _stand_in(self, slot: Slot, held: Any) -> Any:
+    def _stand_in(self, slot: Slot, held: Tree) -> object:
         is_tuple = type(held) is tuple or (isinstance(held, tuple) and hasattr(held, "_make"))
         if is_tuple and any(map(is_input_array, held)):
             items = list(held)
@@ -119,11 +122,11 @@ class Trace(TermWriter):
         if not (is_input_array(held) and held.ndim):
             return Intercepted.of(held, self.effects)
         tracer = self.input(held)
-        tracer.captured = frozenset([tracer.term])
+        tracer.fixed = True
         self.captured.append((slot, Input(tracer, tracer.term)))
         return tracer
 
-    def _run(self, f: Callable[..., Any]) -> None:
+    def _run(self, f: Callable[..., Tree]) -> None:
         given, outside = unflatten(self.structure, self.arguments), self.outside
         watch, failure, name = self.watch, None, getattr(f, "__name__", type(f).__name__)
         running.append(outside)
@@ -158,16 +161,11 @@ class Trace(TermWriter):
 
     def _check_nothing_escaped(self) -> None:
         """Read all that outlives the trace. A Tracer objects if a body has left its term there."""
-        if self.closed:
-            fields = [x for shadow in self.shadows.values() for x in shadow.now.values()]
-            for x in (
-                *self.results,
-                *self.arguments,
-                *fields,
-                *(x.tracer for _, x in self.captured),
-            ):
-                for data in (x._data, x.node.grad) if isinstance(x, Value) else [x]:
-                    getattr(data, "term", None)
+        fields = [x for shadow in self.shadows.values() for x in shadow.now.values()]
+        captured = [array.tracer for _, array in self.captured]
+        for x in (*self.results, *self.arguments, *fields, *captured) if self.closed else ():
+            for data in (x._data, x.node.grad) if isinstance(x, Value) else [x]:
+                getattr(data, "term", None)
 
     def close(self) -> None:
         """Let go of the traced call's numbers now; the garbage collector may take long to come."""
@@ -177,15 +175,14 @@ class Trace(TermWriter):
             vars(shadow).clear()
         vars(self).clear()
 
-    def _result(self, x: Any) -> Any:
+    def _result(self, x: Array) -> Array:
         x = selected(x)
         if type(x) is np.ndarray and x.dtype == object:
             if any(isinstance(entry, Value) for entry in x.flat):
                 raise RunPlain("it returns an object array of Values")
             x = lift(x)
-        if not (
-            isinstance(x, (Value, Tracer, *PLAIN)) or is_input(x) or id(x) in self.outside.seen
-        ):
+        is_old = id(x) in self.outside.seen
+        if not (is_old or isinstance(x, (Value, Tracer, *PLAIN)) or is_input(x)):
             raise JitError(
                 f"a compiled function cannot return a new {type(x).__name__}; return numbers, "
                 "arrays and Values, in tuples, lists, dicts or named tuples",
@@ -205,7 +202,7 @@ class Trace(TermWriter):
         """A stand-in for numbers that are the same in every call, for others to be written into."""
         if np.isfortran(array):  # whether a reshape is a view depends on this
             return self.constant(array.T).T
-        tracer = Tracer(self, constant(array), captured=frozenset())
+        tracer = Tracer(self, constant(array), fixed=True)
         tracer.zero_d = type(array) is np.ndarray and not array.ndim
         return tracer
 
@@ -246,10 +243,10 @@ class Trace(TermWriter):
         """How often the function has printed or looked at data, which such a part may not."""
         return len(self.effects.script.calls) + len(self.path.looks)
 
-    def look(self, x: Tracer, purpose: str) -> Any:
+    def look(self, x: Tracer, purpose: str) -> Array:
         """The numbers that `x` has in this call. The version will serve only calls that agree."""
         term = x.term
-        if x.captured is None:
+        if not x.fixed:
             if current_mode().in_rule:  # the op stays a call, which may look at what it likes
                 raise JitError(f"{purpose} in an op depends on data")
             if self.in_body:
@@ -259,10 +256,10 @@ class Trace(TermWriter):
                 )
             self.may_end_early = True
             return self.path.follow(x, purpose)
-        self.pinned |= x.captured
+        self.pinned.update(history([term], lambda t: t not in self.pinned))
         return evaluate(term)
 
-    def inline(self, op: Op, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def inline(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         """The result of a user's op, traced like any other code; or None if it must stay a call."""
         if not self.inlines or op in self.inlining:
             return None
@@ -289,12 +286,14 @@ class Trace(TermWriter):
 
     loop = staticmethod(trace_loop)
 
-    def owns(self, value: Any) -> bool:
+    def owns(self, value: Value) -> bool:
+        """Whether a Value was made during the trace, or is a shadow."""
         if value._link:  # a view's Node is made anew when its base has changed
             return self.owns(value._link.base)
         return value.node.order > self.start or type(value.node) is ShadowNode
 
-    def holder(self, value: Any) -> Any:
+    def holder(self, value: Value) -> Value:
+        """The Value that has the numbers of this one during the trace."""
         if self.owns(value):
             return value
         if value not in self.shadows:
@@ -303,7 +302,7 @@ class Trace(TermWriter):
             self.shadows[value] = Shadow(value, self.input)
         return self.shadows[value]
 
-    def may_have_nan(self, results: Iterable[Any], seeds: Any) -> bool:
+    def may_have_nan(self, results: Iterable[Array], seeds: Gradients | None) -> bool:
         """Assume that a quick sweep ends in no NaN. A call where it does recompiles carefully."""
         if seeds and not _selects(seeds):
             return False
@@ -313,28 +312,23 @@ class Trace(TermWriter):
         self.alarms.nans.extend(np.max(np.isnan(x)).term for x in traced)
         return False
 
-    def opaque(self, function: Callable[..., Any], operands: list[Any]) -> Any:
+    def opaque(self, function: Callable[..., Tree], operands: list[Array]) -> Tree:
         """Call a function that cannot be traced; the compiled program will call it too."""
         data = [data_of(x) for x in operands]
-        if all(type(x) is not Tracer or x.captured is not None for x in data):
+        if all(type(x) is not Tracer or x.fixed for x in data):
             return function(*(x._plain("a call") if type(x) is Tracer else x for x in data))
 
-        def call(*numbers: Any) -> Any:
-            given = iter(numbers)
-            with switch(trace=None):
-                return function(*(next(given) if type(x) is Tracer else x for x in data))
-
-        leaves, structure = flatten(example(call, [x.term for x in data if type(x) is Tracer]))
+        untraced = switch(trace=None)(function)
+        leaves, structure = flatten(example(untraced, list(map(term_of, data))))
         name = getattr(function, "__name__", "function")
         if not leaves or any(np.asarray(x).dtype.kind not in NUMERIC for x in leaves):
             return function(*(x._plain(name) if type(x) is Tracer else x for x in data))
 
-        def part(k: int) -> Op:
-            return ForeignOp(
-                lambda *xs: np.array(flatten(function(*xs))[0][k])[()], (None,) * len(data), name
-            )
+        def part(k: int, *arrays: Array) -> Array:
+            return np.array(flatten(function(*arrays))[0][k])[()]
 
-        results = [part(k)(*data) for k in range(len(leaves))]
+        ops = [ForeignOp(functools.partial(part, k), (), name) for k in range(len(leaves))]
+        results = [op(*data) for op in ops]
         self._must_run(results[0])
         return unflatten(structure, results)
 
@@ -348,10 +342,10 @@ def _may_raise(term: Term) -> bool:
     if not is_builtin(op):
         return True
     is_plain = op.elementwise or op in LINEAR or op in BILINEAR or op in SELECTING or op in PATTERNS
-    return not is_plain and differentiable(term.dtype)
+    return not is_plain and term.dtype.kind not in "bi"
 
 
-def _selects(seeds: dict[Node, Any]) -> bool:
+def _selects(seeds: Gradients) -> bool:
     """Whether any entry can go unused on the way back from these seeds."""
     if any(type(g) is Tracer or not np.all(g) for g in seeds.values()):
         return True

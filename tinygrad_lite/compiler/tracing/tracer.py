@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import bisect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ...arrays.data import differentiable, shape_of
+from ...arrays.data import Array, Shape, differentiable, shape_of
 from ...arrays.operand import StandIn
-from ...core.op import Op
-from ...graph.bundles import Several
+from ...core.op import Op, Params
+from ...graph.bundles import Bundle, Several
 from ...graph.facts import COMPOSITE, ForeignOp, is_builtin
 from ...graph.modes import current_mode, switch, unwatched
 from ...ops import elementwise as ew
@@ -31,14 +32,9 @@ MAX_OBJECT_ARRAY = 10_000  # entries; `np.asarray(tracer)` makes a term for each
 # On Python floats these give a Python float.
 _ARITHMETIC = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.power, ew.negative, ew.absolute}
 _ARITHMETIC |= {real, imag, ew.floor_divide, ew.remainder}
-_RAISE_ON_FLOATS = {
-    ew.divide,
-    ew.power,
-    ew.floor_divide,
-    ew.remainder,
-}  # in place of inf or NaN
+_RAISING = {ew.divide, ew.power, ew.floor_divide, ew.remainder}  # on those, in place of inf or NaN
+_FIRST_INDEX = {gather: 1, scatter: 1, put_at: 2, add_at: 2}  # among their arguments
 _OF_MEMORY = {"flags", "setflags", "strides", "base", "data", "ctypes", "resize"}
-_NOTHING: frozenset[Term] = frozenset()
 
 
 class Alarms(NamedTuple):
@@ -69,37 +65,25 @@ class TermWriter:
 class Tracer(StandIn):
     """Behaves as the ndarray, NumPy scalar or (if `weak`) Python float that it stands for.
 
-    If it was computed from captured arrays alone, `captured` lists them. Python may then look at
-    its numbers after all, at the price of comparing those arrays on each call.
+    It is `fixed` if it was computed from captured arrays alone. Python may then look at its
+    numbers after all, at the price of comparing those arrays on each call.
     """
 
-    __slots__ = (
-        "owner",
-        "_term",
-        "weak",
-        "captured",
-        "exposed",
-        "zero_d",
-        "_link",
-        "_seen",
-        "layout",
-    )
+    __slots__ = "owner", "_term", "weak", "fixed", "exposed", "zero_d", "_link", "_seen", "layout"
 
-    def __init__(
-        self, trace: Any, term: Term, weak: bool = False, captured: frozenset[Term] | None = None
-    ) -> None:
-        self.owner, self._term, self.weak, self.captured = trace, term, weak, captured
+    def __init__(self, trace: Any, term: Term, weak: bool = False, fixed: bool = False) -> None:
+        self.owner, self._term, self.weak, self.fixed = trace, term, weak, fixed
         self.exposed = False  # the user got it from `.data` or `.grad`, and may change it
         self.zero_d = False  # an array with no axes, which unlike a scalar can change in place
         self._link: Link | None = None  # for a view
         self.layout = term  # it lies in memory as this does, whatever is later written into it
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         return self._term.shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype:
         return self._term.dtype
 
     @property
@@ -107,7 +91,7 @@ class Tracer(StandIn):
         return self.zero_d or bool(self.shape)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> Any:
+    def __class__(self) -> Array:
         """So that `isinstance(x, np.ndarray)` takes the branch that it takes without `jit`."""
         if self.weak:
             return type(self.dtype.type(1).item())
@@ -115,7 +99,7 @@ class Tracer(StandIn):
 
     @staticmethod
     @unwatched
-    def _apply(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
+    def _apply(op: Op, args: Sequence[Array], params: Params) -> Array:
         trace = current_mode().trace
         may_inline = trace and isinstance(op, ForeignOp) and op.may_be_traced
         if may_inline and (inlined := trace.inline(op, args, params)) is not None:
@@ -124,74 +108,55 @@ class Tracer(StandIn):
             return _with_params_as_arguments(op, args, params)
         tracers = [x for x in args if type(x) is Tracer]
         if any(x.owner is not trace for x in tracers):
-            return op(
-                *(x._stray() if type(x) is Tracer and x.owner is not trace else x for x in args),
-                **params,
-            )
+            own = (x._stray() if type(x) is Tracer and x.owner is not trace else x for x in args)
+            return op(*own, **params)
         if op in COMPOSITE:
             result = op.forward(*args, **params)
             aliases = any(result is x for x in args) or getattr(result, "_link", None)
             return result.copy("K") if aliases else result
-        if op is gather or op is scatter:
-            for index, n in zip(args[1:], params.get("shape", shape_of(args[0])), strict=False):
-                _check_index(index, n)
-        elif op is put_at or op is add_at:
-            for index, n in zip(args[2:], shape_of(args[0]), strict=False):
-                _check_index(index, n)
 
+        _check_indices(op, args, params)
         terms = [x.term if type(x) is Tracer else constant(x) for x in args]
+        fixed = all(x.fixed for x in tracers)
         if isinstance(op, Several):
-            return several(op, terms, params, lambda packed: packed(*args, **params))
+            call, results = several(op, terms, params)
+            trace.wrote(Tracer(trace, call))
+            return Bundle(Tracer(trace, term, fixed=fixed) for term in results)
         weak = [x.weak if type(x) is Tracer else type(x) in (int, float, complex) for x in args]
         if op.elementwise and any(x.weak for x in tracers):
-            kinds = [
-                t.dtype.type(1).item() if w else kind_of(t)(1)
-                for t, w in zip(terms, weak, strict=True)
-            ]
-            cast = {"dtype": np.result_type(*kinds)}
-            terms = [
-                apply(ew.astype, [t], cast)
-                if w and (differentiable(t.dtype) or not t.is_constant)
-                else t
-                for t, w in zip(terms, weak, strict=True)
-            ]
-        captured = None
-        if all(x.captured is not None for x in tracers):
-            captured = _NOTHING.union(*(x.captured or () for x in tracers))
-        result = Tracer(trace, apply(op, terms, params), all(weak) and op in _ARITHMETIC, captured)
-        if result.weak and op in _RAISE_ON_FLOATS and differentiable(result.dtype):
+            terms = _given_way(terms, weak)
+        result = Tracer(trace, apply(op, terms, params), all(weak) and op in _ARITHMETIC, fixed)
+        if result.weak and op in _RAISING and differentiable(result.dtype):
             trace.require(np.isfinite(result))
         trace.wrote(result)
         return result
 
     # Looking at the numbers
 
-    def _plain(self, purpose: str) -> Any:
+    def _plain(self, purpose: str) -> Array:
         if self.owner is not current_mode().trace:
             return self._stray()
         return self.owner.look(self, purpose)
 
-    def _stray(self) -> Any:
+    def _stray(self) -> Array:
         """To another thread, or after the trace, a captured array is just the array."""
-        if self.captured is None:
-            raise JitError(
-                "this stand-in was kept from a jit trace that is over; return it instead"
-            )
+        if not self.fixed:
+            raise JitError("this stand-in is from a jit trace that is over; return it instead")
         return self._term.value if self._term.is_input else evaluate(self._term)
 
     def _is_symbolic(self) -> bool:
         most = 1 if current_mode().in_rule else MAX_OBJECT_ARRAY  # an op does better as a call
-        return self.captured is None and differentiable(self.dtype) and self.size <= most
+        return not self.fixed and differentiable(self.dtype) and self.size <= most
 
-    def _select(self, x: Any) -> Selection | None:
+    def _select(self, x: Array) -> Selection | None:
         is_mask = self.dtype == bool and self.shape and self.shape == x.shape
-        is_traced = self.captured is None and self.owner is current_mode().trace
+        is_traced = not self.fixed and self.owner is current_mode().trace
         return Selection(x.copy("K"), self.copy("K")) if is_mask and is_traced else None
 
-    def _selected_from(self, part: Any) -> Any:
+    def _selected_from(self, part: Array) -> Array:
         return part.whole if type(part) is Selection and part.fits(self) else None
 
-    def _sample(self) -> Any:
+    def _sample(self) -> Array:
         """The numbers of this call, for a check that must not decide the result."""
         self.owner.saw_layout = True
         if self.layout is self.term:
@@ -200,21 +165,23 @@ class Tracer(StandIn):
         sample[...] = evaluate(self.term)
         return sample
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         array = super().__array__(dtype, copy)
         if array.flags.writeable or self.owner is not current_mode().trace:
             return array
         self.owner.lent = True
         return array if array.dtype == object else lend(self, array.copy())
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: Array) -> Array:
         if self.size != 1 or index or self.dtype.kind != "f":
             return super().item(*index)
         number = self.reshape(()).astype(np.float64).copy()
         number.weak = True
         return number
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: Callable[..., Array], types: object, args: Array, kwargs: Params
+    ) -> Array:
         if function is np.array2string and args and args[0] is self:
             rest = args[1:]
             return self._text(lambda x: function(np.asarray(x), *rest, **kwargs))
@@ -240,7 +207,7 @@ class Tracer(StandIn):
     def __ceil__(self) -> int:
         return int(np.ceil(self))
 
-    def __round__(self, digits: int | None = None) -> Any:
+    def __round__(self, digits: int | None = None) -> Array:
         return int(np.round(self)) if digits is None else np.round(self, digits)
 
     def __hash__(self) -> int:
@@ -248,10 +215,11 @@ class Tracer(StandIn):
 
     __trunc__ = __int__
 
-    def _text(self, show: Callable[[Any], str]) -> str:
+    def _text(self, show: Callable[[Array], str]) -> str:
         if self.owner is not current_mode().trace:
-            known = self.captured is not None
-            return show(self._stray()) if known else f"<{self.dtype}{list(self.shape)}, traced>"
+            return (
+                show(self._stray()) if self.fixed else f"<{self.dtype}{list(self.shape)}, traced>"
+            )
         return self.owner.effects.text(self, show)
 
     def __format__(self, spec: str) -> str:
@@ -263,7 +231,7 @@ class Tracer(StandIn):
     def __repr__(self) -> str:
         return self._text(repr)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Array:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if name == "view":
@@ -281,15 +249,15 @@ class Tracer(StandIn):
         term = self.term
         if order != "K" and len(term.shape) > 1:
             return np.copy(self, order)  # type: ignore[call-overload]
-        copy = Tracer(self.owner, term, self.weak, self.captured)
+        copy = Tracer(self.owner, term, self.weak, self.fixed)
         copy.layout = self.layout
         return copy
 
     def __deepcopy__(self, memo: dict[int, object]) -> Tracer:
         return self.copy("K")
 
-    def _like(self, array: Any) -> Tracer:
-        return Tracer(self.owner, constant(array), captured=_NOTHING)
+    def _like(self, array: np.ndarray) -> Tracer:
+        return Tracer(self.owner, constant(array), fixed=True)
 
     def _thaw(self) -> Tracer:
         if self.exposed:
@@ -306,7 +274,7 @@ class Tracer(StandIn):
         link = self._link
         if link and link.base.term is not self._seen:  # the base has changed
             if link.shares_memory():
-                self._seen, self.captured = link.base.term, link.base.captured
+                self._seen, self.fixed = link.base.term, self.fixed and link.base.fixed
                 if link.op is picked:
                     with switch(trace=self.owner):
                         self._term = picked(link.base, **link.params).term
@@ -318,28 +286,42 @@ class Tracer(StandIn):
             raise escaped()
         return self._term
 
-    def _become(self, new: Any) -> None:
+    def _become(self, new: Array) -> None:
         if self.owner is not current_mode().trace:
             np.copyto(self._stray(), new)
         else:
             new = new if type(new) is Tracer else self._like(new)
-            self._term, self.captured, self._link = new.term, new.captured, None
+            self._term, self.fixed, self._link = new.term, new.fixed, None
 
 
-def _check_index(index: Any, n: int) -> None:
-    if type(index) is Tracer:
-        if index.size:
-            ((index >= -n) & (index < n))._require()
-    else:
-        broadcast(False, shape=(n,))[index]  # NumPy raises if it is out of range
+def _given_way(terms: list[Term], weak: list[bool]) -> list[Term]:
+    """Cast those that stand for Python numbers to the dtype that NumPy would give them."""
+    pairs = list(zip(terms, weak, strict=True))
+    dtype = np.result_type(*(t.dtype.type(1).item() if w else kind_of(t)(1) for t, w in pairs))
+    return [
+        apply(ew.astype, [t], {"dtype": dtype})
+        if w and (differentiable(t.dtype) or not t.is_constant)
+        else t
+        for t, w in pairs
+    ]
 
 
-def _with_params_as_arguments(op: Op, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
+def _check_indices(op: Op, args: Sequence[Array], params: Params) -> None:
+    if op in _FIRST_INDEX:
+        shape = params.get("shape", shape_of(args[0]))
+        for index, n in zip(args[_FIRST_INDEX[op] :], shape, strict=False):
+            if type(index) is not Tracer:
+                broadcast(False, shape=(n,))[index]  # NumPy raises if it is out of range
+            elif index.size:
+                index.owner.require((index >= -n) & (index < n))
+
+
+def _with_params_as_arguments(op: Op, args: Sequence[Array], params: Params) -> Array:
     """A user's op whose keyword parameter is an input of the compiled function."""
     traced = {name: p for name, p in params.items() if type(p) is Tracer}
     weak, count = [p.weak for p in traced.values()], len(args)
 
-    def forward(*arrays: Any) -> Any:
+    def forward(*arrays: Array) -> Array:
         now = [float(x) if w else x for x, w in zip(arrays[count:], weak, strict=True)]
         return op.forward(*arrays[:count], **params | dict(zip(traced, now, strict=True)))
 

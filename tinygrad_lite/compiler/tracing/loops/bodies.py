@@ -20,7 +20,7 @@ from ....loops import Course, Leaves, Step
 from ....ops.pieces import gather
 from ..errors import RunPlain, describe
 from ..replay import Replay, Traced, terms_read
-from ..terms import Term, apply, constant, parameter, rebuild
+from ..terms import Term, apply, border, constant, parameter, rebuild
 from ..tracer import Tracer
 from .terms import Body, first_step, with_check
 
@@ -141,8 +141,7 @@ class TracedBody:
         read = terms_read(self.steps) + [y.term for y in self.results]
         read += self.alarms.failures + self.alarms.nans
         self.inside = history(filter(is_computed, read), is_computed)
-        read += [x for term in self.inside for x in term.inputs]
-        terms = [term for term in dict.fromkeys(read) if not self._is_inside(term)]
+        terms = [term for term in border(read, is_computed) if term not in own_terms]
 
         used = [pair for n in self.steps for pair in zip(n.inputs, n.saved[1:], strict=True)]
         used += [(y.node, Tracer(trace, y.term)) for y in self.results]

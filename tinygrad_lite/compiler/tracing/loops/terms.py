@@ -15,7 +15,7 @@ from ....arrays.data import Array
 from ....core.node import history
 from ....core.op import Op
 from ....ops.elementwise import maximum, where
-from ..terms import Term, apply, as_function, constant, either, parameter, rebuild
+from ..terms import Term, apply, as_function, border, constant, either, parameter, rebuild
 
 STEPS = -1  # the result that says how many steps a loop took
 
@@ -125,9 +125,7 @@ def enclose(
     count: Term, given: dict[Term, Term], body: Body, inside: Callable[[Term], bool]
 ) -> Term:
     """`loop_of`, for a body that uses terms from outside. Each gets a parameter."""
-    own = history(filter(inside, body.outputs), inside)
-    used = [*body.outputs, *(x for term in own for x in term.inputs)]
-    shared = {x: parameter(x) for x in dict.fromkeys(used) if not inside(x)}
+    shared = {x: parameter(x) for x in border(body.outputs, inside)}
     given = given | {p: x for x, p in shared.items()}
     return loop_of(count, given, body.with_outputs(rebuild(body.outputs, shared)))
 

@@ -101,7 +101,7 @@ def _is_cache(outside: Outside, slot: Slot) -> bool:
 
 def _holds_stand_in(x: object, of_data: bool = False, depth: int = 3) -> bool:
     if type(x) is Tracer:
-        return not of_data or x.captured is None
+        return not (of_data and x.fixed)
     parts = gc.get_referents(x) if depth and not callable(x) else ()
     return any(_holds_stand_in(part, of_data, depth - 1) for part in parts)
 
