@@ -5,7 +5,6 @@ import _thread
 import argparse
 import signal
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
+from tests import memory
 from tinygrad_lite.compiler.tracing.loops import rules as loop_rules
 from tinygrad_lite.transforms.tree import flatten
 
@@ -331,12 +331,8 @@ def test_ctrl_c_stops_a_loop_that_never_ends(request):
 
 
 def peak(f, *args, transform=tl.grad):
-    tracemalloc.start()
-    try:
-        tl.jit(transform(f))(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    """The better of two first calls, since an import or a growing table of Python's counts too."""
+    return min(memory.peak(tl.jit(transform(f)), *args) for _ in range(2))
 
 
 def test_a_write_into_the_carry_keeps_no_copy_of_it():

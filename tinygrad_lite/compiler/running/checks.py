@@ -60,7 +60,8 @@ class Containers:
 
     def compare(self) -> Miss | None:
         """Some object is another one now, but may be an equal number or string."""
-        for fact in (*self.summaries.values(), *self.slots):
+        facts: list[Summary | Slot] = [*self.summaries.values(), *self.slots]
+        for fact in facts:
             if fact.has_changed():
                 return Miss(f"`{fact.path}` changed")
         self.words[:] = self._describe()

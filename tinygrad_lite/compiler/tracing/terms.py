@@ -31,20 +31,17 @@ _ON_BLANKS = (gather, scatter, assemble, matmul, *WRITES)
 class Term:
     """`op(*inputs, **params)`. With no op it is an input of the program, or else a constant."""
 
-    __slots__ = ("op", "inputs", "params", "shape", "dtype", "value", "is_input", "order")
+    __slots__ = ("op", "inputs", "params", "shape", "size", "dtype", "value", "is_input", "order")
 
     def __init__(
         self, op: Any, inputs: tuple[Term, ...], params: Params, shape: Shape, dtype: np.dtype
     ) -> None:
         self.op, self.inputs, self.params, self.shape = op, inputs, params, shape
+        self.size = math.prod(shape)
         self.dtype = dtype if dtype.isnative else dtype.newbyteorder()
         self.value: Array = None  # a constant's value, or for the traced call, what is known so far
         self.is_input = False
         self.order = next_order()
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def is_constant(self) -> bool:

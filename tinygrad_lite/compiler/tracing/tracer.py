@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ...arrays.data import Array, Shape, differentiable, shape_of
 from ...arrays.operand import StandIn
@@ -165,7 +164,7 @@ class Tracer(StandIn):
         sample[...] = evaluate(self.term)
         return sample
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         array = super().__array__(dtype, copy)
         if array.flags.writeable or self.owner is not current_mode().trace:
             return array
