@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.data import Array, Shape, dtype_of, zeros_view, same_bits, shape_of, snapshot
+from ...arrays.data import Array, Shape, dtype_of, same_bits, shape_of, snapshot, zeros_view
 from ...core.node import history, next_order
 from ...core.op import Op, Params
 from ...graph.facts import is_builtin
