@@ -239,3 +239,16 @@ def test_a_net_in_matrices_counts_its_parameters_before_it_leaves_out_a_layer():
 def test_a_nan_from_numbers_that_were_not_kept_is_not_blamed_on_the_next_step():
     loss = np.sum(tl.Value(1.0) + np.full(5000, np.nan))
     assert "NaN begins here or before" in tl.draw(loss).source
+
+
+@pytest.mark.parametrize("transform", [tl.jit, lambda f: tl.grad(lambda x: np.sin(f(x)).sum())])
+def test_a_transform_in_the_middle_of_a_module(transform):
+    class Force(nn.Module):
+        def forward(self, x):
+            return np.tanh(self.inner(np.cos(x)))
+
+    model = Force()
+    model.inner = transform(nn.Linear(2, 2))
+    y = model(tl.Value(np.ones((3, 2))))
+    assert sum("Force" in title for title in titles(tl.draw(y, depth=0))) == 1
+    assert "Force" in tl.draw(y).source

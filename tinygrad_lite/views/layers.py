@@ -103,17 +103,23 @@ def find_layers(graph: Graph) -> Layer:
     top = Layer("graph", [])
     layers: dict[Call, Layer] = {}
     paths: dict[int, str] = {}  # of modules, as in `state_dict`
-    for node in graph.steps:
-        layer = top
-        for call in calls_around(node)[:DEEPEST]:
+    # A step made in a transform or by `jit` may not know its call. So a layer takes in all the
+    # steps up to its last one, and the arrows between layers cannot run in a circle.
+    around = [calls_around(node)[:DEEPEST] for node in graph.steps]
+    last: dict[Call | None, int] = {call: k for k, calls in enumerate(around) for call in calls}
+    running = [top]
+    for k, node in enumerate(graph.steps):
+        while last.get(running[-1].call, k) < k:
+            running.pop()
+        for call in around[k]:
             if call not in layers:
                 if isinstance(call.owner, Module) and id(call.owner) not in paths:
                     paths = {id(m): path for path, m in call.owner.named_modules()} | paths
                 name = paths.get(id(call.owner)) or graph.variables.get(id(call.owner), "")
                 layers[call] = Layer(call.name, [], name, call)
-                layer.items.append(layers[call])
-            layer = layers[call]
-        layer.items.append(node)
+                running[-1].items.append(layers[call])
+                running.append(layers[call])
+        running[-1].items.append(node)
     for layer in [*reversed(layers.values()), top]:
         match layer.items:
             case [Layer(module=None, is_basic=True) as function] if layer.module is not None:
