@@ -159,3 +159,20 @@ def test_a_frozen_distribution_of_constants_compiles():
     for x in (1.0, 2.0):
         assert_allclose(f(x), x * scipy.special.ndtr(0.5) + x * np.exp(-x))
     assert "not compiled" not in f.report()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: special.multigammaln(x, 3),
+        lambda x: stats.norm.cdf(1.0, scale=x - 1),
+        lambda x: stats.norm.ppf(0.3, scale=x - 1),
+        lambda x: stats.gamma.pdf(1.0, x - 1),
+        lambda x: stats.poisson.logpmf(2, x - 1),
+        lambda x: stats.dirichlet.logpdf([0.5, 0.5], np.array([-1, 0]) + x),
+    ],
+)
+def test_outside_its_domain_a_gradient_is_nan_too(f):
+    assert np.isnan(tl.value_and_grad(f)(0.2)).all()
+    unused = tl.grad(lambda x: tl.vmap(f)(x)[1])(np.array([0.2, 3]))
+    assert_allclose(unused, [0, tl.grad(f)(3.0)])

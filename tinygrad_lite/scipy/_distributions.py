@@ -14,6 +14,11 @@ from ..ops.scipy_special import log_beta_density, log_gamma_density, log_t_densi
 LOG_2PI = math.log(2 * math.pi)
 
 
+def nan_unless(valid: Array, x: Array) -> Array:
+    """`x`, or else NaN with a gradient of NaN. From `np.where`, that gradient would be 0."""
+    return x * np.where(valid, np.ones((), x.dtype), np.nan)
+
+
 class Univariate:
     """Shifts and scales a standard form, which is given by `log_density`, `below` and `above`."""
 
@@ -31,12 +36,12 @@ class Univariate:
 
     def _at(self, x: Array, formula: Function, left: float, right: float) -> Array:
         """`formula` at the standardised `x`, with these values on either side of its range."""
-        z = (x - self.loc) / self.scale
+        z = nan_unless(self.valid, (x - self.loc) / self.scale)
         if self.low == -np.inf:
-            return np.where(self.valid, formula(z, *self.shapes), np.nan)
+            return formula(z, *self.shapes)
         before, after = z < self.low, (z > self.high) | (z == np.inf)
         y = formula(np.where(before | after, 0.5, z), *self.shapes)
-        return np.where(self.valid, np.where(before, left, np.where(after, right, y)), np.nan)
+        return np.where(before, left, np.where(after, right, y))
 
     def logpdf(self, x: Array) -> Array:
         return self._at(x, self.log_density, -np.inf, -np.inf) - np.log(self.scale)
@@ -77,7 +82,7 @@ class Normal(Univariate):
         return self._at(x, lambda z: sp.log_ndtr(-z), 0, -np.inf)
 
     def ppf(self, q: Array) -> Array:
-        return np.where(self.valid, self.loc + self.scale * sp.ndtri(q), np.nan)
+        return nan_unless(self.valid, self.loc + self.scale * sp.ndtri(q))
 
 
 class Student(Univariate):
@@ -181,7 +186,7 @@ class Dirichlet:
             raise ValueError(f"x has shape {x.shape}, which does not fit alpha's {alpha.shape}")
         y = sp.xlogy(alpha - 1, x.T).T.sum(0) + sp.gammaln(alpha.sum()) - sp.gammaln(alpha).sum()
         valid = (alpha > 0).all() & (x >= 0).all(0) & (abs(x.sum(0) - 1) <= 1e-6)
-        return np.squeeze(np.where(valid, y, np.nan))
+        return np.squeeze(nan_unless(valid, y))
 
     def pdf(self, x: Array) -> Array:
         return np.exp(self.logpdf(x))

@@ -13,6 +13,7 @@ from ..mirror import instead_of, mirror
 from ..ops import scipy_special, special
 from ..ops.dispatch import array, double
 from ..ops.reductions import Axis
+from ._distributions import nan_unless
 
 if TYPE_CHECKING:
     from scipy.special import *  # noqa: F403
@@ -57,7 +58,7 @@ def polygamma(n: Array, x: Array) -> Array:
 def multigammaln(a: Array, d: int) -> Array:
     terms = scipy.special.gammaln(array(a)[..., None] - np.arange(d) / 2)
     result = d * (d - 1) / 4 * math.log(math.pi) + terms.sum(-1)
-    return np.where(array(a) > (d - 1) / 2, result, np.nan)
+    return nan_unless(array(a) > (d - 1) / 2, result)
 
 
 mirror(__name__)
