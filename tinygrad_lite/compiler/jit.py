@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import itertools
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -119,7 +120,7 @@ class Jitted(Transformed, Generic[P, R]):
                 f"because {miss.reason}. Pass what changes as a float, a NumPy scalar, a Value or "
                 "an array of fixed shape."
             )
-        with _tracing:
+        with _tracing, _no_garbage_collection():
             if running:  # so some captured arrays are stand-ins just now
                 return Miss("it was first called by an op, while another function was traced")
             trace = Trace(self.f, args, kwargs, self._careful)
@@ -132,10 +133,10 @@ class Jitted(Transformed, Generic[P, R]):
             if trace.plain and once:
                 return Miss(trace.plain.reason)
             version = Version(trace)
-        compiled = _Compiled(version.function, version.report, tuple(trace.path.looks))
+            compiled = _Compiled(version.function, version.report, tuple(trace.path.looks))
+            trace.close()
+            del trace, version  # they hold on to arrays that this very call could write over
         versions[:] = _affordable([compiled, *versions[: MAX_VERSIONS - 1]])
-        trace.close()
-        del version  # it holds on to arrays that this very call could write over
         return versions[0].call(args, kwargs)
 
     def _note_plain_call(self, miss: Miss) -> None:
@@ -199,13 +200,26 @@ def _may_fit(version: _Compiled, missed: tuple[Look, ...]) -> bool:
     return not (missed and path) or (path[:-1] == missed[:-1] and path != missed)
 
 
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """The finalisers of unrelated objects would seem part of the traced function. And the collector
+    would search a long program's million terms again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _after_fork() -> None:
     """Only one thread lives on in a child. What the others held, or had half done, must go."""
     global _tracing
     if not _tracing.acquire(blocking=False):
         _tracing = threading.RLock()
+        gc.enable()
         while running:
-            gc.enable()
             for slot, _ in running.pop().swapped:
                 slot.set(slot.held)
     else:

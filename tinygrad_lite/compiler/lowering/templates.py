@@ -31,11 +31,7 @@ THREADS_FROM = 2**15  # entries, in a template whose lengths vary
 OWN_SHARE = 1 / 8  # a layout that this share of a form's assignments have gets its own template
 TYPICAL = 128  # loops are laid out as if a length that varies were at least this
 
-
-class _Layout(NamedTuple):
-    shape: Shape
-    strides: Shape
-    dtype: np.dtype
+_Layout = tuple[Shape, Shape, np.dtype]  # a shape, strides and a dtype
 
 
 class _Variant(NamedTuple):
@@ -68,7 +64,7 @@ def lower_by_templates(
         places = list(dict.fromkeys(assignment.leaves))
         repeats = tuple(map(places.index, assignment.leaves))
         places.append(Place(assignment.target, assignment.shape))
-        layouts = tuple([_Layout(p.shape, p.view.strides, p.view.dtype) for p in places])
+        layouts = tuple([(p.shape, p.view.strides, p.view.dtype) for p in places])
         template = templates[_Variant(assignment.form, repeats, layouts)]
         buffers = [version_of(place.view).memory for place in places]
         steps.append(Run(template, buffers, [place.view.offset for place in places]))
@@ -99,7 +95,7 @@ def _fill_in(templates: dict[_Variant, Template], counts: Counter[Template]) -> 
     """A common variant gets kernels of its own. The rare ones of a family share theirs."""
     families: dict[tuple[object, bool], dict[_Variant, Template]] = defaultdict(dict)
     for variant, template in templates.items():
-        is_large = max(math.prod(layout.shape) for layout in variant.layouts) >= THREADS_FROM
+        is_large = max(math.prod(shape) for shape, _, _ in variant.layouts) >= THREADS_FROM
         families[_family(variant), is_large][variant] = template
     for (_, is_large), family in families.items():
         total, rare = sum(counts[template] for template in family.values()), []
@@ -142,7 +138,7 @@ def _general(variants: list[_Variant]) -> tuple[_Variant, list[Shape]]:
 
     def layout(*cases: _Layout) -> _Layout:
         shapes, strides, dtypes = zip(*cases, strict=True)
-        return _Layout(tuple(map(number, *shapes)), tuple(map(number, *strides)), dtypes[0])
+        return tuple(map(number, *shapes)), tuple(map(number, *strides)), dtypes[0]
 
     layouts = tuple(map(layout, *(variant.layouts for variant in variants)))
     return variants[0]._replace(layouts=layouts), list(varying)
@@ -150,7 +146,7 @@ def _general(variants: list[_Variant]) -> tuple[_Variant, list[Shape]]:
 
 def _lower(variant: _Variant, count: int) -> tuple[list[Kernel], list[Buffer]]:
     """Write the variant as terms over buffers of its own, and send those through the passes."""
-    form, shape, inputs = variant.form, variant.layouts[-1].shape, {}
+    form, shape, inputs = variant.form, variant.layouts[-1][0], {}
     views = [
         View(Buffer(math.prod(shape) * dtype.itemsize, is_padded=True), dtype, 0, strides)
         for shape, strides, dtype in variant.layouts
@@ -160,7 +156,7 @@ def _lower(variant: _Variant, count: int) -> tuple[list[Kernel], list[Buffer]]:
     def term_of(form: Form) -> Term:
         if form.kind:
             k = next(places)
-            term = Term(None, (), {}, variant.layouts[k].shape, form.dtype)
+            term = Term(None, (), {}, variant.layouts[k][0], form.dtype)
             term.value, inputs[term] = form.kind(1), views[k]  # its type decides promotion
             return term
         operands = tuple(map(term_of, form.inputs))

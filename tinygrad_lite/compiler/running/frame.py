@@ -45,6 +45,8 @@ def write_native(
     outs: dict[int, Out],
 ) -> tuple[list[str], Report]:
     """See `write_program`."""
+    terms = history(outputs)
+    inputs = {term: inputs[term] for term in terms if term.is_input}
     names = [code.fresh() for _ in outputs]
     results = list(zip(outputs, names, strict=True))
     passed = [*inputs.items(), *((term, name) for term, name in results if term.shape)]
@@ -54,7 +56,6 @@ def write_native(
     given = {term: views[name] for term, name in inputs.items()}
     wanted = [(term, views[name]) for term, name in results]
 
-    terms = history(outputs)
     whole = None if is_repetitive(terms) else schedule(fuse(lower(given, wanted)))
     steps = lower_by_templates(terms, given, wanted) if whole is None else whole
     scratch = place_scratch(steps)

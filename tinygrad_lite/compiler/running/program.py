@@ -44,8 +44,7 @@ def write_program(
     shortcuts = Shortcuts()
     outputs = optimise(outputs, shortcuts if on_violation else None)
     outputs = recompute_far_uses(outputs + either(shortcuts.violations))
-    used = {term: inputs[term] for term in history(outputs) if term.is_input}
-    names, report = write_native(code, used, outputs, in_order, outs)
+    names, report = write_native(code, inputs, outputs, in_order, outs)
     if shortcuts.violations:
         code.add(f"if {names.pop()}: return {on_violation}")
     return names, report

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import gc
 import itertools
 import sys
 from types import BuiltinFunctionType, FrameType
@@ -39,8 +38,6 @@ class Watch:
 
     def __enter__(self) -> None:
         self._profiler: Any = sys.getprofile()
-        self._collects = gc.isenabled()
-        gc.disable()  # or the finalisers of unrelated objects would seem part of the function
         sys.setprofile(self.event)
 
     def __exit__(self, *error: object) -> None:
@@ -48,8 +45,6 @@ class Watch:
         sys.setprofile(profiler if callable(profiler) else None)
         if hasattr(profiler, "enable"):  # cProfile
             profiler.enable()
-        if self._collects:
-            gc.enable()
 
     @property
     def caught(self) -> RunPlain | None:
