@@ -129,6 +129,28 @@ def test_an_objects_class_its_bases_and_its_dict():
     )
 
 
+def test_attributes_that_a_pattern_or_a_format_names():
+    @dataclasses.dataclass
+    class Options:
+        rate: int
+
+    def matches(x):
+        match options:
+            case Options(1):
+                return x
+        return -x
+
+    options, args = Options(1), types.SimpleNamespace(rate=1)
+    follows(matches, lambda: setattr(options, "rate", 2))
+    template = lambda x: x * len("{0.rate}".format(args))  # noqa: E731, UP030, UP032
+    follows(template, lambda: setattr(args, "rate", 100))
+
+
+def test_a_sparse_matrix_multiplies_an_argument_and_a_captured_array():
+    matrix, column = scipy.sparse.csr_array(np.diag(X)), X.copy()
+    follows(lambda x: matrix @ x + matrix @ column, lambda: column.fill(5))
+
+
 def test_the_precision_of_decimals():
     with decimal.localcontext() as context:
         follows(lambda x: x * float(decimal.Decimal(1) / 3), lambda: setattr(context, "prec", 2))

@@ -42,8 +42,8 @@ class Role(enum.Enum):
     USERS = enum.auto()  # wherever it is installed
 
 
-def top(module: str | None) -> str:
-    return (module or "").partition(".")[0]
+def top(module: object) -> str:
+    return str(module or "").partition(".")[0]
 
 
 @functools.cache
@@ -127,5 +127,5 @@ def is_generator(x: object) -> bool:
     """Whether `x` gives random numbers, from a state that can be compared."""
     if isinstance(x, random.Random):
         return not isinstance(x, random.SystemRandom)
-    kinds = {c.__name__ for c in type(x).__mro__ if c.__module__.startswith("numpy.random")}
+    kinds = {c.__name__ for c in type(x).__mro__ if top(c.__module__) == "numpy"}
     return not kinds.isdisjoint(("Generator", "RandomState", "BitGenerator", "SeedSequence"))

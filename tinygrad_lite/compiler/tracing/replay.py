@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays.data import Array
+from ...arrays.data import Array, boxed
 from ...arrays.operand import Operand
 from ...core.node import Node, history
 from ...core.value import Value, data_of
@@ -95,10 +95,7 @@ def _computed(term: Term, numbers: dict[Term, Array]) -> Array:
 
 
 def _detached(x: Array) -> Array:
-    if isinstance(x, Value) and is_example(x.node):
-        return x.detach()
-    data = data_of(x)
-    return np.float64(data) if type(data) is float else data
+    return x.detach() if isinstance(x, Value) and is_example(x.node) else boxed(data_of(x))
 
 
 def _parts(x: Array) -> Sequence[Array]:

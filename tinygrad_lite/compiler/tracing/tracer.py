@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -94,6 +95,8 @@ class Tracer(StandIn):
         """So that `isinstance(x, np.ndarray)` takes the branch that it takes without `jit`."""
         if self.weak:
             return type(self.dtype.type(1).item())
+        if sys._getframe(1).f_code.co_name.endswith("mul_dispatch"):
+            return Tracer  # a sparse matrix would take an ndarray straight to native code
         return np.ndarray if self._is_array else self.dtype.type
 
     @staticmethod
@@ -171,7 +174,7 @@ class Tracer(StandIn):
         self.owner.lent = True
         return array if array.dtype == object else lend(self, array.copy())
 
-    def item(self, *index: Array) -> Array:
+    def item(self, *index: int) -> Array:
         if self.size != 1 or index or self.dtype.kind != "f":
             return super().item(*index)
         number = self.reshape(()).astype(np.float64).copy()

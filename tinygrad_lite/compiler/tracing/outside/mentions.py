@@ -6,6 +6,7 @@ import dis
 import functools
 import inspect
 import itertools
+import re
 import sys
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
@@ -14,6 +15,7 @@ from ..errors import SourceLine
 from ..known import top
 
 ENTRY = "[]"  # among the names that are assigned, it stands for `x[...] = ...`
+_FIELDS = re.compile(r"\{\w*\.([\w.]+)")  # as in "{0.rate}".format(options)
 _ANY_ATTRIBUTE = {"getattr", "setattr", "vars", "dir", "__dict__", "attrgetter", "methodcaller"}
 
 
@@ -60,6 +62,7 @@ def mentions_in(code: CodeType, file: str) -> Mentions:
         action = step.opname
         found.compares_identity |= action == "IS_OP" and before.opname != "LOAD_CONST"
         found.catches |= before.opname == "PUSH_EXC_INFO" and action != "WITH_EXCEPT_START"
+        found.any_attribute |= action == "MATCH_CLASS"
         if "FAST" in action:  # a local variable
             continue
         if action.startswith(("STORE", "DELETE")):
@@ -71,9 +74,11 @@ def mentions_in(code: CodeType, file: str) -> Mentions:
         line = (step.positions and step.positions.lineno) or code.co_firstlineno
         for name in step.argval if type(step.argval) is tuple else [step.argval]:
             if isinstance(name, str):
-                found.lines.setdefault(name, (file, line))
+                fields = [word for path in _FIELDS.findall(name) for word in path.split(".")]
+                for word in (name, *fields):
+                    found.lines.setdefault(word, (file, line))
     found.catches |= "suppress" in found.lines
-    found.any_attribute = not _ANY_ATTRIBUTE.isdisjoint(found.lines)
+    found.any_attribute |= not _ANY_ATTRIBUTE.isdisjoint(found.lines)
     return found
 
 
