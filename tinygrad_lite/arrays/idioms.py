@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
+
+from .data import Array
 
 Axes = tuple[int, ...]
 SHORT = 128  # entries in a row; NumPy sums longer ones pairwise, which is more accurate
@@ -30,11 +31,11 @@ def _as_matrix(shape: Axes, axis: Axes, keepdims: bool) -> tuple[int, int, int, 
 
 
 @functools.cache
-def _ones(dtype: np.dtype[Any]) -> np.ndarray:
+def _ones(dtype: np.dtype) -> np.ndarray:
     return np.ones(4096, dtype)
 
 
-def add_up(x: Any, axis: Axes, keepdims: bool) -> Any:
+def add_up(x: Array, axis: Axes, keepdims: bool) -> Array:
     """A sum. Over many short rows, it is a product with ones."""
     if type(x) is np.ndarray and x.ndim > len(axis) and x.dtype.char in "fd":
         form = x.flags.c_contiguous and _as_matrix(x.shape, axis, keepdims)
@@ -50,7 +51,7 @@ def add_up(x: Any, axis: Axes, keepdims: bool) -> Any:
     return np.add.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
 
 
-def extreme(ufunc: np.ufunc, x: Any, axis: Axes, keepdims: bool) -> Any:
+def extreme(ufunc: np.ufunc, x: Array, axis: Axes, keepdims: bool) -> Array:
     """A maximum or minimum. Many short rows are turned into a few long ones first."""
     form = type(x) is np.ndarray and x.flags.c_contiguous and _as_matrix(x.shape, axis, keepdims)
     if form and form[2] and form[1] <= min(form[0], SHORT // 2):
@@ -58,7 +59,7 @@ def extreme(ufunc: np.ufunc, x: Any, axis: Axes, keepdims: bool) -> Any:
     return ufunc.reduce(x, axis, keepdims=keepdims)
 
 
-def masked(x: Any, keep: Any) -> Any:
+def masked(x: Array, keep: Array) -> Array:
     """`np.where(keep, x, 0)`. Multiplying the bits by 1 or 0 does that with no branches."""
     if type(keep) is np.bool_ and type(x) is np.float64:
         return x if keep else np.float64(0)

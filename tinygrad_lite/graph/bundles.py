@@ -89,9 +89,9 @@ class Nested(Joint):
 
 class _Pick(Op):
     def __call__(self, bundle: Array, k: int, count: int) -> Array:  # type: ignore[override]
-        return (
-            bundle[k] if isinstance(bundle, Bundle) else super().__call__(bundle, k=k, count=count)
-        )
+        if isinstance(bundle, Bundle):
+            return bundle[k]
+        return super().__call__(bundle, k=k, count=count)
 
 
 pick = _Pick(
@@ -117,9 +117,8 @@ def or_zeros(g: Array | None, like: Array) -> Array:
     """The gradient of a result, which is zero if the result was not used."""
     if g is not None:
         return g
-    return zeros_view(
-        shape_of(like), dtype_of(like) if differentiable(dtype_of(like)) else Bundle.dtype
-    )[()]
+    dtype = dtype_of(like)
+    return zeros_view(shape_of(like), dtype if differentiable(dtype) else np.dtype(float))[()]
 
 
 def operands_of(node: Node) -> list[Array]:

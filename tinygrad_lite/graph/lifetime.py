@@ -78,7 +78,7 @@ _total = 0  # of their sizes
 def expire_later(nodes: Sequence[Node]) -> None:
     """Note a graph that has been through `backward()`, and let go of what exceeds the limit."""
     global _total
-    steps = [node for node in nodes if node.inputs]
+    steps = list(filter(operator.attrgetter("inputs"), nodes))
     size = _size(steps, _arrays(steps))
     with adding_up:
         for age in (2, 1):  # most loops have dropped their earlier losses by now

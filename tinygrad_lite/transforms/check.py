@@ -214,7 +214,7 @@ def _blame(f: Function, args: list[Array], chosen: list[int], params: Params, or
         return f(*(given.get(i, x) for i, x in enumerate(args)), **params)
 
     recording = Recording(run, [args[i] for i in chosen])
-    for node in reversed(recording.plan.steps):
+    for node in reversed(recording.steps):
         if node.op and not is_builtin(node.op):
             try:
                 gradcheck(node.op, *node.saved[1:], order=order, **node.params)

@@ -226,7 +226,7 @@ def _each_direction(
     n = _size(sources)
     if not n:
         return [np.zeros((0, *y.shape), y.dtype) for y in targets]
-    step = max(BATCH_ENTRIES // max(n, *(x.saved[0].size for x in recording.plan.steps), 0), 1)
+    step = max(BATCH_ENTRIES // max(n, *(x.saved[0].size for x in recording.steps), 0), 1)
 
     def batch(first: int, quick: bool) -> list[Array]:
         count = min(step, n - first)
@@ -251,6 +251,6 @@ def _each_direction(
         return [concatenate(parts) if len(parts) > 1 else parts[0] for parts in batches]
 
     with np.errstate(all="ignore"):
-        if not recording.plan.nested and not any_nan(results := every(quick=True)):
+        if not recording.nested and not any_nan(results := every(quick=True)):
             return results
         return every(quick=False)

@@ -55,7 +55,7 @@ class Pusher:
         if op in LINEAR and not op.elementwise:
             return self._linear(op, tangents)
         # abs(z) and its kin turn a complex number, which is more than to multiply it.
-        diagonal = op.elementwise and not any(dtype_of(x).kind == "c" for x in self.operands)
+        diagonal = op.elementwise and "c" not in [dtype_of(x).kind for x in self.operands]
         if diagonal or op in BILINEAR:
             return _total([self._share(i, t) for i, t in tangents.items()])
         return self._transposed(tangents)
@@ -63,10 +63,8 @@ class Pusher:
     def _linear(self, op: Op, tangents: Tangents) -> Array:
         """A linear op is its own derivative. Its constant arguments have zero tangents."""
         count = len(self.args) if isinstance(op, Joint) else len(op.rules)  # then come indices
-        rest = [
-            *(zeros_view(shape_of(x), dtype_of(x)) for x in self.args[:count]),
-            *self.args[count:],
-        ]
+        zeros = [zeros_view(shape_of(x), dtype_of(x)) for x in self.args[:count]]
+        rest = [*zeros, *self.args[count:]]
         return op(*(array(tangents.get(i, x)) for i, x in enumerate(rest)), **self.params)
 
     def _share(self, i: int, t: Array) -> Array:

@@ -7,7 +7,6 @@ cannot confuse theirs, and `.grad` is never touched.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from ..core.node import Node, history, next_order
 from ..core.op import dense
 from ..core.value import NO_PARAMS, Value, data_of
 from ..graph.bundles import operands_of
-from ..graph.careful import Partial, any_nan, carefully, gradients, puller, saved_in, weights
+from ..graph.careful import Partial, any_nan, carefully, gradients, puller, weights
 from ..graph.lifetime import check_not_gone
 from ..graph.modes import EAGER, IN_TRANSFORM, changed, current_mode, reset_mode, set_mode
 from ..graph.whole import Argument, holder_for, is_example, value_of
@@ -41,16 +40,12 @@ def _fresh(x: Array) -> Value:
     return fresh
 
 
-class Plan(NamedTuple):
-    """How to sweep a recording."""
-
-    steps: list[Node]  # the Nodes between the results and the inputs, newest first
-    wanted: set[Node] | None  # those and the inputs, if the graph has other Nodes too
-    nested: bool  # something further out follows what the sweep computes
-
-
 class Recording:
     """The graph of `f(primals)`, where `primals` and the result are trees of arrays."""
+
+    steps: list[Node]  # the Nodes between the results and the inputs, newest first
+    wanted: set[Node] | None = None  # those and the inputs, if the graph has other Nodes too
+    nested = False  # something further out follows what a sweep computes
 
     def __init__(self, f: Callable[[Tree], Tree], primals: Tree, has_aux: bool = False) -> None:
         self.start = next_order()
@@ -75,9 +70,9 @@ class Recording:
             for node in self.sources:
                 if type(node) is Argument:
                     node.in_use = False
-        self.plan = self._make_plan()
+        self._find_steps()
 
-    def _make_plan(self) -> Plan:
+    def _find_steps(self) -> None:
         start = self.start
         outer: list[Node] = []
 
@@ -92,17 +87,18 @@ class Recording:
         ends = [node for node in nodes if not node.inputs]
         wanted = set(self.sources)
         if not outer and wanted.issuperset(ends) and not any(map(is_example, wanted)):
-            return Plan([node for node in reversed(nodes) if node.inputs], None, False)
+            self.steps = [node for node in reversed(nodes) if node.inputs]
+            return
         check_not_gone([node for node in ends if node.order > start])
         steps = []
         for node in nodes:
             if node.requires_grad and not wanted.isdisjoint(node.inputs):
                 wanted.add(node)
                 steps.append(node)
-        return Plan(steps[::-1], wanted, any(map(is_followed, outer)))
+        self.steps, self.wanted, self.nested = steps[::-1], wanted, any(map(is_followed, outer))
 
     def result(self) -> Tree:
-        if self.plan.wanted is None:  # it depends on the inputs alone
+        if self.wanted is None:  # it depends on the inputs alone
             return unflatten(self.out_structure, to_plain(self.outputs, self.outputs))
         return unflatten(self.out_structure, export(self.outputs, self.start, self.outputs))
 
@@ -113,7 +109,7 @@ class Recording:
 
     def _follows(self, y: Array) -> bool:
         """Whether this output depends on the inputs."""
-        return isinstance(y, Value) and (self.plan.wanted is None or y.node in self.plan.wanted)
+        return isinstance(y, Value) and (self.wanted is None or y.node in self.wanted)
 
     def seeds(self, tree: Tree, forward: bool) -> list[Array]:
         """A user's tangents or cotangents, checked against what they belong to."""
@@ -130,6 +126,9 @@ class Recording:
                 seeds.append(as_data(data_of(seed), dtype))
         return seeds
 
+    def _operands_of(self, node: Node) -> Sequence[Array]:
+        return operands_of(node) if self.nested else node.saved
+
     def _by_node(self, cotangents: Iterable[Array]) -> dict[Node, Array]:
         seeds: dict[Node, Array] = {}
         for y, g in zip(self.outputs, map(boxed, cotangents), strict=True):
@@ -139,20 +138,19 @@ class Recording:
 
     def pull(self, cotangents: Sequence[Array], quick: bool = False) -> list[Array]:
         """Reverse mode. With `quick`, the caller looks for NaN itself (see `graph.careful`)."""
-        seeds, (steps, wanted, nested) = self._by_node(cotangents), self.plan
+        seeds = self._by_node(cotangents)
         if quick:
-            grads = backward(steps, seeds, pull=puller(wanted))
-        elif nested or any(isinstance(g, Value) for g in seeds.values()):
-            grads = carefully(steps, seeds, None, wanted, operands_of if nested else saved_in)
+            grads = backward(self.steps, seeds, pull=puller(self.wanted))
+        elif self.nested or any(isinstance(g, Value) for g in seeds.values()):
+            grads = carefully(self.steps, seeds, None, self.wanted, self._operands_of)
         else:
-            grads = gradients(steps, seeds, wanted=wanted)
+            grads = gradients(self.steps, seeds, wanted=self.wanted)
         return [dense(grads[x.node]) if x.node in grads else _zeros(x) for x in self.inputs]
 
     def pull_partials(self, cotangents: Sequence[Partial | None]) -> list[Partial]:
         """Reverse mode, as a part of a careful pass further out."""
-        steps, wanted, nested = self.plan
-        pull = puller(wanted, operands_of if nested else saved_in, careful=True)
-        grads = backward(steps, self._by_node(cotangents), pull=pull)
+        pull = puller(self.wanted, self._operands_of, careful=True)
+        grads = backward(self.steps, self._by_node(cotangents), pull=pull)
         return [
             grads[x.node].dense() if x.node in grads else Partial.unused(x) for x in self.inputs
         ]
@@ -171,13 +169,13 @@ class Recording:
                 for k, y in enumerate(self.outputs)
                 if self._follows(y)
             }
-            carefully(self.plan.steps, seeds, wanted=self.plan.wanted)
+            carefully(self.steps, seeds, wanted=self.wanted)
 
     @np.errstate(all="ignore")
     def push(self, tangents: Sequence[Array], quick: bool = False) -> list[Array]:
         """Forward mode, with the same care for unused entries as `pull` takes."""
         tangents = list(map(boxed, tangents))
-        if quick or not (self.plan.nested or any(isinstance(t, Value) for t in tangents)):
+        if quick or not (self.nested or any(isinstance(t, Value) for t in tangents)):
             results = self._push(tangents, Pusher.push)
             if quick or not any_nan(results):
                 return results
@@ -185,14 +183,13 @@ class Recording:
 
     def _push(self, seeds: Sequence[Array], step: Callable[..., Array]) -> list[Array]:
         tangents: dict[Node | None, Array] = dict(zip(self.sources, seeds, strict=True))
-        nodes, nested = self.plan.steps[::-1], self.plan.nested
+        nodes = self.steps[::-1]
         last_use: dict[Node | None, Node | None] = {x: node for node in nodes for x in node.inputs}
         last_use.update({y.node: None for y in self.outputs if isinstance(y, Value)})
         for node in nodes:
             given = {i: tangents[x] for i in node.wanted if (x := node.inputs[i]) in tangents}
             if given:
-                operands = operands_of(node) if nested else node.saved
-                tangents[node] = step(Pusher(node, operands, _transpose), given)
+                tangents[node] = step(Pusher(node, self._operands_of(node), _transpose), given)
             for x in node.inputs:
                 if last_use[x] is node:
                     tangents.pop(x, None)
