@@ -142,6 +142,18 @@ def test_transforms(transform, f):
     agree(TRANSFORMS[transform](f), W, XS)
 
 
+def test_the_gradient_of_three_nested_loops_with_a_check_compiles():
+    def f(x):
+        def within(step):
+            return lambda total, _: (tl.scan(step, total, np.arange(2))[0], None)
+
+        return within(within(within(lambda total, i: (total * x[i], None))))(1.0, None)[0]
+
+    slopes = tl.jit(tl.grad(f))
+    assert_allclose(slopes(np.array([1.0, 2.0])), [64, 32])
+    assert "native" in slopes.report()
+
+
 def test_a_traced_integer_gives_a_view():
     agree(through_views, W, XS)
 

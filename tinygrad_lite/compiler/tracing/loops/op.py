@@ -51,7 +51,8 @@ def _renamed(term: Term) -> Term:
 def _write_down(count: Array, *args: Array, loop: TracedLoop) -> Bundle:
     trace, body = current_mode().trace, loop.body
     given = {p: term_of(x, p.dtype) for p, x in zip(body.parameters, args, strict=True)}
-    term = _renamed(loop_of(term_of(count, np.dtype(np.int64)), given | loop.flags, body))
+    given |= {flag: term_of(np.False_) for flag in loop.flags}
+    term = _renamed(loop_of(term_of(count, np.dtype(np.int64)), given, body))
     for name, k in loop.alarms.items():
         getattr(trace.alarms, name).append(result_of(term, k))
     results = Bundle(Tracer(trace, result_of(term, k)) for k in (*range(len(loop.kinds)), STEPS))
