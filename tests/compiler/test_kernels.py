@@ -315,3 +315,29 @@ def test_integers_divide_natively_as_in_numpy(dtype):
     with np.errstate(all="ignore"):
         assert_array_equal(compiled(x[:, None], x), np.divmod(x[:, None], x))
     assert " 0 NumPy call" in compiled.report()
+
+
+def random_reductions(seed):
+    """A function of several reductions of one formula, which fuse; and arguments for it."""
+    rng = np.random.default_rng(seed)
+    shape = tuple(rng.choice([1, 2, 3, 5, 9, 12, 15, 20, 33], rng.integers(2, 5)).tolist())
+    shape = (*shape[:1], 1030) if rng.random() < 0.15 else shape
+    order, dtype = rng.permutation(len(shape)), rng.choice([np.int64, np.float32, np.float64])
+    other = [n if rng.random() < 0.5 else 1 for n in shape]
+    subsets = [tuple(np.flatnonzero(rng.random(len(shape)) < 0.5).tolist()) for _ in range(3)]
+    reductions, axis = rng.choice([np.sum, np.sum, np.max, np.min], 3), rng.integers(len(shape))
+
+    def f(x, y):
+        z = (x * y)[::-1] if seed % 3 == 0 else (x * y).transpose(order) if seed % 3 == 1 else x * y
+        results = [reduce(z, axes) for reduce, axes in zip(reductions, subsets, strict=True)]
+        return *results, z - z.sum(subsets[0], keepdims=True), np.cumsum(z, axis).sum(subsets[1])
+
+    # Small whole numbers, whose sums are exact in any order.
+    return f, [rng.integers(-3, 4, size).astype(dtype) for size in (shape, other)]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_reductions_equal_numpys(seed, threads):
+    f, args = random_reductions(seed)
+    for got, want in zip(tl.jit(f)(*args), f(*args), strict=True):
+        assert_array_equal(got, want)
