@@ -52,7 +52,7 @@ class Emitter:
         self.operands: dict[Buffer, int] = {}
         for e in [*self.axes, *(store.target for store in kernel.stores)]:
             if e.kind == "load":
-                self.operands.setdefault(e.detail.buffer, e.detail.offset)
+                self.operands.setdefault(e.view.buffer, e.view.offset)
 
         table, self.chunk = Register(self.code, "%table", POINTER), Register(self.code, "%chunk")
         lengths = kernel.varying() or kernel.shape[:1]
@@ -75,7 +75,7 @@ class Emitter:
             if missing := [x for x in e.inputs if x not in self.axes]:
                 todo += [e, *reversed(missing)]
             elif e not in self.axes:
-                strides = e.detail.full(self.ndim) if e.kind == "load" else ()
+                strides = e.view.full(self.ndim) if e.kind == "load" else ()
                 own = frozenset(k for k, stride in enumerate(strides) if stride)
                 self.axes[e] = own.union(*(self.axes[x] for x in e.inputs))
 
@@ -216,7 +216,7 @@ class Emitter:
 
     def _addresses(self, e: Expr, scope: _Scope, lanes: int) -> list[Register]:
         """One address if the lanes lie side by side, else one for each."""
-        view, axis = e.detail, self.kernel.vector_axis
+        view, axis = e.view, self.kernel.vector_axis
         strides = view.full(self.ndim)
         steps = [self.numbers[n] if type(n) is Varying else n for n in strides]
         if (view.buffer, strides) not in scope.pointers:

@@ -7,9 +7,10 @@ two instructions to the function that is being written.
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -39,6 +40,7 @@ Key = TypeVar("Key", bound=Hashable)
 Variables = dict[Key, "Register"]  # a register never changes, but which one a key stands for may
 
 
+@functools.cache
 def type_of(dtype: np.dtype, lanes: int = 1) -> str:
     if dtype.kind == "f":
         element = "double" if dtype.itemsize == 8 else "float"
@@ -114,7 +116,7 @@ class Register:
     def cast(self, dtype: np.dtype) -> Register:
         """As NumPy's `astype`."""
         if type_of(dtype) == type_of(self.dtype):
-            return replace(self, dtype=dtype)
+            return Register(self.code, self.name, dtype, self.lanes)
         if dtype == BOOL:
             return self != 0
         grows = self.dtype == BOOL or dtype.itemsize > self.dtype.itemsize
@@ -162,8 +164,10 @@ class Register:
         if self.lanes > 1:
             return self.shuffle([min(k, self.lanes - 1) for k in range(lanes)])
         if not self.name.startswith("%"):  # a constant
-            return replace(self, name=f"splat ({self})", lanes=lanes)
-        return replace(self, name="poison", lanes=lanes).with_lane(0, self).shuffle([0] * lanes)
+            return Register(self.code, f"splat ({self})", self.dtype, lanes)
+        return (
+            Register(self.code, "poison", self.dtype, lanes).with_lane(0, self).shuffle([0] * lanes)
+        )
 
     def pad(self, used: int, lanes: int, filler: Register) -> Register:
         """The first `used` lanes, and `filler` in the others."""

@@ -66,7 +66,7 @@ def is_most(box: Box, shape: Shape, dtype: np.dtype) -> bool:
 
 def can_mask(expr: Expr, box: Box, shape: Shape) -> bool:
     """Whether `masked` is worth it, and its stray loads would stay inside our own memory."""
-    safe = all(e.detail.buffer.is_padded or not e.detail.strides for e in loads_in([expr]))
+    safe = all(e.view.buffer.is_padded or not e.view.strides for e in loads_in([expr]))
     return is_most(box, shape, expr.dtype) and (safe or extent(box) == shape)
 
 

@@ -47,8 +47,8 @@ def fuse(steps: list[Step], wanted: Iterable[Buffer] = ()) -> list[Step]:
         (store,) = step.stores
         target = store.view.buffer
         loads = loads_in(store.reads)
-        buffers = {e.detail.buffer for e in loads}
-        needs = [(writer[e.detail.buffer], e) for e in loads if e.detail.buffer in writer]
+        buffers = {e.view.buffer for e in loads}
+        needs = [(writer[e.view.buffer], e) for e in loads if e.view.buffer in writer]
         latest = max((g.position for g, _ in needs), default=(0, 0))
         # It adds to what earlier statements wrote, or writes over the zeros that one filled in.
         after = filled.get(target, (0, 0))
@@ -117,5 +117,5 @@ def _drop_dead_stores(steps: list[Step], read: set[Buffer]) -> list[Step]:
             step.stores = [
                 s for s in step.stores if s.view.buffer in read or not s.view.buffer.is_scratch
             ]
-            read.update(e.detail.buffer for e in loads_in(e for s in step.stores for e in s.reads))
+            read.update(e.view.buffer for e in loads_in(e for s in step.stores for e in s.reads))
     return [step for step in steps if not isinstance(step, Kernel) or step.stores]

@@ -53,7 +53,7 @@ class Address(NamedTuple):
 
     def of(self, e: Expr) -> Expr:
         """A load from the stand-in, as one from here."""
-        view = self.start.moved(e.detail.strides, e.detail.offset)._replace(dtype=e.dtype)
+        view = self.start.moved(e.view.strides, e.view.offset)._replace(dtype=e.dtype)
         if e.inputs and self.shift:
             return load(view, e.inputs[0] + self.shift)
         return load(view, self.shift) if self.shift else load(view, *e.inputs)
@@ -105,7 +105,7 @@ class LoopSteps:
         changed = {k: self.now[p].buffer for p, k in body.carried.items() if _is_written(body, p)}
         results = body.results | {k: apply(identity, [body.results[k]], {}) for k in changed}
         outputs = [(results[k], view) for k, view in self.later.items()]
-        outputs += [] if body.always_goes_on else [(body.go_on, self.go_on.detail)]
+        outputs += [] if body.always_goes_on else [(body.go_on, self.go_on.view)]
         steps = lower(self.now, outputs, list(changed.values()))
         recurrence = written_out(steps, {view.buffer for _, view in outputs})
         return [recurrence] if recurrence else fuse(steps), recurrence
@@ -117,7 +117,7 @@ class LoopSteps:
         held = [address.start for address in self.addresses.values()]
         held += [view for step in once for view in step.views()]
         work = sum(step.size + 16 for step in flattened(steps) if isinstance(step, Kernel)) + 16
-        written = [self.counter.detail, *self.written]
+        written = [self.counter.view, *self.written]
         self.steps.append(Loop(steps, self.control, self.by, work * rounds, held, written))
 
     def _start_counting(self, count: Expr) -> None:
@@ -140,11 +140,11 @@ class LoopSteps:
     def _input(self, p: Term, x: Expr) -> View:
         if p in self.body.carried:
             return dense(p.shape, p.dtype, variable=STAND_IN, is_padded=True)
-        view = dense(p.shape, p.dtype, variable=STAND_IN).moved(x.detail.full(len(p.shape) + 1)[1:])
+        view = dense(p.shape, p.dtype, variable=STAND_IN).moved(x.view.full(len(p.shape) + 1)[1:])
         if p in self.body.rows:
-            self.addresses[view.buffer] = _row(x.detail, p, self.counter)
+            self.addresses[view.buffer] = _row(x.view, p, self.counter)
         else:
-            self.addresses[view.buffer] = Address(x.detail)
+            self.addresses[view.buffer] = Address(x.view)
             view.buffer.is_fixed = self.body.length > 1
         return view
 
@@ -190,7 +190,7 @@ class LoopSteps:
         kernel.stores.append(Carry(self.go_on, again.op("and", stored.get(self.go_on, True))))
 
     def _placed(self, e: Expr) -> Expr:
-        address = self.addresses.get(e.detail.buffer)
+        address = self.addresses.get(e.view.buffer)
         return address.of(e) if address else e
 
     def _moved(self, steps: list[Step]) -> list[Step]:
@@ -214,13 +214,13 @@ class LoopSteps:
         def fixed(view: View, term: Term) -> View:
             there = self._placed(load(view))
             if not (there.inputs and term.size):
-                return there.detail
+                return there.view
             copy = load(dense(term.shape, term.dtype))
             if term is call.term:
                 steps.append(Kernel(term.shape, [Store(there, copy)]))
             else:
                 steps.insert(0, Kernel(term.shape, [Store(copy, there)]))
-            return copy.detail
+            return copy.view
 
         pairs = zip(call.inputs, call.term.inputs, strict=True)
         call.inputs = [fixed(view, x) if type(view) is View else view for view, x in pairs]
@@ -242,7 +242,7 @@ def _packs_what_is_fixed(step: Step) -> bool:
     """Whether a step copies a factor for a product, and can do so once before the loop."""
     if not (isinstance(step, Kernel) and step.pinned) or step.stores[0].combine:
         return False
-    return step.stores[0].value.detail.buffer.is_fixed
+    return step.stores[0].value.view.buffer.is_fixed
 
 
 def _is_idle(store: Store) -> bool:
@@ -263,7 +263,7 @@ def may_overwrite(now: View, later: View, steps: list[Step]) -> bool:
         stores = [s for s in step.stores if s.view.buffer is later.buffer]
         copies = [s for s in stores if _is_idle(Store(place.of(s.target), s.value, s.combine))]
         reads = loads_in(e for s in step.stores if written or s not in copies for e in s.reads)
-        reads = [e for e in reads if e.detail.buffer is now.buffer]
+        reads = [e for e in reads if e.view.buffer is now.buffer]
         stores = [s for s in stores if s not in copies]
         # Within a kernel, each entry is read before it is written.
         clash = step.shape and any(

@@ -127,7 +127,7 @@ class _Lowering:
         expr = self.exprs[term]
         if expr.kind != "load" or expr.inputs:
             expr = self.exprs[term] = self.keep(expr, term.shape)
-        return expr.detail
+        return expr.view
 
     def new(self, term: Term, axes: list[int] | None = None) -> View:
         return self.outs.get(term) or self.scratch(term.shape, term.dtype, axes)
@@ -286,7 +286,7 @@ class _Lowering:
         target = term.op is put and load(view.indexed(term.shape, term.params["key"]))
         found = []
         for t, expr in self.exprs.items():
-            loads = [e for e in loads_in([expr]) if e.detail.buffer is view.buffer]
+            loads = [e for e in loads_in([expr]) if e.view.buffer is view.buffer]
             # The write itself reads each entry just before it overwrites that entry.
             in_step = t is x or (t is values and loads == [target])
             if loads and not (in_step and self.uses_left[t] == term.inputs.count(t) == 1):
@@ -297,7 +297,7 @@ class _Lowering:
         old = self.exprs[term.inputs[0]]
         if old.kind != "load" or old.inputs:
             return None
-        view: View = old.detail
+        view = old.view
         if term in self.outs:
             return view if view == self.outs[term] else None
         if view.buffer not in self.owned or not view.is_all(term.shape):
@@ -308,7 +308,7 @@ class _Lowering:
         """Memory that holds the array that `term` writes into, and that nothing else needs."""
         view = self.reusable(term)
         if view is None:
-            return self.keep(self.exprs[term.inputs[0]], term.shape, self.new(term)).detail
+            return self.keep(self.exprs[term.inputs[0]], term.shape, self.new(term)).view
         for t in self.readers(term, view):
             self.exprs[t] = self.keep(self.exprs[t], t.shape)
         return view
@@ -445,7 +445,7 @@ def _read_from_memory(term: Term) -> list[Term]:
 
 def _layout(expr: Expr, shape: Shape) -> list[int]:
     """The axes along which an expression varies, in the order of the largest array it reads."""
-    strides = [e.detail.full(len(shape)) for e in loads_in([expr])]
+    strides = [e.view.full(len(shape)) for e in loads_in([expr])]
     varying = [k for k in range(len(shape)) if any(s[k] for s in strides)]
     whole = next((s for s in strides if all(s[k] for k in varying)), None)
     return sorted(varying, key=lambda k: -abs(whole[k])) if whole else _long_last(varying, shape)

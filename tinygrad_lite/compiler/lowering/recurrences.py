@@ -26,7 +26,7 @@ def written_out(steps: list[Step], outputs: Container[Buffer]) -> Kernel | None:
     memory: dict[Expr, Expr] = {}
 
     def entry(shape: Shape, index: Shape, e: Expr) -> Expr:
-        place = load(e.detail.indexed(shape, index), *e.inputs)
+        place = load(e.view.indexed(shape, index), *e.inputs)
         return memory.get(place, place)
 
     for kernel in kernels:
@@ -40,7 +40,7 @@ def written_out(steps: list[Step], outputs: Container[Buffer]) -> Kernel | None:
                     value = memory.get(target, target).op(store.combine, value)
                 begun.add(target)
                 memory[target] = value
-    stores = [Store(place, x) for place, x in memory.items() if place.detail.buffer in outputs]
+    stores = [Store(place, x) for place, x in memory.items() if place.view.buffer in outputs]
     return Kernel((), stores) if 0 < len(history(s.value for s in stores)) <= MAX_OPS else None
 
 
@@ -48,5 +48,5 @@ def _is_plain(kernel: Kernel, written: set[Buffer]) -> bool:
     """Whether a statement is small, and no index that comes from data touches what is written."""
     exprs = history(kernel.roots)
     most = MAX_CALLS if any(e.kind == "call" for e in exprs) else MAX_IN_ONE
-    is_indexed = any(e.inputs and e.detail.buffer in written for e in loads_in(exprs))
+    is_indexed = any(e.inputs and e.view.buffer in written for e in loads_in(exprs))
     return kernel.size <= most and not (is_indexed or kernel.stores[0].running)

@@ -60,7 +60,7 @@ def identity_of(combine: str | None, dtype: np.dtype[Any]) -> Expr:
 
 def varies(expr: Expr, kernel: Kernel) -> set[int]:
     """The axes along which an expression changes."""
-    loads = [e.detail.full(len(kernel.shape)) for e in history([expr]) if e.kind == "load"]
+    loads = [e.view.full(len(kernel.shape)) for e in history([expr]) if e.kind == "load"]
     return {k for strides in loads for k, stride in enumerate(strides) if stride}
 
 
@@ -149,7 +149,7 @@ def _choose_vectors(kernel: Kernel, exprs: list[Expr]) -> None:
     ndim, work = len(kernel.shape), _work(exprs)
     changing: set[Expr] = set()  # a float64 that is computed before the loops takes no lanes
     for e in exprs:
-        if (e.kind == "load" and e.detail.strides) or not changing.isdisjoint(e.inputs):
+        if (e.kind == "load" and e.view.strides) or not changing.isdisjoint(e.inputs):
             changing.add(e)
     floats = [e.dtype.itemsize for e in changing if e.dtype.kind == "f"]
     width = register_bytes() // max(floats or [e.dtype.itemsize for e in exprs] + [4])

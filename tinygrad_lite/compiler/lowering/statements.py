@@ -166,6 +166,11 @@ class Expr:
             self.order = next_order()
         return self
 
+    @property
+    def view(self) -> View:
+        """That of a load."""
+        return self.detail
+
     def op(self, kind: str, *others: Expr | float, dtype: np.dtype | None = None) -> Expr:
         inputs = [x if isinstance(x, Expr) else number(x, self.dtype) for x in others]
         return Expr(kind, dtype or self.dtype, self, *inputs)
@@ -210,7 +215,7 @@ def varying_in(shape: Shape, exprs: list[Expr]) -> list[Varying]:
     """The numbers that vary in these loops and expressions."""
     numbers = [*shape]
     for e in history(exprs):
-        numbers += e.detail.strides if e.kind == "load" else [e.detail]
+        numbers += e.view.strides if e.kind == "load" else [e.detail]
     return sorted({n for n in numbers if type(n) is Varying}, key=lambda n: n.position)
 
 
@@ -227,7 +232,7 @@ def rebuild(exprs: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]
 
 def move(expr: Expr, how: Callable[[View], View]) -> Expr:
     """Transposing, slicing or reshaping an expression is doing that to each view that it loads."""
-    return rebuild([expr], lambda e: load(how(e.detail), *e.inputs))[0]
+    return rebuild([expr], lambda e: load(how(e.view), *e.inputs))[0]
 
 
 def part_of(expr: Expr, shape: Shape, key: Sequence[slice]) -> Expr:
@@ -250,7 +255,7 @@ class Store:
 
     @property
     def view(self) -> View:
-        return self.target.detail
+        return self.target.view
 
     @property
     def reads(self) -> list[Expr]:
@@ -283,7 +288,7 @@ class Kernel:
         return [e for store in self.stores for e in (store.target, store.value)]
 
     def change_views(self, how: Callable[[View], View]) -> None:
-        self.change_loads(lambda e: load(how(e.detail), *e.inputs))
+        self.change_loads(lambda e: load(how(e.view), *e.inputs))
 
     def change_loads(self, change: Callable[[Expr], Expr]) -> None:
         new = iter(rebuild(self.roots, change))
@@ -291,7 +296,7 @@ class Kernel:
             store.target, store.value = next(new), next(new)
 
     def views(self) -> list[View]:
-        return [e.detail for e in loads_in(self.roots)]
+        return [e.view for e in loads_in(self.roots)]
 
     def varying(self) -> list[Varying]:
         return varying_in(self.shape, self.roots)

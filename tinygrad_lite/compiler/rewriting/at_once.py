@@ -22,6 +22,8 @@ LONG = 2**18  # steps; beyond this, one more number for each costs too much memo
 def is_cheap(term: Term) -> bool:
     """Whether computing a term costs no more than storing and loading it."""
     op = term.op
+    if not is_builtin(op):
+        return False
     if op is matmul:
         return term.inputs[0].shape[-1] < 8
     if op.elementwise and (term.dtype.kind in "biu" or op is ew.power):

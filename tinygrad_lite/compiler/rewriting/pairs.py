@@ -116,109 +116,90 @@ class Pairs(TermWriter):
 
     def __init__(self) -> None:
         super().__init__()
-        self.new: dict[Term, Term] = {}  # for a complex term, its packed form
-        self.pairs: dict[Term, Pair] = {}
+        self.parts: dict[Term, list[Term]] = {}  # two for a complex term, and one for a real one
+        self.packed: dict[Term, Term] = {}
 
     def rewrite(self, outputs: list[Term]) -> list[Term]:
-        """The same outputs, with complex ones packed. `new` then holds the packed inputs."""
+        """The same outputs, with complex ones packed."""
         with switch(trace=self):
             self._visit(outputs)
-            return list(map(self._whole, outputs))
+            return list(map(self.whole, outputs))
+
+    def whole(self, term: Term) -> Term:
+        """What a term has become: packed, if it is complex."""
+        if is_complex(term) and term not in self.packed:
+            self.packed[term] = stack(self._pair(term, term.dtype), -1).term
+        return self.packed.get(term) or self.parts[term][0]
 
     def _visit(self, outputs: list[Term]) -> None:
         for term in history(outputs):
-            if term not in self.new and term not in self.pairs:
-                self._note(term, self._term(term))
-
-    def _note(self, term: Term, found: list[Term]) -> None:
-        if len(found) == 2:
-            self.pairs[term] = Pair(*(Tracer(self, part) for part in found))
-        else:
-            self.new[term] = found[0]
-
-    def _parts(self, term: Term) -> list[Term]:
-        """The two terms that replace a complex term, or the one that replaces a real term."""
-        return (
-            [x.term for x in self._pair(term, term.dtype)] if is_complex(term) else [self.new[term]]
-        )
-
-    def _whole(self, term: Term) -> Term:
-        if term not in self.new:
-            self.new[term] = stack(self.pairs[term], -1).term
-        return self.new[term]
+            if term not in self.parts:
+                self.parts[term] = self._parts(term)
 
     def _pair(self, term: Term, dtype: np.dtype) -> Pair:
         """The two parts of any term, once that is cast to the precision of `dtype`."""
-        if term in self.pairs:
-            re, im = self.pairs[term]
-        elif is_complex(term):
-            re, im = (Tracer(self, self.new[term])[..., k] for k in (0, 1))
-        else:
-            re = Tracer(self, self.new[term])
-            im = Tracer(self, constant(np.broadcast_to(0.0, term.shape)))
-        return Pair(re.astype(np.finfo(dtype).dtype), im.astype(np.finfo(dtype).dtype))
+        zeros = [] if is_complex(term) else [constant(np.broadcast_to(0.0, term.shape))]
+        real = np.finfo(dtype).dtype
+        return Pair(*(Tracer(self, part).astype(real) for part in self.parts[term] + zeros))
 
-    def _term(self, term: Term) -> list[Term]:
+    def _parts(self, term: Term) -> list[Term]:
         op, inputs = term.op, term.inputs
         if op is loop:
             return [self._loop(term)]
         if op is result:
             k = term.params["k"]
             keys = [k] if k == STEPS else [2 * k, 2 * k + 1][: 1 + is_complex(term)]
-            return [result_of(self.new[inputs[0]], key) for key in keys]
+            return [result_of(self.whole(inputs[0]), key) for key in keys]
         if not any(map(is_complex, (term, *inputs))):
-            inputs = tuple(self.new[x] for x in inputs)
-            return [Term(op, inputs, term.params, term.shape, term.dtype) if op else term]
-        if term.is_input:
-            return [leaf(zeros_view((*term.shape, 2), np.finfo(term.dtype).dtype), is_input=True)]
+            return [term.with_inputs(map(self.whole, inputs)) if op else term]
         if term.is_constant:
             return [constant(np.real(term.value)), constant(np.imag(term.value))]
-        found = self._formula(term) if term.size and all(x.size for x in inputs) else None
+        found = self._formula(term) if op and term.size and all(x.size for x in inputs) else None
         if found is not None:
             return [x.term for x in found] if isinstance(found, Pair) else [found.term]
-        shape, dtype = term.shape, term.dtype
-        if is_complex(term):
-            shape, dtype = (*shape, 2), np.finfo(dtype).dtype
-        return [Term(_on_packed(term), tuple(map(self._whole, inputs)), {}, shape, dtype)]
+        inputs = tuple(map(self.whole, inputs))
+        if not is_complex(term):
+            return [Term(_on_packed(term), inputs, {}, term.shape, term.dtype)]
+        like = zeros_view((*term.shape, 2), np.finfo(term.dtype).dtype)
+        new = Term(_on_packed(term), inputs, {}, like.shape, like.dtype) if op else leaf(like, True)
+        self.packed[term] = new
+        return [Tracer(self, new)[..., k].term for k in (0, 1)]
 
     def _loop(self, term: Term) -> Term:
         """Each complex parameter becomes two, and result k becomes 2k and, if complex, 2k + 1."""
         count, given, body = opened(term)
-        split = {}
-        for p in given:
-            dtype = np.finfo(p.dtype).dtype if is_complex(p) else p.dtype
-            like = Term(None, (), {}, p.shape, dtype)
-            split[p] = [parameter(like) for _ in range(1 + is_complex(p))]
-            self._note(p, split[p])
+
+        def split(x: Term) -> list[Term]:
+            return [y.term for y in self._pair(x, x.dtype)] if is_complex(x) else self.parts[x]
+
+        inputs: dict[Term, Term] = {}
+        for p, x in given.items():
+            like = Term(None, (), {}, p.shape, np.finfo(p.dtype).dtype) if is_complex(p) else p
+            self.parts[p] = [parameter(like) for _ in range(1 + is_complex(p))]
+            inputs |= zip(self.parts[p], split(x), strict=True)
         self._visit(body.outputs)
+        carried = body.carried.items()
         body = replace(
             body,
-            rows=frozenset(part for p in body.rows for part in split[p]),
-            carried={q: 2 * k + i for p, k in body.carried.items() for i, q in enumerate(split[p])},
-            results={
-                2 * k + i: y for k, x in body.results.items() for i, y in enumerate(self._parts(x))
-            },
-            go_on=self.new[body.go_on],
+            rows=frozenset(part for p in body.rows for part in self.parts[p]),
+            carried={part: j for p, k in carried for j, part in enumerate(self.parts[p], 2 * k)},
+            results={j: y for k, x in body.results.items() for j, y in enumerate(split(x), 2 * k)},
+            go_on=self.whole(body.go_on),
         )
-        inputs = {
-            q: y for p, x in given.items() for q, y in zip(split[p], self._parts(x), strict=True)
-        }
-        return loop_of(self.new[count], inputs, body)
+        return loop_of(self.whole(count), inputs, body)
 
     def _formula(self, term: Term) -> Pair | Tracer | None:
-        op, inputs = term.op, term.inputs
-        common = (
-            term.dtype if is_complex(term) else np.result_type(*[kind_of(x)(1) for x in inputs])
-        )
-        if op in _PART_BY_PART and is_complex(term):
+        op, inputs, common = term.op, term.inputs, term.dtype
+        if not is_complex(term):
+            common = np.result_type(*[kind_of(x)(1) for x in inputs])
+        elif op in _PART_BY_PART:
             numbers = range(len(inputs))[_PART_BY_PART[op]]
-            columns = [
-                [part.term for part in self._pair(x, common)] if k in numbers else [self.new[x]] * 2
+            args = [
+                [part.term for part in self._pair(x, common)] if k in numbers else self.parts[x] * 2
                 for k, x in enumerate(inputs)
             ]
-            return Pair(
-                *(Tracer(self, apply(op, xs, term.params)) for xs in zip(*columns, strict=True))
-            )
+            re, im = (apply(op, terms, term.params) for terms in zip(*args, strict=True))
+            return Pair(Tracer(self, re), Tracer(self, im))
         pairs = [self._pair(x, common) for x in inputs]
         if op is ew.astype and term.dtype.kind != "b":
             return pairs[0] if is_complex(term) else pairs[0].re.astype(term.dtype)

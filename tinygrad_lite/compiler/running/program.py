@@ -67,9 +67,9 @@ def _in_pairs(
     pairs = Pairs()
     real_outputs = pairs.rewrite(optimise(outputs, None))
     real_inputs = {
-        pairs.new[term]: code.let(f"{code(pack)}({name})") if is_complex(term) else name
+        pairs.whole(term): code.let(f"{code(pack)}({name})") if is_complex(term) else name
         for term, name in inputs.items()
-        if term in pairs.new
+        if term in pairs.parts
     }
     names, report = write_program(code, real_inputs, real_outputs, in_order, on_violation, {})
     return [
