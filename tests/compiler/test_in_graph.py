@@ -30,6 +30,7 @@ FUNCTIONS = [
     lambda x: tl.grad(lambda y: np.sum(np.sin(y * x)))(x),
     lambda x: tl.scan(lambda c, row: (np.sin(c * x + row), c), x, A)[1],
     lambda x: tl.while_loop(lambda c: c.sum() < 50, lambda c: c * x, x),
+    lambda x: tl.cond(x[0] > 1.5, lambda: x**3, lambda: np.sin(x)),
     tl.recompute(lambda x: np.exp(x / 3) * x.detach()),
     writes,
 ]

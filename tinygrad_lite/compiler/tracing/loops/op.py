@@ -69,7 +69,7 @@ def _one_by_one(count: Array, *args: Array, loop: TracedLoop) -> Bundle:
         results = loop.step(*carry, *row, *args[shared:])
         return results[:n], results[n:]
 
-    carry, ys = take_steps(step, count, list(args[:n]), list(args[n:shared]), loop.course)
+    carry, ys = take_steps(step, int(count), list(args[:n]), list(args[n:shared]), loop.course)
     blanks = [np.zeros(y.term.shape, y.term.dtype) for y in loop.step.results[n:]]
     table = [ys.get(t, blanks) for t in range(loop.course.length if blanks else 0)]
     return Bundle([*carry, *map(np.stack, zip(*table, strict=True)), np.int64(len(ys))])
