@@ -125,9 +125,9 @@ class Jitted(Transformed, Generic[P, R]):
                 return Miss("it was first called by an op, while another function was traced")
             trace = Trace(self.f, args, kwargs, self._careful)
             once = trace.plain and trace.plain.once
-            self._in_vain = bool(
-                once or (streak >= NEW_PATHS and not trace.plain and trace.backward_passes)
-            )
+            # A function that is a small part of a graph gains little, if each call compiles it.
+            churns = streak >= NEW_PATHS and not trace.plain and trace.backward_passes
+            self._in_vain = bool(once or churns)
             if self._in_vain and streak >= PLAIN_CALLS:
                 self._pause = self._pause or FIRST_PAUSE
             if trace.plain and once:
@@ -148,9 +148,8 @@ class Jitted(Transformed, Generic[P, R]):
     def _warn_of_plain_calls(self, miss: Miss) -> None:
         if not self._has_warned:
             self._has_warned = True
-            self._warn(
-                f"runs {self._name} plain, because {miss.reason}{_FOR_ALL_DATA * bool(miss.path)}"
-            )
+            remedy = _FOR_ALL_DATA if miss.path else ""
+            self._warn(f"runs {self._name} plain, because {miss.reason}{remedy}")
 
     def _warn(self, message: str) -> None:
         file, line = users_line()

@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from ...arrays.data import Array
-from ...core.backward import backward
+from ...core.backward import backward, steps_behind
 from ...core.node import Node, history
 from ...core.op import dense
 from ...core.value import Value
@@ -26,7 +26,7 @@ class BackwardPass:
 
     def __init__(self, results: list[Value], name: str) -> None:
         trace, self.results, self.name = current_mode().trace, results, name
-        nodes = history([y.node for y in results], _requires_grad)
+        nodes = history([y.node for y in results], lambda node: node.requires_grad)
         self.steps = [node for node in nodes if node.op]
         self.sources: list[Shadow] = [n.shadow for n in nodes if type(n) is ShadowNode]
         for node in self.steps:
@@ -71,14 +71,10 @@ def backward_passes(results: list[Array], name: str) -> list[BackwardPass]:
     if trace.ran_backward or not any(y.op for y in made_inside):
         return []
     for y in made_inside:
-        used = frozenset(n for n in history([y.node], _requires_grad) if type(n) is ShadowNode)
+        used = frozenset(n for n in steps_behind(y.node) if type(n) is ShadowNode)
         if not (used and y.op):
             raise RunPlain("its result carries a graph that starts at a Value made inside")
         groups[used][y.node] = y
     if len(groups) > MAX_GROUPS:
         raise RunPlain(f"over {MAX_GROUPS} of its results have graphs from different Values")
     return [BackwardPass(list(group.values()), name) for group in groups.values()]
-
-
-def _requires_grad(node: Node) -> bool:
-    return node.requires_grad

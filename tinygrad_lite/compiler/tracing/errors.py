@@ -53,7 +53,7 @@ def unknown_call(function: object, where: SourceLine | None = None) -> JitError:
             module, name = frame.f_globals["__name__"], frame.f_code.co_qualname
         frame = frame.f_back
     name = f"{top(module)}.{name}".removeprefix("builtins.")
-    seed = " For the same numbers each time, use np.random.default_rng(0)" * ("Random" in name)
+    seed = " To get the same each time, use np.random.default_rng(0)." if "Random" in name else ""
     return JitError(
         f"the function calls `{name}`, which may read a clock, random numbers or a file, or have "
         "an effect, and a compiled call would not call it again. Call it outside, and pass in "

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ...arrays.data import Array
 from .errors import RunPlain, describe
 from .terms import Term, evaluate
 from .tracer import Tracer
@@ -22,12 +23,14 @@ class Look(NamedTuple):
 
 
 class Path:
+    """The looks that the traced call took, in order."""
+
     def __init__(self) -> None:
         self.looks: list[Look] = []
-        self.left: Any = 0  # traced: MAX_LOOKS less the first look that comes out otherwise, or 0
+        self.left: Array = 0  # traced: MAX_LOOKS less the first look that comes out otherwise, or 0
         self._looked: set[Term] = set()
 
-    def follow(self, x: Tracer, purpose: str) -> Any:
+    def follow(self, x: Tracer, purpose: str) -> Array:
         """The numbers that `x` has in the traced call. A call with others leaves the path."""
         value = evaluate(x.term)
         if x.size and x.term not in self._looked:

@@ -120,19 +120,19 @@ def _call(
     """Nothing is picked for a function that works on `each` entry, with only numbers beside."""
     mask = next((x.mask for x in args if type(x) is Selection), None)
     if each and all(x.fits(mask) if type(x) is Selection else _is_single(x) for x in args):
-        return Selection(
-            function(*(x.whole if type(x) is Selection else x for x in args), **kwargs), mask
-        )
+        wholes = [x.whole if type(x) is Selection else x for x in args]
+        return Selection(function(*wholes, **kwargs), mask)
     return function(*map(selected, args), **{name: selected(x) for name, x in kwargs.items()})
 
 
 def _alike(a: Term, b: Term, depth: int = 6) -> bool:
-    if a is not b and a.is_constant and b.is_constant:
+    """Whether two terms are the same, or are computed in the same few steps from the same."""
+    if a is b:
+        return True
+    if a.is_constant and b.is_constant:
         return a.dtype == b.dtype and np.array_equal(a.value, b.value)
-    if a is b or not (
-        depth and a.op and a.op is b.op and a.params == b.params and is_builtin(a.op)
-    ):
-        return a is b
+    if not (depth and a.op and a.op is b.op and is_builtin(a.op) and a.params == b.params):
+        return False
     pairs = zip(a.inputs, b.inputs, strict=False)
     return len(a.inputs) == len(b.inputs) and all(_alike(x, y, depth - 1) for x, y in pairs)
 

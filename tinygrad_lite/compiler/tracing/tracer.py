@@ -219,9 +219,8 @@ class Tracer(StandIn):
 
     def _text(self, show: Callable[[Array], str]) -> str:
         if self.owner is not current_mode().trace:
-            return (
-                show(self._stray()) if self.fixed else f"<{self.dtype}{list(self.shape)}, traced>"
-            )
+            unknown = f"<{self.dtype}{list(self.shape)}, traced>"
+            return show(self._stray()) if self.fixed else unknown
         return self.owner.effects.text(self, show)
 
     def __format__(self, spec: str) -> str:

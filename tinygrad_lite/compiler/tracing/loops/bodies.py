@@ -42,11 +42,9 @@ class Kind(NamedTuple):
 
     def join(self, other: Kind) -> Kind:
         """The kind of a carry that is now the one and now the other."""
-        dtype = np.result_type(
-            *(k.dtype.type(1).item() if k.weak else k.dtype for k in (self, other))
-        )
+        samples = [k.dtype.type(1).item() if k.weak else k.dtype for k in (self, other)]
         flags = (a or b for a, b in zip(self[2:], other[2:], strict=True))
-        return Kind(dtype, self.weak and other.weak, *flags)
+        return Kind(np.result_type(*samples), self.weak and other.weak, *flags)
 
     def holding(self, term: Term) -> Array:
         """A new leaf of this kind."""
@@ -120,22 +118,20 @@ class TracedBody:
     def _is_step(self, node: Node) -> bool:
         return node.op is not None and matters(node) and node.order > self.start
 
-    def _is_inside(self, term: Term) -> bool:
-        return term.order > self.start and not term.is_input
-
     def _find_shared(self) -> None:
         """Add to the parameters the terms and the Values from outside."""
         trace = current_mode().trace
         own_terms, own_nodes = {p.term for p in self.parameters}, {p.node for p in self.parameters}
 
+        def is_inside(term: Term) -> bool:
+            return term.order > self.start and not term.is_input
+
         def is_computed(term: Term) -> bool:
-            return self._is_inside(term) and term not in own_terms
+            return is_inside(term) and term not in own_terms
 
         def is_shared(node: Node, data: Array) -> bool:
             # A leaf that holds the body's own numbers belongs to a transform within the body.
-            is_own = (
-                type(data) is Tracer and self._is_inside(data._term) and node.order > self.start
-            )
+            is_own = node.order > self.start and type(data) is Tracer and is_inside(data._term)
             return matters(node) and not (is_own or self._is_step(node) or node in own_nodes)
 
         read = terms_read(self.steps) + [y.term for y in self.results]

@@ -1,4 +1,4 @@
-"""After a trace: find what it changed outside itself, and put that back."""
+"""Find what a trace has changed outside itself, and put that back."""
 
 from __future__ import annotations
 
@@ -20,16 +20,18 @@ from .facts import ABSENT, FLOAT_ERRORS, Slot
 from .mentions import ENTRY
 from .walk import CONTAINERS, Outside
 
+_NOT_STATE = Operand | Op | type | ModuleType  # an Operand that a body changes objects by itself
+
 
 def undo(outside: Outside) -> JitError | RunPlain | None:
     """Take the stand-ins away, undo side effects, and say what stops the compilation."""
     changed: list[str] = []
     filled: list[str] = []  # caches, and settings: the next call will find them as it leaves them
     for slot, stand_in in outside.swapped:
-        mine = slot.get() is stand_in
-        if not mine:
+        is_intact = slot.get() is stand_in
+        if not is_intact:
             changed.append(slot.path)
-        if mine or _is_mine(outside, slot):
+        if is_intact or _is_mine(outside, slot):
             slot.set(slot.held)
     for summary in outside.summaries:
         if summary.undo and summary.has_changed():
@@ -113,11 +115,7 @@ def state_of(functions: Iterable[object], outside: Outside) -> list[object]:
     """
     found, done = list(functions), set[int]()
     for x in found:  # the list grows as the loop runs
-        if (
-            id(x) in done
-            or id(x) in outside.seen
-            or isinstance(x, Operand | Op | type | ModuleType)
-        ):
+        if id(x) in done or id(x) in outside.seen or isinstance(x, _NOT_STATE):
             continue
         done.add(id(x))
         if type(x) is np.ndarray:

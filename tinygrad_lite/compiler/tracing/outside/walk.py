@@ -173,14 +173,8 @@ class Outside:
             self.seen[id(stand_in)] = stand_in, path
             slot.set(stand_in)
 
-    def _summary(
-        self,
-        x: object,
-        read: Callable[..., object],
-        path: str,
-        undo: Callable[[], None] | None = None,
-    ) -> None:
-        self.summaries.append(Summary(x, read, read(x), path, undo))
+    def _summary(self, x: object, read: Callable[..., object], path: str) -> None:
+        self.summaries.append(Summary(x, read, read(x), path))
 
     def _visit(self, x: Any, path: str) -> None:
         """Write down the facts about one object, and go on to those that it holds."""
@@ -222,7 +216,9 @@ class Outside:
             return self._summary(x, Contents(x, ()), path)
         elif isinstance(x, np.ndarray):
             copy = Contents(x)
-            self._summary(x, copy, path, lambda: np.copyto(x, copy.arrays[0]))
+            self.summaries.append(
+                Summary(x, copy, True, path, lambda: np.copyto(x, copy.arrays[0]))
+            )
             self._todo += [(item, path) for item in (x.flat if x.dtype == object else ())]
         elif known.is_native_in(kind, "__array__", "typecode") or kind in (bytearray, memoryview):
             self._summary(x, Contents(x), path)
@@ -239,11 +235,8 @@ class Outside:
         if kind in (operator.attrgetter, operator.methodcaller):
             self.mentions.any_attribute = True
             self._look_for([])
-        if (
-            isinstance(x, Iterator)
-            and known.is_native_in(kind, "__next__")
-            and not hasattr(x, "write")
-        ):
+        is_iterator = isinstance(x, Iterator) and not hasattr(x, "write")  # a file is one too
+        if is_iterator and known.is_native_in(kind, "__next__"):
             raise JitError(
                 f"`{path}` is an iterator, and jit would reuse the items of the first call; take "
                 "the next item outside, and pass it as an argument",
@@ -251,9 +244,8 @@ class Outside:
             )
         if known.is_unknown_function(x):
             raise unknown_call(x, self.mentions.where(path))
-        if isinstance(x, weakref.ProxyTypes) or (
-            is_watched(kind.__module__) and known.is_native_in(kind, "__getitem__")
-        ):
+        has_hidden_items = is_watched(kind.__module__) and known.is_native_in(kind, "__getitem__")
+        if has_hidden_items or isinstance(x, weakref.ProxyTypes):
             raise JitError(
                 f"jit cannot see whether `{path}`, a {kind.__name__}, has changed; read what you "
                 "need from it outside, and pass that as an argument",
@@ -321,9 +313,8 @@ class Outside:
         """Write down each place where `x` may get an attribute of one of these names."""
         own = {} if isinstance(x, type) else getattr(x, "__dict__", {})
         classes = [c for c in _classes(x) if is_watched(c.__module__)]
-        if self.mentions.any_attribute and not (
-            inspect.ismodule(x) and role(x.__name__) is Role.STANDARD
-        ):
+        is_library = inspect.ismodule(x) and role(x.__name__) is Role.STANDARD
+        if self.mentions.any_attribute and not is_library:
             every = [n for names in (own, *map(vars, classes)) for n in names if n[:2] != "__"]
             names = [*names, *every]
         for name in names:
