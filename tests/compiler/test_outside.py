@@ -151,6 +151,11 @@ def test_a_sparse_matrix_multiplies_an_argument_and_a_captured_array():
     follows(lambda x: matrix @ x + matrix @ column, lambda: column.fill(5))
 
 
+def test_a_function_that_is_registered_later():
+    factor = functools.singledispatch(lambda x: 1)
+    follows(lambda x: x * factor(0), lambda: factor.register(int, lambda x: 2))
+
+
 def test_the_precision_of_decimals():
     with decimal.localcontext() as context:
         follows(lambda x: x * float(decimal.Decimal(1) / 3), lambda: setattr(context, "prec", 2))

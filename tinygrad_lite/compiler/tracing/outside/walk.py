@@ -186,6 +186,7 @@ class Outside:
             if not is_watched(x.__globals__.get("__name__")):  # a decorator around the user's code
                 cells = gc.get_referents(*x.__closure__ or ())
                 self._todo += [(inner, path) for inner in cells if callable(inner)]
+                self._todo.append((getattr(x, "registry", None), path))  # of `singledispatch`
                 return
             if id(x.__code__) in self._entered:
                 self._function(x, path)
