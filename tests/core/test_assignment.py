@@ -79,7 +79,6 @@ def arguments(seed):
 def test_a_write_in_every_mode(line, few, monkeypatch):
     if few == 1:  # as for large arrays
         monkeypatch.setattr(views, "FEW", 1)
-        monkeypatch.setattr("tinygrad_lite.ops.assignment.FEW", 1)
         monkeypatch.setattr("tinygrad_lite.ops.pieces.OnPart.small", 0)
     f, args = program(line), arguments(0)
     checks.check_value(f, args)

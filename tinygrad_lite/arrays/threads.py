@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import contextvars
 import fileinput
@@ -11,10 +10,11 @@ import math
 import os
 import queue
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+
+from .data import Array
 
 MAX_THREADS = 8  # beyond this, memory is the limit for most loops
 
@@ -57,42 +57,30 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=helpers.cache_clear)  # threads do not survive a fork
 
 
-def share_out(f: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`[f(item) for item in items]`, on all cores. A helper that comes late finds nothing left."""
-    todo = collections.deque(enumerate(items))
-    done: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
-    task = [f]  # emptied at the end, so that a late helper keeps no arrays alive
-
-    def work(take: Callable[[], Any]) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                k, item = take()
-                try:
-                    done.put((k, task[0](item)))
-                except Exception as error:
-                    done.put((k, error))
-
-    # Helpers start from the back, so that a core mostly meets data that is already in its cache.
-    for _ in range(min(cores(), len(items)) - 1):
-        helpers().put(functools.partial(contextvars.copy_context().run, work, todo.pop))
-    work(todo.popleft)
-    results = [result for _, result in sorted(done.get() for _ in items)]
-    task.clear()
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
-    return results
-
-
-def on_all_cores(ufunc: np.ufunc) -> Callable[[Any], Any]:
+def on_all_cores(ufunc: np.ufunc) -> Callable[[Array], Array]:
     """A costly ufunc of one argument, which shares out a large array. The numbers are the same."""
 
-    def call(x: Any) -> Any:
+    def call(x: Array) -> Array:
         if type(x) is not np.ndarray or x.size < 100_000 or not x.flags.c_contiguous:
             return ufunc(x)
-        y = np.empty(x.shape, ufunc.resolve_dtypes((x.dtype, None))[1])
-        parts = zip(*(np.array_split(a.reshape(-1), 4 * cores()) for a in (x, y)), strict=True)
-        share_out(lambda part: ufunc(*part), list(parts))
+        y, count = np.empty(x.shape, ufunc.resolve_dtypes((x.dtype, None))[1]), 4 * cores()
+        todo = list(zip(*(np.array_split(a.ravel(), count) for a in (x, y)), strict=True))
+        errors: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()  # an entry for each part
+
+        def work() -> None:
+            with contextlib.suppress(IndexError):  # no part is left, as for a helper that is late
+                while part := todo.pop():
+                    try:
+                        ufunc(*part)
+                        errors.put(None)
+                    except Exception as error:
+                        errors.put(error)
+
+        for _ in range(cores() - 1):  # the context holds `np.errstate`
+            helpers().put(functools.partial(contextvars.copy_context().run, work))
+        work()
+        for error in filter(None, [errors.get() for _ in range(count)]):
+            raise error
         return y
 
     return call

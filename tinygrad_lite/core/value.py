@@ -97,8 +97,8 @@ in_charge = ContextVar("recorder", default=DEFAULT)  # each thread has its own
 current = in_charge.get
 
 
-def leaf(requires_grad: bool) -> Node:
-    node = Node(None, (), (), NO_PARAMS, ())
+def leaf(requires_grad: bool, kind: type[Node] = Node) -> Node:
+    node = kind(None, (), (), NO_PARAMS, ())
     node.requires_grad = requires_grad
     return node
 

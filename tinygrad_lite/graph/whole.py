@@ -9,7 +9,7 @@ from ..arrays.data import Array, boxed, differentiable, snapshot
 from ..arrays.operand import NotPlain
 from ..core.node import Node
 from ..core.op import Op, Params
-from ..core.value import NO_PARAMS, Value, current
+from ..core.value import Value, current, leaf
 
 
 def record_whole(op: Op, args: Sequence[Array], params: Params, kind: type[Node] = Node) -> Value:
@@ -28,8 +28,7 @@ def record_whole(op: Op, args: Sequence[Array], params: Params, kind: type[Node]
 class Argument(Node):
     """A leaf that a transform made. Unlike a parameter, it may be assigned into."""
 
-    __slots__ = ("in_use",)
-    in_use: bool  # the transform's function is still running
+    in_use = True  # until the transform's function has returned
 
 
 class Example(Value):
@@ -78,9 +77,7 @@ detach = Op(lambda x: x, (None,), "detach", elementwise=True)
 
 
 def new_example(data: Array, requires_grad: bool) -> Value:
-    node = ExampleNode(None, (), (), NO_PARAMS, ())
-    node.requires_grad = requires_grad
-    return holder_for(node, data)
+    return holder_for(leaf(requires_grad, ExampleNode), data)
 
 
 def value_of(node: Node, data: Array) -> Value:

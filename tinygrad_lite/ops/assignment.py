@@ -23,7 +23,7 @@ from .complex_parts import imag, join, real
 from .dispatch import PlainArrayError, array, call, cast, implements
 from .indexing import getitem, in_range, locate, picked
 from .pieces import Place, broadcast
-from .views import FEW, ViewOp, in_base, select
+from .views import ViewOp, are_few, in_base, select
 from .writes import add_at, become, overwrite, put, put_at
 
 MAX_OBJECT_ARRAY = 100_000  # entries; `np.asarray(value)` makes a Node for each
@@ -44,9 +44,8 @@ def _resolved(x: Array) -> Array:
 
 def _is_parameter(x: Array) -> bool:
     node = x.node
-    return (
-        node.op is None and node.requires_grad and not (type(node) is Argument or is_example(node))
-    )
+    is_of_a_transform = type(node) is Argument or is_example(node)
+    return node.op is None and node.requires_grad and not is_of_a_transform
 
 
 def _check_writable(x: Array) -> None:
@@ -80,8 +79,10 @@ def _spread(values: Array, shape: tuple[int, ...]) -> Array:
     return values if values.shape == shape else broadcast(values, shape=shape)
 
 
-def _changed(how: Callable[..., Array], x: Array, place: Place, values: Array, add: bool) -> Array:
-    """`x` with `values` written or added at `place`, by `how(op, x, ...)`."""
+def _changed(
+    x: Array, place: Place, values: Array, add: bool, how: Callable[..., Array] = operator.call
+) -> Array:
+    """`x` with `values` written or added at `place`: a copy, unless `how` is `overwrite`."""
     if place.indices:
         return how(add_at if add else put_at, x, values, *place.indices)
     return how(put, x, place.read(x) + values if add else values, key=place.key)
@@ -98,14 +99,12 @@ def write(x: Array, place: Place, values: Array, add: bool = False) -> None:
         with switch(recording=True):
             return write(x, place, values, add)
     if x is root:
-        return become(x, _changed(overwrite, x, place, values, add))
+        return become(x, _changed(x, place, values, add, overwrite))
     if link.op in (real, imag):
-        z, part = link.base, _changed(operator.call, x, place, values, add)
+        z, part = link.base, _changed(x, place, values, add)
         return write(z, Place(), join(part, imag(z)) if link.op is real else join(real(z), part))
     if link.op is picked:
-        return setitem(
-            link.base, link.params["key"], _changed(operator.call, x, place, values, add)
-        )
+        return setitem(link.base, link.params["key"], _changed(x, place, values, add))
     if type(link.op) is not ViewOp and not link.params.get("writeable"):
         raise ValueError(f"as in NumPy, this view ({link.op.name}) is read-only; take a .copy()")
     if not values.size:
@@ -114,13 +113,12 @@ def write(x: Array, place: Place, values: Array, add: bool = False) -> None:
         positions = link.op(np.arange(link.base.size).reshape(link.base.shape), **link.params)
         indices = np.unravel_index(place.read(positions), link.base.shape)
         return write(link.base, Place((), indices), values, add)
-    if unseen or (values.size * FEW < x.size > FEW * FEW):
+    if unseen or are_few(values.size, x.size):
         place = Place(place.key, tuple(map(_checked, place.indices, x.shape)))
-        return write(
-            link.base, in_base(place, x.shape, link.op, link.params, link.base.shape), values, add
-        )
+        place = in_base(place, x.shape, link.op, link.params, link.base.shape)
+        return write(link.base, place, values, add)
     if place.key or place.indices or add:  # change a copy of the view, and write all that back
-        values = _changed(operator.call, x, place, values, add)
+        values = _changed(x, place, values, add)
     if link.op is select:
         return write(link.base, Place(link.params["key"]), values)
     # The rule of a reshape or a transpose is its inverse.
@@ -154,21 +152,19 @@ def setitem(x: Array, key: Array, values: Array, add: bool = False) -> None:
         return write(x, Place(), np.where(mask, x + values if add else values, x))
     view, place, position = locate(x, key)
     link = getattr(values, "_link", None)
-    if link and link.base is view and link.op is select and not (add or place.indices):  # noqa: SIM102
-        if link.params["key"] == place.key:
-            return None  # this is the end of `x[key] += y`, which has already written through
-    if link and link.op is picked and link.base is x and link.params["key"] is key and not add:
-        return None  # likewise
+    if link and not add:  # at the end of `x[key] += y`, the view has already written through
+        is_sliced = link.op is select and link.base is view and not place.indices
+        if is_sliced and link.params["key"] == place.key:
+            return None
+        if link.op is picked and link.base is x and link.params["key"] is key:
+            return None
     shape = place.shape_in(view.shape)
     if position:  # the picked axes, which come first in the place, stand here in `x[key]`
         count = len(shape) - view.ndim + len(place.indices)
         shape = (*shape[count : count + position], *shape[:count], *shape[count + position :])
-        values = np.moveaxis(
-            _spread(values, shape), range(position, position + count), range(count)
-        )
-    else:
-        values = _spread(values, shape)
-    return write(view, place, values, add)
+        axes = range(position, position + count)
+        return write(view, place, np.moveaxis(_spread(values, shape), axes, range(count)), add)
+    return write(view, place, _spread(values, shape), add)
 
 
 @implements(Value.shape.fset)  # type: ignore[attr-defined]
@@ -258,9 +254,9 @@ def as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None) 
 
 @implements(Operand._like)
 def _constant(x: Value, numbers: np.ndarray) -> Array:
-    return (
-        Value(numbers, requires_grad=False) if differentiable(numbers.dtype) else np.array(numbers)
-    )
+    if differentiable(numbers.dtype):
+        return Value(numbers, requires_grad=False)
+    return np.array(numbers)
 
 
 class at:
@@ -293,7 +289,7 @@ class at:
             return call(np.where, mask, x + values if add else values, x)
         view, place, position = locate(x, self.key)
         if view is x and not position:
-            return _changed(operator.call, x, place, _spread(values, place.shape_in(x.shape)), add)
+            return _changed(x, place, _spread(values, place.shape_in(x.shape)), add)
         flat = getitem(np.arange(x.size).reshape(x.shape), self.key)
         place, values = Place((), (flat,)), _spread(values, flat.shape)
-        return _changed(operator.call, x.ravel(), place, values, add).reshape(x.shape)
+        return _changed(x.ravel(), place, values, add).reshape(x.shape)

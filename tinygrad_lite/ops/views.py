@@ -11,7 +11,6 @@ import weakref
 from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,12 @@ from ..graph.whole import hand_over
 from .define import primitive
 from .pieces import OnPart, Pieces, Place, broadcast, sliced_from
 
-FEW = 64  # one entry in this many is few enough to be followed through a view on its own
+FEW = 64  # one entry in this many
+
+
+def are_few(count: int, size: int) -> bool:
+    """Whether so few of a view's entries are quicker to follow to its base one by one."""
+    return count * FEW < size and size > FEW * FEW
 
 
 class Sharing(OnPart):
@@ -50,8 +54,9 @@ class ViewOp(Sharing):
         self, g: Array, saved: Sequence[Array], params: Params, wanted: Sequence[int]
     ) -> Shares:
         y, x = saved
-        if type(g) is Pieces and g.rest is None and y.size > FEW * FEW:  # noqa: SIM102
-            if sum(piece.size for _, piece in g.pieces) * FEW < y.size:
+        if type(g) is Pieces and g.rest is None:
+            count = sum([piece.size for _, piece in g.pieces])
+            if are_few(count, y.size):
                 moved = [(in_base(p, y.shape, self, params, x.shape), h) for p, h in g.pieces]
                 return {0: Pieces(x, moved)}
         return super().backward(g, saved, params, wanted)
@@ -95,7 +100,9 @@ def in_base(place: Place, shape: Shape, op: Op, params: Params, base_shape: Shap
     elif op is transpose:
         found = [found[k] for k in _undoing(params["axes"])]
     else:
-        position = functools.reduce(lambda p, k: p * shape[k] + found[k], range(len(shape)), 0)
+        position = 0  # in C order, which a reshape keeps
+        for n, k in zip(shape, found, strict=True):
+            position = position * n + k
         found = []
         for n in reversed(base_shape):
             position, found = position // n, [position % n, *found]
@@ -179,10 +186,10 @@ class View(Value):
 
     def _refreshed(self) -> Value:
         link = self._link
-        if link and (
-            link.base._data is not self._base_data or link.base.node is not self._base_node
-        ):
-            self._refresh(link)
+        if link:
+            base = link.base
+            if base._data is not self._base_data or base.node is not self._base_node:
+                self._refresh(link)
         return self._latest
 
     def _refresh(self, link: Link) -> None:
@@ -224,16 +231,12 @@ class View(Value):
     @property
     def data(self) -> Array:
         self = current().resolve(self)  # type: ignore[assignment]
-        link = self._link
         if not isinstance(self, View):
             return self.data
-        is_part = (
-            link
-            and self.shape
-            and link.base.shape
-            and (isinstance(link.op, Sharing) or link.op.elementwise)
-        )
-        if not (is_part and link.shares_memory()) or self._batched:
+        link = self._link
+        if not (link and self.shape and link.base.shape) or self._batched:
+            return self._refreshed().data
+        if not ((isinstance(link.op, Sharing) or link.op.elementwise) and link.shares_memory()):
             return self._refreshed().data
         return link.op(link.base.data, **link.params)  # the base's buffer becomes the user's
 
@@ -246,7 +249,7 @@ class View(Value):
     dtype = property(attrgetter("_latest._data.dtype"))  # type: ignore[assignment]
 
 
-def _of_latest(name: str) -> Any:
+def _of_latest(name: str) -> Array:
     return property(lambda view: getattr(view._refreshed(), name))
 
 

@@ -78,29 +78,36 @@ def _holds_numbers(x: Array) -> bool:
 def become(x: Array, new: Array) -> None:
     """Let every name for `x` mean `new`, a fresh result of the same shape and dtype."""
     if not isinstance(x, Value):
-        x._become(new)
-        return
+        return x._become(new)
     if not isinstance(new, Value):
         new = value_at(leaf(requires_grad=False), new)
-    is_parameter = x.node.op is None and x.node.requires_grad and not current().recording
-    if new._batched or (not is_parameter and (new.node.op or x.node.op)):
+    # A parameter that is updated under `no_grad` keeps its leaf, and so does a constant.
+    is_update = x.node.op is None and x.node.requires_grad and not current().recording
+    keeps_its_leaf = is_update or not (x.node.op or new.node.op)
+    if new._batched or not keeps_its_leaf:
         hand_over(x, x.node, new.node)
         x.node = new.node
-        if new._batched and not x._batched:
-            (x._latest if isinstance(x, View) else x).__class__ = Example
-    old, data = x._data, new._data
-    if type(old) is np.ndarray is type(data) and data is not old:
-        if old.flags.writeable or old.strides != data.strides and all(old.strides):
-            # The user may hold it through `.data`; and its layout decides what is a view of it.
-            data = old if old.flags.writeable else np.empty_like(old)
-            data[...] = new._data
-    elif isinstance(old, StandIn) and old._thaw() is old:
-        old._become(data)
-        data = old
-    elif isinstance(old, StandIn) and isinstance(data, Operand):
-        data = old.copy("K")  # which keeps the layout
-        data._become(new._data)
-    x._data = float(data) if type(data) is np.float64 else data
+    if new._batched and not x._batched:
+        (x._latest if isinstance(x, View) else x).__class__ = Example
+    x._data = _in_place_of(x._data, new._data)
+
+
+def _in_place_of(old: Array, new: Array) -> Array:
+    """The numbers `new`, in the memory of `old` if the user may hold that through `.data`.
+
+    In any case they keep its layout, which decides what is a view of them.
+    """
+    if isinstance(old, StandIn) and (old._thaw() is old or isinstance(new, Operand)):
+        target = old if old._thaw() is old else old.copy("K")
+        target._become(new)
+        return target
+    if type(old) is np.ndarray and type(new) is np.ndarray and new is not old:
+        has_other_layout = old.strides != new.strides and all(old.strides)
+        if old.flags.writeable or has_other_layout:
+            target = old if old.flags.writeable else np.empty_like(old)
+            target[...] = new
+            return target
+    return float(new) if type(new) is np.float64 else new
 
 
 def _put(x: np.ndarray, values: Array, key: Key) -> np.ndarray:

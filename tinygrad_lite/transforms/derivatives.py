@@ -226,15 +226,16 @@ def _each_direction(
     n = _size(sources)
     if not n:
         return [np.zeros((0, *y.shape), y.dtype) for y in targets]
-    step = max(BATCH_ENTRIES // max(n, *(x.saved[0].size for x in recording.steps), 0), 1)
+    largest = max([n] + [node.saved[0].size for node in recording.steps])
+    step = max(BATCH_ENTRIES // largest, 1)
 
     def batch(first: int, quick: bool) -> list[Array]:
         count = min(step, n - first)
-        parts = zip(_divide(np.eye(n, count, -first), sources), sources, strict=True)
-        units = [
-            part.T.astype(np.result_type(x.dtype, 1.0), "C").reshape(count, *x.shape)
-            for part, x in parts
-        ]
+        units = []  # rows of the identity matrix, whose columns are shared out among the sources
+        for x in sources:
+            rows = np.eye(count, x.size, first, np.result_type(x.dtype, 1.0))
+            units.append(rows.reshape(count, *x.shape))
+            first -= x.size
         if count > FEW and quick:
             results = carry(list(map(Batch, units)), quick)
             return [

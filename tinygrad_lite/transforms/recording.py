@@ -14,7 +14,7 @@ from ..arrays.data import Array, as_data, boxed, differentiable, dtype_of, lift,
 from ..core.backward import backward
 from ..core.node import Node, history, next_order
 from ..core.op import dense
-from ..core.value import NO_PARAMS, Value, data_of
+from ..core.value import Value, data_of, leaf
 from ..graph.bundles import operands_of
 from ..graph.careful import Partial, any_nan, carefully, gradients, puller, weights
 from ..graph.lifetime import check_not_gone
@@ -32,9 +32,7 @@ def _fresh(x: Array) -> Value:
     """A Value with a Node of its own, which the function may assign into."""
     x = lift(x)
     if not (isinstance(x, Value) and is_followed(x.node)):
-        node = Argument(None, (), (), NO_PARAMS, ())
-        node.requires_grad = node.in_use = True
-        return holder_for(node, as_data(data_of(x)))
+        return holder_for(leaf(True, Argument), as_data(data_of(x)))
     fresh = identity(x if differentiable(x.dtype) else x.astype(float))
     fresh.node.requires_grad = True
     return fresh
