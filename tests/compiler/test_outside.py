@@ -668,3 +668,19 @@ def test_a_function_that_seeds_numpys_generator_runs_as_it_is():
     np.random.rand()
     expected = np.random.RandomState(17).rand(3)
     assert_allclose(tl.jit(tl.grad(f))(X), expected)
+
+
+def test_a_name_that_was_put_among_the_builtins(monkeypatch):
+    monkeypatch.setattr("builtins.SCALE", 2.0, raising=False)
+    follows(lambda x: x * SCALE, lambda: monkeypatch.setattr("builtins.SCALE", 3.0))  # noqa: F821
+
+
+def test_what_native_code_reads_of_a_namespace_or_an_exception():
+    settings, error = types.SimpleNamespace(mode="a"), ValueError(2.0)
+    follows(lambda x: x * len(repr(settings)), lambda: setattr(settings, "mode", "abc"))
+    follows(lambda x: x * error.args[0], lambda: setattr(error, "args", (3.0,)))
+
+
+def test_the_name_of_a_value():
+    w = tl.Value(2.0, name="weight")
+    follows(lambda x: x * w.data * (w.name == "bias"), lambda: setattr(w, "name", "bias"))

@@ -185,6 +185,8 @@ class Checks:
             what = f"the Value `{value.name}`" if value.name else "a Value"
             flipped = f"{'not ' if value.requires_grad else ''}{name}.node.requires_grad"
             self._unchanged(f"requires_grad of {what}", flipped)
+            if "name" in trace.outside.mentions.lines:
+                self._unchanged(f"the name of {what}", f"{name}.name != {code(value.name)}")
             if value in self.variables and (changes or trace.ran_backward):
                 flipped = f"{'not ' if value.op else ''}{name}.node.op"
                 self._unchanged(f"whether {what} is a leaf", flipped)

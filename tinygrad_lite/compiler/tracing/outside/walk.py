@@ -7,6 +7,7 @@ trace, when a difference shows a side effect.
 
 from __future__ import annotations
 
+import builtins
 import collections
 import functools
 import gc
@@ -36,6 +37,7 @@ from .mentions import Mentions, mentions_in, names_in_class
 MAX_SLOTS = 200_000
 CONTAINERS = (list, dict, set, collections.deque)
 _BARE = {*CONTAINERS, types.BuiltinFunctionType, types.MethodType}  # no attributes of their own
+_SHOWING = {"repr", "str", "format"}  # they read all of a namespace, in native code
 _MADE_IN_PYTHON = 1 << 9  # the flag of a class that is not built in
 _NOT_CALLED_ON_INSTANCES = {"__init__", "__post_init__", "__new__", "__repr__"}
 
@@ -91,6 +93,8 @@ class Outside:
             self.rely_on(FLOAT_ERRORS)
         for name in found.globals:
             self.slot(globals_, name, True, name)
+            if not isinstance(getattr(builtins, name, len), type | types.BuiltinFunctionType):
+                self.slot(vars(builtins), name, True, name)  # the user has put it there
         for name in found.modules(globals_.get("__package__") or ""):
             self.slot(sys.modules, name, True, name)
         functions = self._waiting.get(id(code))
@@ -315,7 +319,8 @@ class Outside:
         own = {} if isinstance(x, type) else getattr(x, "__dict__", {})
         classes = [c for c in _classes(x) if is_watched(c.__module__)]
         is_library = inspect.ismodule(x) and role(x.__name__) is Role.STANDARD
-        if self.mentions.any_attribute and not is_library:
+        is_shown = type(x) is types.SimpleNamespace and _SHOWING & self.mentions.lines.keys()
+        if is_shown or (self.mentions.any_attribute and not is_library):
             every = [n for names in (own, *map(vars, classes)) for n in names if n[:2] != "__"]
             names = [*names, *every]
         for name in names:
@@ -323,7 +328,8 @@ class Outside:
                 by_name = isinstance(x, threading.local)  # each thread has its own dict
                 self.slot(x if by_name else own, name, not by_name, f"{path}.{name}", swap)
             field = getattr(type(x), name, None) if name[:2] != "__" else None
-            is_native_field = inspect.isgetsetdescriptor(field) and is_watched(type(x).__module__)
+            may_be_set = is_watched(type(x).__module__) or isinstance(x, BaseException)
+            is_native_field = inspect.isgetsetdescriptor(field) and may_be_set
             if (inspect.ismemberdescriptor(field) or is_native_field) and not isinstance(x, Value):
                 self.slot(x, name, False, f"{path}.{name}", swap=False)
             for c in classes:
