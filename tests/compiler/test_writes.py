@@ -211,6 +211,17 @@ def test_python_numbers_keep_their_meaning(lowering):
         assert_allclose(got, expected, 1e-6)
 
 
+def test_an_integer_too_large_for_numpy_can_be_written(lowering):
+    def f(x):
+        x = x + np.full_like(x, -(10**20))
+        x[0] = 10**20
+        return x
+
+    assert tl.jit(f)(np.ones(2)).tolist() == f(tl.Value([1, 1])).data.tolist() == [1e20, -1e20]
+    with pytest.raises(OverflowError):
+        tl.jit(lambda x: x.__setitem__(0, 10**20))(np.arange(2))
+
+
 def test_an_array_that_is_cut_into_columns(lowering):
     def f(x):
         y = np.zeros_like(x)

@@ -65,7 +65,7 @@ def _check_writable(x: Array) -> None:
 
 def _storable(x: Array, values: Array) -> Array:
     """`values` in the dtype of `x`, provided that `x` can hold them."""
-    values = array(values)
+    values = values if type(values) is int else array(values)  # `cast` checks that an int fits
     if isinstance(values, Value) and not isinstance(x, Value):
         if values._batched or values._carries_gradient():
             raise PlainArrayError

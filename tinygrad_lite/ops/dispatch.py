@@ -81,12 +81,14 @@ def array(x: object) -> Array:
     if isinstance(x, Operand):
         return x
     x = lift(x)
+    if type(x) is int and not -(2**63) <= x < 2**64:  # NumPy would keep it as an object
+        x = float(x)
     return x if hasattr(x, "shape") else np.asarray(x)[()]
 
 
 def cast(x: Array, dtype: DType) -> Array:
     """`x` as an array of `dtype`, if one is given."""
-    x = array(x)
+    x = np.asarray(x, dtype)[()] if type(x) is int and dtype is not None else array(x)
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)
 
 

@@ -43,7 +43,7 @@ from .versions import (
 )
 
 MANY = 16  # uses of a term, or pieces of an array
-FAR = 32  # terms; a running total whose last use is this far off goes into memory
+FAR = 32  # terms; a scalar or a running total whose last use is this far off goes into memory
 
 
 class Formula(NamedTuple):
@@ -184,10 +184,11 @@ class _Plan:
         """Leave the term a formula, unless computing it at each use would cost more."""
         self.formulas[term] = Formula(form, _leaves(parts))
         uses, user = self.uses[term], self.user.get(term, term)
+        is_far = user.order > term.order + FAR
         if uses > 1:
-            keep = form.cost > CHEAP or uses > MANY
+            keep = form.cost > CHEAP or uses > MANY or (is_far and not term.shape)
         else:
-            keep = form.cost > LONG or (term.op is user.op is add and user.order > term.order + FAR)
+            keep = form.cost > LONG or (is_far and term.op is user.op is add)
         if keep:
             self.place(term)
 
