@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -272,11 +272,15 @@ class _Lowering:
         self.store(extent(box), target, expr, overwrites=True, **how)
         return load(view)
 
-    def _write_at(self, term: Term, x: Term, values: Term, *indices: Term) -> Expr:
-        view = self.writable(term)
-        loops = widest(*(index.shape for index in indices)) + x.shape[len(indices) :]
-        target = self.pick(view, x.shape, indices, math.prod(loops))
-        combine = "add" if term.op is add_at else None
+    def _write_at(self, term: Term, *inputs: Term, **_: Shape) -> Expr:
+        if term.op is scatter:  # which is `add_at` on zeros
+            view, (values, *indices) = self.new(term), inputs
+            self.store(term.shape, load(view), number(0, term.dtype))
+        else:
+            view, (values, *indices) = self.writable(term), inputs[1:]
+        loops = widest(*(index.shape for index in indices)) + term.shape[len(indices) :]
+        target = self.pick(view, term.shape, indices, math.prod(loops))
+        combine = None if term.op is put_at else "add"
         self.store(loops, target, self.exprs[values], combine=combine, overwrites=True)
         return load(view)
 
@@ -313,7 +317,7 @@ class _Lowering:
             self.exprs[t] = self.keep(self.exprs[t], t.shape)
         return view
 
-    def pick(self, view: View, shape: Shape, indices: tuple[Term, ...], size: int) -> Expr:
+    def pick(self, view: View, shape: Shape, indices: Sequence[Term], size: int) -> Expr:
         """`view[indices]`. A bad index is reported elsewhere; here it only must stay in bounds."""
         rest, strides = len(shape) - len(indices), view.full(len(shape))
         offsets = []
@@ -326,13 +330,6 @@ class _Lowering:
 
     def _gather(self, term: Term, x: Term, *indices: Term) -> Expr:
         return self.pick(self.view(x), x.shape, indices, term.size)
-
-    def _scatter(self, term: Term, x: Term, *indices: Term, **_: Shape) -> Expr:
-        view, shape = self.new(term), term.shape
-        loops = widest(*(index.shape for index in indices)) + shape[len(indices) :]
-        self.store(shape, load(view), number(0, term.dtype))
-        self.store(loops, self.pick(view, shape, indices, x.size), self.exprs[x], combine="add")
-        return load(view)
 
     def _matmul(self, term: Term, a: Term, b: Term) -> Expr | None:
         batch, m, n, k = _product_shape(term)
@@ -393,10 +390,8 @@ class _Lowering:
         cumprod: _running,
         assemble: _assemble,
         put: _put,
-        put_at: _write_at,
-        add_at: _write_at,
+        **dict.fromkeys([put_at, add_at, scatter], _write_at),
         gather: _gather,
-        scatter: _scatter,
         matmul: _matmul,
         eliminate: _eliminate,
         **dict.fromkeys(CONVOLUTIONS, _convolution),

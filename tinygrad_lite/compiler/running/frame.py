@@ -76,7 +76,8 @@ def write_native(
         code.add(f"{code(builtin('fill', frame))}({fields})")
     _run(code, steps, library)
     if numbers:
-        unpack = struct.Struct("=" + "".join(_format(term.dtype) for term, _ in numbers)).unpack
+        padded = [f"{term.dtype.char}{8 - term.dtype.itemsize}x" for term, _ in numbers]
+        unpack = struct.Struct("".join(padded)).unpack
         variables = ", ".join(name for _, name in numbers)
         code.add(f"{variables}, = {code(unpack)}({code(frame[len(passed) :].data)})")
     return names, report_on(steps, library, scratch)
@@ -96,12 +97,6 @@ def _field(code: Source, term: Term, name: str) -> str:
     if term.shape or isinstance(term.value, np.generic):
         return name
     return f"{code(term.dtype.type)}({name})"
-
-
-def _format(dtype: np.dtype) -> str:
-    """The `struct` format of one number, padded to 8 bytes."""
-    letters = {"f": "  fd", "i": "bhiq", "u": "BHIQ", "b": "?"}[dtype.kind]
-    return letters[dtype.itemsize.bit_length() - 1] + "x" * (8 - dtype.itemsize)
 
 
 def _run(code: Source, steps: Sequence[Step | Run], library: Library) -> None:
