@@ -96,3 +96,22 @@ def test_what_was_not_kept_is_computed_again_from_the_weights_of_that_time():
     y.backward()
     tl.optim.SGD([w], lr=1.0).step()
     assert w.data[0] == -1 and y.inputs[0].data[0] == 7
+
+
+def test_a_transform_keeps_no_array_of_middling_size_that_no_rule_reads():
+    def f(x):
+        for _ in range(100):
+            x = x * 0.5 + 1
+        return x.sum()
+
+    gradient, x = tl.grad(f), np.ones(4000)
+    assert gradient(x)[0] == 0.5**100
+    assert peak(gradient, x) < 20 * x.nbytes  # and not 200 times
+
+
+def test_the_graphs_of_dropped_losses_leave_no_trace():
+    w = tl.Value(1.0)
+    before = len(lifetime._graphs)
+    for _ in range(50):
+        (w * w).backward()
+    assert len(lifetime._graphs) <= before + 1

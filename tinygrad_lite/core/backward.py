@@ -42,8 +42,8 @@ def backward(
             shares = node.op.backward(g, node.saved, node.params, node.wanted)
         else:
             shares = pull(node, g)
-        for i in shares:
+        for i in list(shares):  # popping frees each array at once, or lets NumPy add into it
             x = node.inputs[i]
             assert x is not None  # a plain number wants no gradient
-            grads[x] = grads[x] + shares[i] if x in grads else shares[i]
+            grads[x] = grads.pop(x) + shares.pop(i) if x in grads else shares.pop(i)
     return grads

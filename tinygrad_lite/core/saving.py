@@ -17,7 +17,7 @@ from ..arrays.data import SCALARS, Array, is_sliver, placeholder, snapshot
 from .node import Node
 from .op import Op
 
-SMALL_OFF_SHOW = 512  # where nobody will look, all that speaks for keeping an array is time
+SMALL_OFF_SHOW = 256  # entries; if nobody will look, `Op.small` would keep too much
 
 
 def gradient_is_worth_keeping(node: Node) -> bool:

@@ -82,7 +82,7 @@ def new_example(data: Array, requires_grad: bool) -> Value:
 
 def value_of(node: Node, data: Array) -> Value:
     """One more Value for a Node that exists."""
-    value = object.__new__(Example if type(node) is ExampleNode else Value)
+    value: Value = object.__new__(Example if type(node) is ExampleNode else Value)
     value._data, value.node = data, node
     return value
 

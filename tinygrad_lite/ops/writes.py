@@ -104,9 +104,9 @@ def _in_place_of(old: Array, new: Array) -> Array:
     if type(old) is np.ndarray and type(new) is np.ndarray and new is not old:
         has_other_layout = old.strides != new.strides and all(old.strides)
         if old.flags.writeable or has_other_layout:
-            target = old if old.flags.writeable else np.empty_like(old)
-            target[...] = new
-            return target
+            buffer = old if old.flags.writeable else np.empty_like(old)
+            buffer[...] = new
+            return buffer
     return float(new) if type(new) is np.float64 else new
 
 

@@ -22,7 +22,8 @@ from .remedies import add_remedy
 from .tree import Tree
 
 Function = Callable[..., Tree]
-Args, Kwargs = tuple[Tree, ...], dict[str, Tree]
+Args = tuple[Tree, ...]
+Kwargs = dict[str, Tree]
 
 
 class Transformed:
