@@ -10,8 +10,8 @@ from typing import Any
 
 from numpy import float64
 
+from ..arrays.calling import BaseOp
 from ..arrays.data import Array, Shape, cast_gradient, own
-from ..arrays.function import Function
 from ..arrays.idioms import add_up
 
 # `rule(g, y, *args, **params)` turns `g`, the gradient of the result `y`, into the gradient of
@@ -23,7 +23,7 @@ Shares = dict[int, Array]  # a gradient for some of the arguments, by their posi
 
 
 @dataclass(eq=False, repr=False)
-class Op(Function):
+class Op(BaseOp):
     """A differentiable function. Calling it runs `forward` on numbers, and `record` on Values."""
 
     forward: Callable[..., Array]

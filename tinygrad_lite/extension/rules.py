@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..arrays.calling import call_op
 from ..arrays.data import NUMERIC, Array, Shape, differentiable, lift, shape_of
-from ..arrays.function import call_op
 from ..arrays.operand import TABLE, Operand
 from ..core.op import Op, Rule
 from ..graph.facts import ForeignOp

@@ -14,8 +14,8 @@ from operator import attrgetter
 
 import numpy as np
 
+from ..arrays.calling import call_op
 from ..arrays.data import Array, Shape
-from ..arrays.function import call_op
 from ..arrays.operand import Operand, StandIn
 from ..core.node import Node
 from ..core.op import Op, Params, Shares

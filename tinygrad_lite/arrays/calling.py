@@ -15,7 +15,7 @@ from .operand import TABLE, Operand
 _PACKAGE = __name__.partition(".")[0]
 
 
-def call_op(op: Function, /, *args: Array, **params: object) -> Array:
+def call_op(op: BaseOp, /, *args: Array, **params: object) -> Array:
     """`op.forward` on plain numbers. Otherwise the operand of highest rank applies the op."""
     leader = None
     for x in args:
@@ -29,7 +29,7 @@ def call_op(op: Function, /, *args: Array, **params: object) -> Array:
     return leader._apply(op, args, params)
 
 
-class Function:
+class BaseOp:
     """It holds lambdas, so it is pickled by the name that a module knows it by."""
 
     forward: Callable[..., Array]
@@ -52,5 +52,5 @@ class Function:
         return super().__reduce_ex__(protocol)
 
 
-def _named(module: str, name: str) -> Function:
+def _named(module: str, name: str) -> BaseOp:
     return getattr(import_module(module), name)
