@@ -42,8 +42,9 @@ def backward(
             shares = node.op.backward(g, node.saved, node.params, node.wanted)
         else:
             shares = pull(node, g)
-        for i in list(shares):  # popping frees each array at once, or lets NumPy add into it
+        while shares:  # what is popped is freed at once, or NumPy can add into it
+            i, share = shares.popitem()
             x = node.inputs[i]
             assert x is not None  # a plain number wants no gradient
-            grads[x] = grads.pop(x) + shares.pop(i) if x in grads else shares.pop(i)
+            grads[x] = grads.pop(x) + share if x in grads else share
     return grads
