@@ -295,6 +295,10 @@ def test_a_write_through_a_reshape_reaches_a_padded_array_where_numpys_does(mode
         lambda a: np.pad(a.T[None, None, ::2], 1, "edge"),
         lambda a: np.concatenate([a.T, a.T]),
         lambda a: np.concatenate([a.T, a.T.copy()]),
+        lambda a: np.zeros_like(a.T) + a[0, 0],
+        lambda a: np.full_like(a.T, a[0, 1]),
+        lambda a: np.sort(a.T, 0),
+        lambda a: np.roll(a.T, 1, 0),
     ],
 )
 def test_arrays_that_are_put_together_lie_in_memory_as_numpys_do(make):

@@ -199,3 +199,14 @@ def test_functions_with_integer_results_need_no_rule(wrap):
 
 def test_grad_takes_any_result_with_one_entry():
     assert tl.grad(lambda x: x[None] ** 2)(np.array([3.0])).tolist() == [6]
+
+
+def test_no_grad_on_a_generator_holds_only_while_that_runs():
+    @tl.no_grad()
+    def doubles(x):
+        yield 2 * x
+        yield 4 * x
+
+    x = tl.Value(1.0)
+    seen = [(y.item(), y.requires_grad, (y * x).requires_grad) for y in doubles(x)]
+    assert seen == [(2, False, True), (4, False, True)]

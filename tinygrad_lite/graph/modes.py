@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ContextDecorator
 from contextvars import ContextVar, Token
 from typing import Any, NamedTuple, TypeVar, overload
@@ -146,6 +147,21 @@ class switch(ContextDecorator):
 
     def _recreate_cm(self) -> switch:
         return switch(**self.changes)  # each call of a decorated function gets its own tokens
+
+    def __call__(self, f: F) -> F:
+        if not inspect.isgeneratorfunction(f):
+            return super().__call__(f)
+
+        @functools.wraps(f)
+        def in_turns(*args: object, **kwargs: object) -> Generator[object, object, object]:
+            resume, sent = self(f(*args, **kwargs).send), None  # the caller keeps its own mode
+            try:
+                while True:
+                    sent = yield resume(sent)
+            except StopIteration as end:
+                return end.value
+
+        return in_turns  # type: ignore[return-value]
 
 
 class in_rule(switch):

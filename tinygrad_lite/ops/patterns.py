@@ -15,7 +15,7 @@ from .define import primitive
 from .dispatch import Function, Ints, implements
 from .pieces import assemble, broadcast
 from .shape import along, as_shape
-from .views import Sharing, linked
+from .views import Sharing, linked, lying_as
 
 
 @implements(np.rot90)
@@ -28,7 +28,7 @@ def _rot90(m: Array, k: int = 1, axes: Ints = (0, 1)) -> Array:
 
 def _rolled(x: Array, cut: int, axis: int) -> Array:
     parts = x[along(x.ndim + axis, slice(cut, None))], x[along(x.ndim + axis, slice(cut))]
-    return np.concatenate(parts, axis)
+    return lying_as(np.concatenate(parts, axis), x)
 
 
 roll: Op = primitive(

@@ -14,7 +14,7 @@ from ..arrays.data import Array, Shape, zeros_view
 from ..arrays.operand import TABLE, Operand
 from .dispatch import DType, Function, Ints, array, implements, only
 from .pieces import ALL, assemble, broadcast
-from .views import linked, reshape, transpose
+from .views import linked, lying_as, reshape, transpose
 
 
 def as_shape(shape: Array) -> Shape:
@@ -195,7 +195,9 @@ def _full_like(
     filled = broadcast(array(fill_value).astype(dtype), shape=shape)
     if not isinstance(filled, Operand):
         filled = a._like(filled) if isinstance(a, Operand) else np.array(filled)
-    return filled.copy("F") if order == "F" else filled
+    if order in ("C", "F"):
+        return filled.copy("F") if order == "F" else filled
+    return lying_as(filled, a)
 
 
 @implements(np.zeros_like, np.empty_like, using=(0,))

@@ -13,6 +13,7 @@ from .indexing import take_along_axis
 from .pieces import gather, scatter
 from .reductions import Axis, count, cumsum, from_end, one_axis, shifted
 from .shape import as_shape
+from .views import lying_as
 
 Kind = str | None  # the algorithm
 
@@ -34,7 +35,7 @@ def _sort(
     # Equal entries keep their order. If they shared their gradients, as in `max`, a smooth
     # function of all the sorted entries would get a wrong Hessian.
     a, axis = one_axis(a, axis)
-    return take_along_axis(a, argsort(a, axis=axis, kind="stable"), axis)
+    return lying_as(take_along_axis(a, argsort(a, axis=axis, kind="stable"), axis), a)
 
 
 def _partition_order(x: Array, kth: Ints, axis: int) -> Array:
@@ -49,7 +50,7 @@ partition_order = primitive(_partition_order, None)
 @implements(np.partition)
 def _partition(a: Array, kth: Ints, axis: int | None = -1, kind: str = "introselect") -> Array:
     a, axis = one_axis(a, axis)
-    return take_along_axis(a, partition_order(a, kth=as_shape(kth), axis=axis), axis)
+    return lying_as(take_along_axis(a, partition_order(a, kth=as_shape(kth), axis=axis), axis), a)
 
 
 def _ties_shared(g: Array, y: Array, x: Array) -> Array:

@@ -15,14 +15,14 @@ from operator import attrgetter
 import numpy as np
 
 from ..arrays.calling import call_op
-from ..arrays.data import Array, Shape
+from ..arrays.data import Array, Shape, freeze
 from ..arrays.operand import Operand, StandIn
 from ..core.node import Node
 from ..core.op import Op, Params, Shares
-from ..core.value import FAMILIAR, Value, current
+from ..core.value import FAMILIAR, Value, current, data_of
 from ..graph.modes import Mode, current_mode, reset_mode, set_mode
 from ..graph.whole import hand_over
-from .define import primitive
+from .define import elementwise, primitive
 from .pieces import OnPart, Pieces, Place, broadcast, sliced_from
 
 FEW = 64  # one entry in this many
@@ -150,6 +150,30 @@ def layout(x: Array) -> Array:
         return x._link.op.forward(layout(x._link.base), **x._link.params)
     x = x._data if isinstance(x, Value) else x
     return np.empty(x.shape, bool) if x.ndim < 2 else x._sample()
+
+
+def _in_order_of(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    copy = np.empty_like(x, np.result_type(y))
+    copy[...] = y
+    return copy
+
+
+in_order_of = elementwise(_in_order_of, None, None)  # the compiler has its own order, and drops it
+
+
+def lying_as(y: Array, x: Array) -> Array:
+    """A fresh result `y`, in the order in memory that `x` has. A later `reshape` can tell."""
+    mould = data_of(x)
+    if y.ndim < 2 or y.shape != x.shape or not isinstance(mould, np.ndarray):
+        return y
+    if isinstance(mould, StandIn) and y.dtype.kind in "biu":
+        mould = layout(x)  # a table of flags or counts must not seem to depend on the data
+    if type(mould) is np.ndarray and mould.flags.c_contiguous:
+        return y
+    if not isinstance(y, Value):
+        return in_order_of(y, mould)
+    y._data = freeze(in_order_of(data_of(y), mould))
+    return y
 
 
 def linked(op: Op, x: Array, params: Params, as_array: bool = False) -> Array:

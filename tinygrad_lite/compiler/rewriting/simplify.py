@@ -15,12 +15,19 @@ from ...ops.define import identity
 from ...ops.elementwise import add, astype, divide, multiply, positive, power
 from ...ops.pieces import assemble, broadcast
 from ...ops.products import matmul
-from ...ops.views import reshape, select, transpose
+from ...ops.views import in_order_of, reshape, select, transpose
 from ..tracing.loops.terms import loop
 from ..tracing.terms import WRITES, Term, apply, constant, evaluate
 from .writes import added_into, is_forwards, is_number, simpler_assembly, simpler_write
 
-_MOVES_NOTHING = {identity, positive, astype, reshape, broadcast}  # if shape and dtype stay
+_MOVES_NOTHING = {
+    identity,
+    in_order_of,
+    positive,
+    astype,
+    reshape,
+    broadcast,
+}  # if shape and dtype stay
 _SWAP = {"axes": (1, 0)}
 
 
