@@ -20,14 +20,8 @@ from ..tracing.loops.terms import loop
 from ..tracing.terms import WRITES, Term, apply, constant, evaluate
 from .writes import added_into, is_forwards, is_number, simpler_assembly, simpler_write
 
-_MOVES_NOTHING = {
-    identity,
-    in_order_of,
-    positive,
-    astype,
-    reshape,
-    broadcast,
-}  # if shape and dtype stay
+# These give their first argument, if shape and dtype stay.
+_MOVES_NOTHING = {identity, in_order_of, positive, astype, reshape, broadcast}
 _SWAP = {"axes": (1, 0)}
 
 
