@@ -207,3 +207,33 @@ def test_long_integers_among_several_results_keep_their_digits():
         return (np.array([math.sin(v) for v in x]), keys), lambda g: g[0] * np.cos(x)
 
     assert tl.jit(tagged)(X)[1].tolist() == keys.tolist()
+
+
+def layers_and_loss(w, v, x):
+    features = np.tanh(x @ w)
+    scores = features * v + x @ w
+    return np.sum(np.where(features > 0, scores, 0) ** 2), features, scores, features
+
+
+@pytest.mark.parametrize("used", [[0], [2], [0, 1]])
+def test_a_result_gets_the_gradient_that_reaches_it_through_another(used):
+    def gradients(f):
+        w, v = tl.Value([[1.0, -2.0], [0.5, 0.3]]), tl.Value([2.0, 3.0])
+        results = f(w, v, np.array([0.3, 0.7]))
+        sum(results[k].sum() for k in used).backward()
+        return [x.grad for x in (w, v, *results[1:])]
+
+    compiled = tl.jit(layers_and_loss)
+    assert_allclose(*(np.concatenate(gradients(f), None) for f in (compiled, layers_and_loss)))
+    assert compiled.report().count("backward pass") == 3
+
+
+def test_second_derivatives_through_results_that_build_on_each_other():
+    def curvature(f):
+        def loss(w):
+            total, features, *_ = f(w, w[0], np.array([0.3, 0.7]))
+            return total * features.sum()
+
+        return tl.hessian(loss)(np.array([[1.0, -2.0], [0.5, 0.3]]))
+
+    assert_allclose(curvature(tl.jit(layers_and_loss)), curvature(layers_and_loss))

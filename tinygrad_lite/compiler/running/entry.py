@@ -194,7 +194,7 @@ class Version(Checks):
         in_graph: dict[Node, str] = {}
         for backward in trace.backward_passes:
             variables = {y.node: code.fresh() for y in backward.results}
-            lines.append(f"{', '.join(variables.values())}, = {self._in_graph(backward)}")
+            lines.append(f"{', '.join(variables.values())}, = {self._in_graph(backward, in_graph)}")
             in_graph |= variables
         names: dict[int, str] = {}
         for x in {id(x): x for x in trace.results}.values():
@@ -217,7 +217,7 @@ class Version(Checks):
         lines.append(f"{name} = {code(_new_value)}({data}, {grad}, {op}, {bool(x.requires_grad)})")
         return name
 
-    def _in_graph(self, backward: BackwardPass) -> str:
+    def _in_graph(self, backward: BackwardPass, earlier: dict[Node, str]) -> str:
         """An expression for results that have a graph, of one step."""
         code, several = self.code, len(backward.results) > 1
         call = (CompiledCallOfSeveral if several else CompiledCall)(backward, self.trace.careful)
@@ -226,6 +226,7 @@ class Version(Checks):
             code.return_if(f"{code(call)}.needs_care", NEEDS_CARE)
         # The arguments as they are now, before the call or anybody else changes them.
         args = [code.let(f"{code(as_it_is)}({self.name_of(x.value)})") for x in backward.sources]
+        args += [earlier[y.node] for y in backward.earlier]
         ours = set(self.fields.values())
         for name in map(self.inputs.get, call.inputs[len(args) :]):
             args.append(code.let(f"{code(snapshot)}({name}, {name in ours})"))

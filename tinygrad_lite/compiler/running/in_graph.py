@@ -24,7 +24,7 @@ from ..tracing.backward import BackwardPass
 from ..tracing.loops.terms import loop, result
 from ..tracing.replay import Replay, Traced, terms_read
 from ..tracing.shadows import DATA
-from ..tracing.terms import REDUCTIONS, WRITES, Term, cut
+from ..tracing.terms import REDUCTIONS, WRITES, Term, cut, parameter
 from .program import write_program
 from .source import Source
 
@@ -42,11 +42,11 @@ class CompiledCall(Nested):
 
         outputs, needs = _what_to_keep(backward.outputs + backward.doubts, set(history(results)))
         self.kept = list(needs.values())
-        sources = [term for shadow in backward.sources if (term := shadow.first[DATA])]
+        nodes = {term: x.node for x in backward.sources if (term := x.first[DATA])}
+        nodes |= {parameter(y._data.term): y.node for y in backward.earlier}
         read = [t for t in self.terms + history(outputs) if t.is_input and t not in needs]
-        self.inputs = [t for t in dict.fromkeys(sources + read) if t not in backward.inputs]
-        self.wanted = range(len(sources))
-        nodes = {shadow.first[DATA]: shadow.node for shadow in backward.sources}
+        self.inputs = [t for t in dict.fromkeys([*nodes, *read]) if t not in backward.inputs]
+        self.wanted = range(len(nodes))
         self.replay = Replay(
             [Traced(term, nodes.get(term)) for term in self.inputs + self.kept],
             backward.steps,
