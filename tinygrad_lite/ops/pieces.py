@@ -130,7 +130,7 @@ def _assemble(*pieces: Array, shape: Shape, keys: Sequence[Key], tiles: bool) ->
     dtypes = set(map(dtype_of, pieces))
     dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
     first, blank = pieces[0], tiles or keys[0] == ()
-    if not tiles and np.ndim(first) == len(shape) > 3 and first.strides[0] >= first.strides[1]:
+    if not tiles and np.ndim(first) == len(shape) > 3 and first.strides[-2] >= first.strides[-1]:
         out = np.zeros_like(first, dtype, shape=shape)  # images keep their order in memory
     else:  # as NumPy's `concatenate` and `pad` do, keep Fortran's order
         fortran = len(shape) > 1 and all(type(x) is np.ndarray and x.flags.fnc for x in pieces)
