@@ -11,7 +11,7 @@ from .instructions import Register
 
 # The header.
 # A link is (a table's entry, where an array's address is, an offset). Zeros end them.
-LINKS, TABLES, PATIENCE, RESUME, RUNNING, SHARED_ROW, HELPERS, HEADER_WORDS = range(8)
+LINKS, TABLES, PATIENCE, LATEST, RESUME, RUNNING, SHARED_ROW, HELPERS, HEADER_WORDS = range(9)
 # A row that calls a kernel. In the other rows, the first word is one of END, JUMP and PAUSE.
 CHUNKS, KERNEL, TABLE, TAKEN, DONE = range(5)
 CONTROL, BODY, AFTER, BY, WORK, ROW_WORDS = range(1, 7)  # a row that jumps
@@ -89,13 +89,14 @@ def _take_chunks(job: Register, row: Register, from_front: bool) -> None:
 
 def assist(job: Register) -> Register:
     """What a helper thread runs. Waking a thread takes longer than most kernels do, so it keeps
-    looking for chunks until the job has stopped, and for a while after."""
+    looking for chunks until the job has stopped, and for a while after, unless another begins."""
     job.increase(HELPERS, 1)
     left = {"looks": job[PATIENCE]}
     with job.code.loop(left) as go_on_if:
         row = job[SHARED_ROW]
         with job.code.when(row != 0):
             _take_chunks(job, row, from_front=False)
-        left["looks"] = (job[RUNNING] != 0).choose(job[PATIENCE], left["looks"] - 1)
+        still_left = (job[LATEST][0] == job).choose(left["looks"] - 1, 0)
+        left["looks"] = (job[RUNNING] != 0).choose(job[PATIENCE], still_left)
         go_on_if(left["looks"] > 0)
     return job.increase(HELPERS, -1)

@@ -21,6 +21,7 @@ from .bridge import Words, builtin, driver, words
 
 PATIENCE = 100_000  # looks for more work before a helper goes to sleep: about 0.1 ms
 BRIEF = 200_000  # entries, up to which a run is too short to be worth releasing the GIL
+_latest = words([0])  # the address of the last job that has asked for helpers
 
 
 def kernels_of(step: Step | Run) -> list[Kernel]:
@@ -119,7 +120,8 @@ class Job:
         library = self.library
         links = library.hold(np.array([*self.links, (0, 0, 0)], np.int64))
         tables = library.hold(np.array(self.tables, np.int64))
-        header = links, tables, PATIENCE // 8 if shares_cores else PATIENCE, 0, 0, 0, 0
+        patience = PATIENCE // 8 if shares_cores else PATIENCE
+        header = links, tables, patience, library.hold(_latest), 0, 0, 0, 0
         rows = itertools.chain(*self.rows, [END] * ROW_WORDS)
         job = words([*header, *rows], library.code, library.memory)
         state = job.data
@@ -143,9 +145,10 @@ class Job:
 
 def _with_helpers(job: Words) -> Callable[[], None]:
     run, assist, state = driver(drivers.run, job), driver(drivers.assist, job), job.data
+    latest, address = _latest.data, job.ctypes.data
 
     def run_with_helpers() -> None:
-        jobs = helpers()
+        jobs, latest[0] = helpers(), address
         for _ in range(cores() - 1 - state[HELPERS] - jobs.qsize()):
             jobs.put(assist)  # one that comes too late finds nothing left, and no harm done
         run()
