@@ -77,3 +77,9 @@ def test_gelu_makes_no_large_temporaries(approximate):
     x[0] = 0
     assert peak(f, x) < 6 * x.nbytes
     assert_array_equal(f(x)[::1000], f(x[::1000]))
+
+
+def test_the_gradient_of_a_first_layer_lies_in_memory_as_its_weight_does():
+    layer = tl.nn.Linear(100, 80)
+    layer(np.ones((3, 100))).sum().backward()
+    assert layer.weight.node.grad.flags.c_contiguous  # or each update would go across its rows

@@ -66,7 +66,8 @@ def _matmul_right(g: Array, y: Array, a: Array, b: Array) -> Array:
     if b.ndim == 2:
         a, g = _rows(a), _rows(g)
     # Lay the gradient out as `b` is: in `x @ weight.T`, what comes next is then quicker.
-    if type(b) is np.ndarray and b.strides[-2] < b.strides[-1]:
+    # That view may not have been kept, and then its strides are 0.
+    if type(b) is np.ndarray and b.strides[-2] <= b.strides[-1]:
         return _product(g.mT, a).mT
     return _product(a.mT, g)
 
