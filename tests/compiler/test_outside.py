@@ -684,3 +684,10 @@ def test_what_native_code_reads_of_a_namespace_or_an_exception():
 def test_the_name_of_a_value():
     w = tl.Value(2.0, name="weight")
     follows(lambda x: x * w.data * (w.name == "bias"), lambda: setattr(w, "name", "bias"))
+
+
+def test_a_random_state_that_is_made_inside_runs_plain():
+    seeded = tl.jit(lambda x: x * np.random.RandomState(0).rand(3))
+    assert_allclose(seeded(X), X * np.random.RandomState(0).rand(3))
+    unseeded = tl.jit(lambda x: x * np.random.RandomState().rand(3))
+    assert not np.array_equal(unseeded(X), unseeded(X))

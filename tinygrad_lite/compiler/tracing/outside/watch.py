@@ -98,6 +98,9 @@ class Watch:
             return
         if name == "Random.seed" and args[1] is None:
             raise unknown_call(args[0].seed)
+        if name == "SystemRandom.getrandbits" and "RandomState" in users_frame().f_code.co_names:
+            # It asks the system for a seed even if it has one, so the two cases look the same.
+            raise RunPlain("it makes a RandomState. Make np.random.default_rng(0) instead")
         for x in args:
             self.outside.hand_over(x)
 
