@@ -119,7 +119,7 @@ def test_solve_reads_the_entries_that_scipy_reads(assume_a, lower):
 @pytest.mark.parametrize(
     "call",
     [
-        "linalg.solve(a, a[0], transposed=True)",
+        "linalg.solve(a, a[:, 0], transposed=True)",
         "linalg.inv(a, check_finite=False)",
         "linalg.det([a[0], [1, 2]])",
         "linalg.norm(a, 2)",
