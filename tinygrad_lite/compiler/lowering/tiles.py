@@ -70,8 +70,10 @@ def parts(n: int, length: int) -> Iterator[Part]:
 
 
 def even_parts(n: int) -> list[Part]:
-    """Tiles of up to six rows, and of nearly equal heights, since a low one wastes registers."""
-    count = next((n // height for height in (6, 5, 4) if n % height == 0), math.ceil(n / 6))
+    """Tiles of nearly equal heights, since a low one wastes registers."""
+    most = 8 if register_bytes() == 64 else 6  # such a processor also has twice the registers
+    heights = range(most, most - 3, -1)
+    count = next((n // height for height in heights if n % height == 0), math.ceil(n / most))
     low, higher = divmod(n, count)
     both = (0, higher, low + 1), (higher * (low + 1), count - higher, low)
     return [part for part in both if part[1]]
