@@ -371,6 +371,9 @@ def test_optimizer_states_travel_both_ways(name, size):
     ("images", "filters", "settings"),
     [
         ((3, 2, 150, 120), (5, 2, 3, 3), (1, 1, 1, 1)),  # unfolded and summed in parts
+        ((3, 4, 150, 120), (5, 4, 3, 3), (1, 1, 1, 1)),  # with the kernel's height over the outputs
+        ((2, 6, 70, 90), (4, 3, 4, 2), ((1, 2), (2, 0), (3, 2), 2)),
+        ((2, 3, 60, 50), (2, 3, 2, 3), (1, (3, 0), 1, 1)),  # some windows see only padding
         ((1, 36, 13, 9), (35, 36, 3, 2), ((2, 3), (0, 2), (2, 1), 1)),
         ((2, 20, 9, 9), (20, 1, 3, 3), (1, 1, 1, 20)),
         ((4, 6, 1, 1), (4, 3, 1, 1), (2, 0, 1, 2)),
@@ -387,6 +390,17 @@ def test_convolution(images, filters, settings, wrap):
     value, gradients = wrap(tl.value_and_grad(loss, (0, 1)))(normal(*images), normal(*filters))
     for got, right in zip([value, *gradients], [expected.detach(), x.grad, w.grad], strict=True):
         assert_allclose(got, right, rtol=1e-9, atol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("which", [0, 1], ids=["in the images", "in the filters"])
+def test_an_infinity_reaches_only_the_gradients_that_it_enters(which):
+    arrays = [normal(2, 2, 60, 60), normal(1, 2, 3, 3)]
+    arrays[which][0, 0, 0, 1] = np.inf
+    tensors = [torch.tensor(x, requires_grad=True) for x in arrays]
+    F.conv2d(*tensors).sum().backward()
+    got = tl.grad(lambda x, w: tl.nn.conv2d(x, w).sum(), 1 - which)(*arrays)
+    assert_allclose(got, tensors[1 - which].grad, rtol=1e-9, atol=1e-10)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "jit"])

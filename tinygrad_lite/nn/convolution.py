@@ -1,9 +1,9 @@
 """Convolution and its two gradients: three ops, each of whose rules is one of the others.
 
 Images have shape (..., batch, channels, height, width), and filters (..., filters, channels,
-height, width). Each op unfolds a few rows of the images at a time into a matrix with a column for
-each window, so that no unfolded copy is kept. Inside, the batch axis comes last, where it makes
-long runs of adjacent numbers however small the image is, which is what NumPy is quick at.
+height, width). Each op *unfolds* them into a matrix with a column for each window, a strip of rows
+at a time, so that no unfolded copy is kept. Inside, the batch axis comes last, where it makes long
+runs of adjacent numbers however small the image is, which is what NumPy is quick at.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from ..arrays.data import Shape
 from ..core.op import Op
 from ..ops.define import primitive
 
-UNFOLDED, COLUMNS = 2**22, 1024  # a matrix has about this many entries, or else this many columns
+UNFOLDED, COLUMNS = 2**21, 1024  # a matrix has about this many entries, or else this many columns
 
 
 class Sliding(NamedTuple):
@@ -37,7 +37,8 @@ class Sliding(NamedTuple):
 
     @property
     def padded(self) -> Shape:
-        return tuple(n + sum(pad) for n, pad in zip(self.image, self.padding, strict=True))
+        rows, columns = self.padding
+        return self.image[0] + sum(rows), self.image[1] + sum(columns)
 
     @property
     def inside(self) -> tuple[slice, slice]:
@@ -48,12 +49,13 @@ class Sliding(NamedTuple):
     @property
     def span(self) -> Shape:
         """The kernel's size, with the gaps that dilation makes."""
-        return tuple(gap * (k - 1) + 1 for k, gap in zip(self.kernel, self.dilation, strict=True))
+        (height, width), (down, across) = self.kernel, self.dilation
+        return down * (height - 1) + 1, across * (width - 1) + 1
 
     @property
     def output(self) -> Shape:
-        axes = zip(self.padded, self.span, self.stride, strict=True)
-        return tuple((n - span) // step + 1 for n, span, step in axes)
+        (height, width), (tall, wide), (down, across) = self.padded, self.span, self.stride
+        return (height - tall) // down + 1, (width - wide) // across + 1
 
     def check(self) -> None:
         for n, span in zip(self.padded, self.span, strict=True):
@@ -86,20 +88,21 @@ def _padded(x: ndarray, sliding: Sliding) -> ndarray:
     return padded
 
 
-def _windows(padded: ndarray, sliding: Sliding) -> Iterator[tuple[slice, ndarray]]:
-    """A few rows of the output at a time, with a view of what they see.
-
-    Its axes are (..., channels, kernel's height and width, output's height and width, batch).
-    """
-    (*lead, _, _, batch), (height, width) = padded.shape, sliding.output
-    *outer, down, across, next_image = padded.strides
+def _windows(padded: ndarray, sliding: Sliding) -> ndarray:
+    """A view with the axes (..., channels, kernel's height and width, output's, batch)."""
+    (*lead, _, _, batch), (*outer, down, across, next_image) = padded.shape, padded.strides
     taps, steps = ((down * i, across * j) for i, j in (sliding.dilation, sliding.stride))
-    shape = (*lead, *sliding.kernel, height, width, batch)
-    windows = as_strided(padded, shape, (*outer, *taps, *steps, next_image))
-    columns = max(UNFOLDED // max(math.prod(shape[:-3]), 1), COLUMNS)
+    shape = (*lead, *sliding.kernel, *sliding.output, batch)
+    return as_strided(padded, shape, (*outer, *taps, *steps, next_image))
+
+
+def _strips(a: ndarray, b: ndarray) -> Iterator[tuple[ndarray, ndarray]]:
+    """The windows of the images and those of the outputs, a few rows at a time."""
+    height, width, batch = a.shape[-3:]
+    columns = max(UNFOLDED // max(math.prod(a.shape[:-3]), math.prod(b.shape[:-3]), 1), COLUMNS)
     count = math.ceil(height / math.ceil(max(height * width * batch, 1) / columns))
     for top in range(0, height, count):
-        yield slice(top, top + count), windows[..., top : top + count, :, :]
+        yield a[..., top : top + count, :, :], b[..., top : top + count, :, :]
 
 
 def _unfolded(windows: ndarray) -> ndarray:
@@ -121,33 +124,74 @@ def result_shape(op: Op, a: Shape, b: Shape, sliding: Sliding) -> Shape:
     return np.broadcast_shapes(a[:-4], b[:-4]) + own[op]
 
 
+def _sides(w: Shape, batch: int, sliding: Sliding, factor: ndarray) -> tuple[Sliding, Sliding]:
+    """The part of the kernel that slides over the images, and that which slides over the outputs.
+
+    Usually all of it goes over the images. Where they are large, it is quicker to slide its width
+    over them, and its height, upside down, over the outputs. A 3 by 3 kernel then makes three
+    copies of each, in place of nine of the images. That pads the outputs with zeros, so the
+    `factor` that they meet has to be finite.
+    """
+    (filters, channels, height, width), (rows, columns) = w[-4:], sliding.padding
+    outputs = Sliding(sliding.output, (1, 1), (1, 1), sliding.dilation, ((0, 0), (0, 0)))
+    is_large = batch * math.prod(outputs.image) > max(channels * height * width, 4 * COLUMNS)
+    pays = is_large and height > 1 and filters < channels * width
+    above, below = (sliding.span[0] - 1 - n for n in rows)
+    fits = sliding.stride[0] == 1 and min(above, below) >= 0
+    if not (pays and fits and np.isfinite(factor).all()):
+        return sliding, outputs
+    images = sliding._replace(kernel=(1, width), padding=((0, 0), columns))
+    return images, outputs._replace(kernel=(height, 1), padding=((above, below), (0, 0)))
+
+
+def _from_filters(w: ndarray, outputs: Sliding) -> ndarray:
+    """The matrix that leads from unfolded images to unfolded outputs."""
+    if outputs.kernel == (1, 1):
+        return _matrix(w)
+    return _matrix(w.swapaxes(-3, -2)[..., ::-1, :, :], 2, 2)
+
+
+def _as_filters(matrix: ndarray, outputs: Sliding, shape: Shape) -> ndarray:
+    """The inverse of `_from_filters`."""
+    if outputs.kernel == (1, 1):
+        return matrix.reshape(shape)
+    *lead, channels, height, width = shape
+    return matrix.reshape(*lead, height, channels, width)[..., ::-1, :, :].swapaxes(-3, -2).copy()
+
+
+def _carry(x: ndarray, matrix: ndarray, source: Sliding, target: Sliding, shape: Shape) -> ndarray:
+    """Unfold `x`, multiply it by a matrix, and add each column to its window of the result."""
+    *lead, batch, channels, _, _ = shape
+    padded = np.zeros((*lead, channels, *target.padded, batch), np.result_type(x, matrix))
+    product = np.multiply if matrix.shape[-1] == 1 else np.matmul  # which is slow for one column
+    for read, written in _strips(_windows(_padded(x, source), source), _windows(padded, target)):
+        if target.kernel == target.stride == (1, 1):  # each pixel is a window
+            product(matrix, _unfolded(read), out=_matrix(written, 3))
+            continue
+        shares = product(matrix, _unfolded(read)).reshape(written.shape)
+        for i, j in itertools.product(*map(range, target.kernel)):  # windows overlap
+            written[..., i, j, :, :, :] += shares[..., i, j, :, :, :]
+    return _batch_first(padded[..., *target.inside, :])
+
+
 def _convolve(x: ndarray, w: ndarray, sliding: Sliding) -> ndarray:
-    *lead, batch, filters, height, width = result_shape(convolve, x.shape, w.shape, sliding)
-    y, w = np.empty((*lead, filters, height, width, batch), np.result_type(x, w)), _matrix(w)
-    for rows, windows in _windows(_padded(x, sliding), sliding):
-        np.matmul(w, _unfolded(windows), out=_matrix(y[..., rows, :, :]))
-    return _batch_first(y)
+    shape = result_shape(convolve, x.shape, w.shape, sliding)
+    images, outputs = _sides(w.shape, x.shape[-4], sliding, w)
+    return _carry(x, _from_filters(w, outputs), images, outputs, shape)
 
 
 def _to_images(g: ndarray, w: ndarray, sliding: Sliding) -> ndarray:
-    *lead, batch, channels, _, _ = result_shape(to_images, g.shape, w.shape, sliding)
-    padded = np.zeros((*lead, channels, *sliding.padded, batch), np.result_type(g, w))
-    g, w = _batch_last(g), _matrix(w).mT
-    product = np.multiply if w.shape[-1] == 1 else np.matmul  # which is slow for a single filter
-    for rows, windows in _windows(padded, sliding):
-        shares = product(w, _matrix(g[..., rows, :, :])).reshape(windows.shape)
-        for i, j in itertools.product(*map(range, sliding.kernel)):  # windows overlap
-            windows[..., i, j, :, :, :] += shares[..., i, j, :, :, :]
-    return _batch_first(padded[..., *sliding.inside, :])
+    shape = result_shape(to_images, g.shape, w.shape, sliding)
+    images, outputs = _sides(w.shape, g.shape[-4], sliding, w)
+    return _carry(g, _from_filters(w, outputs).mT, outputs, images, shape)
 
 
 def _to_filters(x: ndarray, g: ndarray, sliding: Sliding) -> ndarray:
-    shape, g = result_shape(to_filters, x.shape, g.shape, sliding), _batch_last(g)
-    parts = (
-        _matrix(g[..., rows, :, :]) @ _unfolded(windows).mT
-        for rows, windows in _windows(_padded(x, sliding), sliding)
-    )
-    return functools.reduce(operator.iadd, parts).reshape(shape)
+    shape = result_shape(to_filters, x.shape, g.shape, sliding)
+    images, outputs = _sides(shape, x.shape[-4], sliding, x)
+    strips = _strips(_windows(_padded(g, outputs), outputs), _windows(_padded(x, images), images))
+    total = functools.reduce(operator.iadd, (_unfolded(a) @ _unfolded(b).mT for a, b in strips))
+    return _as_filters(total, outputs, shape)
 
 
 convolve: Op = primitive(
