@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .arrays.data import Array, Shape, differentiable, dtype_of, lift, shape_of
+from .arrays.data import Array, Shape, differentiable, dtype_of, is_array, lift, shape_of
 from .arrays.operand import NotPlain, Operand
 from .core.value import Value
 from .graph.modes import current_mode
@@ -151,7 +151,7 @@ def cond(
     (leaves, structure), result = flatten(operands), Form("cond's result")
 
     def run(branch: Callable[..., Result]) -> Leaves:
-        copies = [_own(x) if shape_of(x) else x for x in leaves]
+        copies = [_own(x) if is_array(x) else x for x in leaves]
         return result.leaves(branch(*unflatten(structure, copies)))
 
     def run_if(taken: Array, branch: Callable[..., Result]) -> Leaves:
@@ -255,7 +255,7 @@ def _own(x: Array) -> Array:
     x = lift(x)
     if isinstance(x, Value) and x.op:
         return as_it_is(x)
-    return x.copy() if shape_of(x) or isinstance(x, np.ndarray) else x
+    return x.copy() if is_array(x) else x
 
 
 def _length(rows: Leaves, length: int | None) -> int:

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays.data import SCALARS, Array, differentiable, lift
+from .arrays.data import SCALARS, Array, as_ndarray, differentiable, lift
 from .arrays.operand import TABLE, Operand
 from .core.value import Value, data_of
 from .graph.modes import current_mode
@@ -83,7 +83,7 @@ def assignable(result: Array, args: Sequence[object]) -> Array:
         if isinstance(x, Operand) and not result.flags.writeable and all(result.strides):
             return lend(x, result)  # a stand-in hands out its numbers read-only
     if needs_values:
-        return Value(result, requires_grad=False)
+        return as_ndarray(Value(result, requires_grad=False))
     return result if isinstance(result, Operand) else mode.trace.constant(result)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import operator
 import pickle
 import sys
 import tracemalloc
@@ -11,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lite as tl
+import tinygrad_lite.numpy as tnp
 from tests.ops import checks
 from tinygrad_lite.ops import views
 
@@ -310,3 +312,46 @@ def test_arrays_that_are_put_together_lie_in_memory_as_numpys_do(make):
     x = np.arange(6.0).reshape(2, 3)
     np.testing.assert_array_equal(tl.vjp(f, x)[0], f(x))
     np.testing.assert_array_equal(tl.jit(f)(x), f(x))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: np.zeros_like(x[0]),
+        lambda x: np.zeros((), like=x),
+        lambda x: np.zeros_like(x[0]).copy().astype(float),
+        lambda x: tnp.zeros(()),
+        lambda x: tnp.array(0 * x[0]),
+        lambda x: tnp.full((), 0 * x[0]),
+    ],
+)
+def test_an_array_with_no_axes_changes_in_place(make, wrap):
+    def add(total, term):
+        total += term
+
+    def f(x):
+        total = make(x)
+        before = total.copy()
+        for entry in x:
+            add(total, entry**2)
+        return total + 10 * before
+
+    x = np.array([[1.0, 2.0], [3.0, 4.0]])
+    assert wrap(f)(x[0]) == 5
+    values, grads = wrap(tl.vmap(tl.value_and_grad(f)))(x)
+    assert values.tolist() == [5, 25] and grads.tolist() == (2 * x).tolist()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "jit"])
+def test_an_argument_with_no_axes_changes_in_place_but_not_for_the_caller(wrap):
+    def f(x, other):
+        alias = x
+        x *= x
+        other += 1
+        tl.cond(other > 0, lambda a: operator.iadd(a, 1), lambda a: a, other)
+        return alias * other
+
+    x, other = np.array(3.0), np.array(1.0)
+    assert wrap(tl.value_and_grad(f))(x, other) == (18, 12)
+    assert (x, other) == (3, 1)

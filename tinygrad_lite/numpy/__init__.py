@@ -12,7 +12,7 @@ import functools
 
 import numpy as np
 
-from ..arrays.data import Array
+from ..arrays.data import Array, as_ndarray, is_array
 from ..core.value import Value
 from ..mirror import Mirrored, instead_of, mirror, stacked
 from ..ops.dispatch import DType
@@ -38,7 +38,7 @@ def array(
         x, copy = x.astype(dtype), False
     if copy or (order in ("C", "F") and x.ndim and not layout(x).flags[order]):
         x = x.copy(order or "K")
-    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else as_ndarray(x)
 
 
 @instead_of(np.asarray)
@@ -67,7 +67,7 @@ def full_like(a: Array, fill_value: Array, dtype: DType = None, **options: objec
 
 @instead_of(np.isscalar)
 def isscalar(element: Array) -> bool:
-    return getattr(element, "shape", None) == ()
+    return getattr(element, "shape", None) == () and not is_array(element)
 
 
 def _joined(joiner: Array, key: Array) -> Array:
@@ -97,7 +97,7 @@ class _ArrayType(type):
     def __instancecheck__(cls, x: object) -> bool:
         if cls is not ndarray:
             return super().__instancecheck__(x)
-        return x.ndim > 0 if isinstance(x, Value) else isinstance(x, np.ndarray)
+        return is_array(x) if isinstance(x, Value) else isinstance(x, np.ndarray)
 
     def __subclasscheck__(cls, other: type) -> bool:
         return type.__subclasscheck__(np.ndarray if cls is ndarray else cls, other)

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from ..arrays.callers import is_plotting, is_sparse_product
-from ..arrays.data import Array, differentiable, lift, shape_of
+from ..arrays.data import Array, differentiable, is_array, lift, shape_of
 from ..arrays.operand import TABLE, Operand, StandIn
 from ..core.value import Value, current, data_of, grad_of
 from ..graph.modes import switch
@@ -180,7 +180,7 @@ def _set_shape(x: Value, shape: tuple[int, ...]) -> None:
 def update(compute: Callable[[Array, Array], Array], x: Array, other: Array) -> Array:
     """`x += other` and its kin."""
     result = compute(x, other)
-    if not (x.shape or x.zero_d):  # like a Python float, a scalar is replaced and not changed
+    if not is_array(x):  # like a Python float, a scalar is replaced and not changed
         if isinstance(x, Value) and _is_parameter(x) and not result.shape:
             return _update_scalar_parameter(x, result, other)
         return result

@@ -14,7 +14,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arrays.data import Array, lift
+from ..arrays.data import Array, as_ndarray, lift
 from ..arrays.operand import TABLE, NotPlain, Operand
 from ..core.op import Op, Params, Rule
 from ..graph.facts import ForeignOp
@@ -133,7 +133,7 @@ def call_function(function: Function, args: Arguments, kwargs: Params, like: Arr
     ours = TABLE.get(function)
     if ours is None:
         if function in _MAKERS:
-            return _made_like(like, function, args, kwargs)
+            return as_ndarray(_made_like(like, function, args, kwargs))
         return _without_rule(function, args, kwargs)
     if kwargs.get("out") is not None:
         return _into(kwargs.pop("out"), call_function(function, args, kwargs))

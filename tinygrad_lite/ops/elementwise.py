@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arrays.data import Array, dtype_of, lift
+from ..arrays.data import Array, as_ndarray, dtype_of, is_array, lift
 from ..arrays.idioms import masked
 from ..arrays.operand import TABLE, Operand
 from ..arrays.threads import on_all_cores
@@ -276,14 +276,15 @@ def _round(a: Array, decimals: int = 0) -> Array:
 def _astype(x: Array, dtype: DTypeLike, *, copy: bool = True) -> Array:
     if np.dtype(dtype).kind not in "fciub":
         raise Unsupported(f"{np.dtype(dtype)} is not supported on Values, which hold numbers")
-    return astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
+    y = astype(x, dtype=np.dtype(dtype)) if copy or x.dtype != dtype else x
+    return as_ndarray(y) if is_array(x) else y
 
 
 @implements(np.copy)
 def _copy(a: Array, order: str = "K") -> Array:
     # The order in memory shows only in whether a later `reshape` gives a view.
     if a.ndim < 2 or order == "K":
-        return astype(a, dtype=a.dtype)
+        return _astype(a, a.dtype)
     return astype(a, dtype=a.dtype, order=order)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays.data import Array, Shape, zeros_view
+from ..arrays.data import Array, Shape, as_ndarray, zeros_view
 from ..arrays.operand import TABLE, Operand
 from .dispatch import DType, Function, Ints, array, implements, only
 from .pieces import ALL, assemble, broadcast
@@ -196,8 +196,8 @@ def _full_like(
     if not isinstance(filled, Operand):
         filled = a._like(filled) if isinstance(a, Operand) else np.array(filled)
     if order in ("C", "F"):
-        return filled.copy("F") if order == "F" else filled
-    return lying_as(filled, a)
+        return as_ndarray(filled.copy("F") if order == "F" else filled)
+    return as_ndarray(lying_as(filled, a))
 
 
 @implements(np.zeros_like, np.empty_like, using=(0,))

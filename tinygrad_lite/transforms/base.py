@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from numpy import ndarray
 
-from ..arrays.data import SCALARS, Array, differentiable, snapshot, thaw
+from ..arrays.data import SCALARS, Array, as_ndarray, differentiable, is_array, snapshot, thaw
 from ..arrays.operand import NotPlain, Operand, StandIn
 from ..core.node import Node
 from ..core.value import Value, current, data_of
@@ -96,7 +96,7 @@ class Loan:
                 return x
             substitute = dict(zip(x, items, strict=True)) if kind is dict else items
             self.containers.append((x, substitute, _contents(substitute)))
-        elif isinstance(x, (ndarray, Value)) and x.shape:
+        elif is_array(x):
             substitute = self.convert(x)
         else:
             return x
@@ -131,9 +131,9 @@ def _contents(container: list[Tree] | dict[object, Tree]) -> list[Tree]:
 def _read_only(x: Array) -> Array:
     if isinstance(x, Operand):  # a copy of one of these shares its numbers
         if not isinstance(x, Value):
-            return x.copy("K")
+            return as_ndarray(x.copy("K"))
         is_state = x.op is None and (x.name or (x.requires_grad and type(x.node) is Node))
-        return x if is_state else as_it_is(x)  # a model's parameters and buffers stay its own
+        return x if is_state else as_ndarray(as_it_is(x))  # parameters and buffers stay a model's
     view = x.view()
     view.setflags(write=False)
     return view
@@ -142,7 +142,7 @@ def _read_only(x: Array) -> Array:
 def _assignable(x: Array) -> Array:
     if isinstance(x, Value):
         return _read_only(x)
-    return Value(x, requires_grad=False) if differentiable(x.dtype) else x.copy("K")
+    return as_ndarray(Value(x, requires_grad=False) if differentiable(x.dtype) else x.copy("K"))
 
 
 def as_it_is(x: Array) -> Array:

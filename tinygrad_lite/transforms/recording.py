@@ -10,7 +10,17 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from ..arrays.data import Array, as_data, boxed, differentiable, dtype_of, lift, shape_of
+from ..arrays.data import (
+    Array,
+    as_data,
+    as_ndarray,
+    boxed,
+    differentiable,
+    dtype_of,
+    is_array,
+    lift,
+    shape_of,
+)
 from ..core.backward import backward
 from ..core.node import Node, history, next_order
 from ..core.op import dense
@@ -56,6 +66,7 @@ class Recording:
         else:
             tokens = set_mode(changed(recording=True, in_transform=True, in_rule=False))
         try:
+            given = [as_ndarray(v) if is_array(leaves[k]) else v for k, v in enumerate(given)]
             result = f(unflatten(self.in_structure, given))
             if has_aux:
                 if not (isinstance(result, tuple | list) and len(result) == 2):

@@ -86,10 +86,6 @@ class Tracer(StandIn):
     def dtype(self) -> np.dtype:
         return self._term.dtype
 
-    @property
-    def _is_array(self) -> bool:
-        return self.zero_d or bool(self.shape)
-
     @property  # type: ignore[misc]
     def __class__(self) -> Array:
         """So that `isinstance(x, np.ndarray)` takes the branch that it takes without `jit`."""
@@ -97,7 +93,7 @@ class Tracer(StandIn):
             return type(self.dtype.type(1).item())
         if sys._getframe(1).f_code.co_name.endswith("mul_dispatch"):
             return Tracer  # a sparse matrix would take an ndarray straight to native code
-        return np.ndarray if self._is_array else self.dtype.type
+        return np.ndarray if self.shape or self.zero_d else self.dtype.type
 
     @staticmethod
     @unwatched
@@ -251,7 +247,7 @@ class Tracer(StandIn):
         if order != "K" and len(term.shape) > 1:
             return np.copy(self, order)  # type: ignore[call-overload]
         copy = Tracer(self.owner, term, self.weak, self.fixed)
-        copy.layout = self.layout
+        copy.layout, copy.zero_d = self.layout, self.zero_d
         return copy
 
     def __deepcopy__(self, memo: dict[int, object]) -> Tracer:
@@ -264,7 +260,8 @@ class Tracer(StandIn):
         if self.exposed:
             return self
         public = self.copy("K")
-        public.exposed, public.weak = True, not self.shape and self.dtype == np.float64
+        public.exposed, public.zero_d = True, False
+        public.weak = not self.shape and self.dtype == np.float64
         return public
 
     def _follow(self, link: Link) -> None:
