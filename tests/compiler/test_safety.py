@@ -299,6 +299,16 @@ def test_one_true_and_one_point_zero_differ():
     assert [(y.dtype.kind, flag) for y, flag in results] == [("i", 0), ("i", 1), ("f", 0), ("i", 0)]
 
 
+@pytest.mark.parametrize("kind", [dict.fromkeys, set])
+def test_so_do_keys_that_are_equal(kind, backend):
+    table = kind([])
+    given, captured = tl.jit(lambda d: list(d)[0]), tl.jit(lambda: list(table)[0])
+    for key in 1, True, 1.0, 0.0, -0.0, (1, 2), (1.0, 2):
+        table.clear()
+        table.update(kind([key]))
+        assert repr(given(table)) == repr(captured()) == repr(key)
+
+
 def test_nested_and_keyword_arguments(backend):
     Pair = collections.namedtuple("Pair", "a b")
 

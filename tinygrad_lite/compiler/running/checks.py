@@ -12,7 +12,7 @@ from ...core.value import Value
 from ...graph.modes import current_mode
 from ...transforms.tree import LEAF, Structure
 from ..machine import llvm
-from ..tracing.outside.facts import ABSENT, PLAIN, Slot, Summary, same
+from ..tracing.outside.facts import ABSENT, PLAIN, Keys, Slot, Summary, same
 from ..tracing.path import Look
 from ..tracing.shadows import DATA, field_of
 from ..tracing.terms import Term
@@ -133,7 +133,8 @@ class Checks:
         if name not in ("args", "kwargs"):
             self._unchanged(nesting, f"type({name}) is not {code(kind)}")
         if keys or not children:
-            self._unchanged(nesting, f"tuple({name}) != {code(keys)}" if keys else name)
+            read = code(tuple if all(type(key) is str for key in keys or ()) else Keys)
+            self._unchanged(nesting, f"{read}({name}) != {code(keys)}" if keys else name)
         if parts := [code.fresh() for _ in children]:  # another length is a ValueError
             code.add(f"{', '.join(parts)}, = {name}{'.values()' if keys else ''}")
         return [leaf for pair in zip(parts, children, strict=True) for leaf in self._unpack(*pair)]

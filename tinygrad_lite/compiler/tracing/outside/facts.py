@@ -88,6 +88,14 @@ def same(a: object, b: object) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, PLAIN) and repr(a) == repr(b))
 
 
+class Keys(tuple[object, ...]):
+    """Those of a dict or a set. To the dict, `1` and `1.0` are one key, but not to its user."""
+
+    def __ne__(self, other: Any) -> bool:
+        are_identical = len(self) == len(other) and all(map(operator.is_, self, other))
+        return not are_identical and (super().__ne__(other) or repr(self) != repr(other))
+
+
 class Contents:
     """A copy of an array, or of a table's labels and `columns`. Calling it compares the bits."""
 

@@ -31,7 +31,7 @@ from ....transforms.base import Transformed
 from .. import known
 from ..errors import JitError, unknown_call
 from ..known import Role, is_watched, role
-from .facts import ABSENT, FLOAT_ERRORS, PLAIN, Contents, Slot, Summary, settings_now
+from .facts import ABSENT, FLOAT_ERRORS, PLAIN, Contents, Keys, Slot, Summary, settings_now
 from .mentions import Mentions, mentions_in, names_in_class
 
 MAX_SLOTS = 200_000
@@ -261,7 +261,7 @@ class Outside:
 
     def _container(self, x: Sized, path: str) -> None:
         if isinstance(x, dict | set):
-            self._summary(x, tuple, path)
+            self._summary(x, Keys, path)
             keys = self.summaries[-1].held
             self._todo += [(key, path) for key in keys]
         else:
