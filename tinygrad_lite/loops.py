@@ -130,7 +130,9 @@ def _while_loop(cond: Callable[[Tree], object], body: Callable[[Tree], Tree], in
     if trace and (isinstance(state[0], Operand) or state[0]):
         count = np.where(state[0], ENDLESS, 0)
         course = Course(ENDLESS, until_false=True, users=(cond, body))
-        state, _ = trace.loop(step, count, state, [], course)
+        last, _ = trace.loop(step, count, state, [], course)
+        if not trace.leaves_differ(state, last) or state[0]:
+            state = last
     else:
         while any_example(state[0]):
             state, _ = step(state, [])
@@ -163,7 +165,11 @@ def cond(
     if isinstance(pred, Example):  # under vmap, each example makes its own choice
         return result.tree(result.choose(pred, run(if_true), run(if_false)))
     if isinstance(pred, Operand):
-        return result.tree(result.choose(pred, run_if(pred, if_true), run_if(~pred, if_false)))
+        yes, no = run_if(pred, if_true), run_if(~pred, if_false)
+        if not current_mode().trace.leaves_differ(yes, no):
+            return result.tree(result.choose(pred, yes, no))
+        chosen = yes if pred._plain("a tl.cond whose branches use different parameters") else no
+        return result.tree(result.cast(k, x) for k, x in enumerate(chosen))
     return result.tree(run(if_true if pred else if_false))
 
 

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
 from tests import memory
+from tests.compiler.checks import counting_compiles
 from tinygrad_lite.compiler.tracing.loops import rules as loop_rules
 from tinygrad_lite.transforms.tree import flatten
 
@@ -405,3 +406,51 @@ def test_a_step_adds_only_to_the_entries_that_it_read(pick):
     assert_allclose(compiled(w, order), tl.grad(loss)(w, order), atol=1e-14)
     in_loops = [line for line in compiled.report().splitlines() if line.startswith("    ")]
     assert in_loops and not any(f"loops {n}" in line for line in in_loops for n in (251, w.size))
+
+
+def two_experts(a, b, x):
+    return tl.cond(x > 0, lambda: np.sum(a * x), lambda: np.sum(b**2 * x))
+
+
+def skipped_layer(a, b, x):
+    return tl.cond(x > 0, lambda h: np.tanh(h * b), lambda h: h, a * x).sum()
+
+
+def maybe_no_steps(a, b, x):
+    return tl.while_loop(lambda s: s[0] < x, lambda s: (s[0] + 1, s[1] * b), (0, a * x))[1].sum()
+
+
+@pytest.mark.parametrize("part", ["step", "loss"])
+@pytest.mark.parametrize("loss", [two_experts, skipped_layer, maybe_no_steps])
+def test_a_parameter_of_a_branch_not_taken_is_not_updated(loss, part):
+    def train(wrap):
+        a, b = tl.Value(np.ones(2)), tl.Value(np.full(2, 0.5))
+        optimizer = tl.optim.AdamW([a, b], 0.1, weight_decay=0.5)
+        forward = wrap(loss) if part == "loss" else loss
+
+        def step(x):
+            optimizer.zero_grad()
+            forward(a, b, x).backward()
+            optimizer.step()
+
+        step, seen = wrap(step) if part == "step" else step, []
+        for x in 1.0, -1.0, 2.0, -2.0, -3.0, 3.0:
+            step(x)
+            seen += [*a.data, *b.data, a.grad is None, b.grad is None]
+        if wrap is tl.jit:
+            assert "not compiled" not in (step if part == "step" else forward).report()
+        return seen
+
+    assert_allclose(train(tl.jit), train(lambda f: f))
+
+
+def test_branches_that_use_the_same_parameters_compile_once(monkeypatch):
+    traces, w = counting_compiles(monkeypatch), tl.Value(2.0)
+
+    @tl.jit
+    def step(x):
+        w.grad, y = None, w * x
+        tl.cond(abs(y) < 1, lambda: y * y, lambda: abs(y)).backward()
+        return w.grad
+
+    assert [step(0.25), step(-3.0)] == [0.25, 3] and len(traces) == 1
