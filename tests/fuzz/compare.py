@@ -235,7 +235,7 @@ def check(seed, width=None, features=FEATURES):
         np.errstate(all="ignore"),
         vectors_of(width),
         mock.patch.object(templates, "MAX_WRITES", limit),
-        mock.patch.object(draws, "_generators", lambda _: []),  # examples may share a disturbance
+        mock.patch.object(draws, "_near", lambda _: []),  # examples may share a disturbance
     ):
         program = generate(seed, features)
         branches = any(word in str(program) for word in (" if ", "> 0]", "0.25]"))

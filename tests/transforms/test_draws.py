@@ -28,6 +28,7 @@ class Noisy(tl.nn.Module):
     [
         lambda x: x + np.random.randn(),
         lambda x: x + random.random(),
+        lambda x, seed=None: x + np.random.default_rng(seed).normal(),
         tl.grad(lambda x: x * noise()),
         tl.nn.Sequential(Noisy()),
     ],

@@ -1,7 +1,7 @@
 """`vmap` runs its function once, so all the examples would share a random number drawn in it.
 
 NumPy tells nobody of a draw. So we look for the generators that the function can reach, and
-compare their states before and after.
+compare their states before and after. If it may make a new one, we see whether that gets a seed.
 """
 
 from __future__ import annotations
@@ -9,9 +9,10 @@ from __future__ import annotations
 import gc
 import pickle
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 
 import numpy as np
 
@@ -21,32 +22,49 @@ from ..graph.modes import current_mode
 from .base import Wrapper
 
 MOST = 300  # objects to look at, the nearest first
+_NEW_GENERATOR = object()  # stands for one that some code may make
 _LIBRARIES = {"builtins", "numpy", "scipy", "pandas", "tinygrad_lite"}
 
 
 @contextmanager
 def refusing_draws(*roots: object) -> Iterator[None]:
     """Raise an error if the block draws from a generator that is near one of `roots`."""
-    generators = [] if current_mode().trace else _generators(roots)  # `jit` keeps its own watch
+    near = [] if current_mode().trace else _near(roots)  # `jit` keeps its own watch
+    generators, unseeded = [x for x in near if _is_generator(x)], []
     before = pickle.dumps(generators)
-    yield
-    if pickle.dumps(generators) != before:
+
+    def watch(frame: FrameType, event: str, _: object) -> None:
+        asks_the_system = frame.f_code is random.SystemRandom.getrandbits.__code__
+        if asks_the_system and frame.f_back and "default_rng" in frame.f_back.f_code.co_names:
+            unseeded.append(True)
+
+    watches = any(x is _NEW_GENERATOR for x in near) and not sys.getprofile()
+    try:
+        if watches:
+            sys.setprofile(watch)
+        yield
+    finally:
+        if watches:
+            sys.setprofile(None)
+    if unseeded or pickle.dumps(generators) != before:
         raise TypeError(
             "under vmap, all the examples would share the random numbers that the function draws. "
             "Draw them outside, one for each example, and pass them in as an argument"
         )
 
 
-def _generators(roots: tuple[object, ...]) -> list[object]:
-    found, queue, seen = [], list(roots), set()
+def _near(roots: tuple[object, ...]) -> list[object]:
+    queue, seen = list(roots), {}
     for x in queue:
         if id(x) not in seen:
-            seen.add(id(x))
-            if type(x) in (np.random.Generator, np.random.RandomState, random.Random):
-                found.append(x)
-            elif len(queue) < MOST:
+            seen[id(x)] = x
+            if len(queue) < MOST and not _is_generator(x):
                 queue += _parts(x)
-    return found
+    return list(seen.values())
+
+
+def _is_generator(x: object) -> bool:
+    return type(x) in (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def _parts(x: object) -> list[object]:
@@ -63,7 +81,7 @@ def _parts(x: object) -> list[object]:
     parts = [x.__closure__, x.__defaults__, *map(x.__globals__.get, names)]
     if "random" in names or "rvs" in names:  # these methods lead to the global generators
         parts += [np.random.normal, random.gauss]
-    return parts
+    return parts + [_NEW_GENERATOR] * ("default_rng" in names)
 
 
 def _names(code: CodeType) -> list[str]:
