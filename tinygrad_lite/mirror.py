@@ -24,8 +24,8 @@ from .arrays.data import SCALARS, Array, as_ndarray, differentiable, lift
 from .arrays.operand import TABLE, Operand
 from .core.value import Value, data_of
 from .graph.modes import current_mode
-from .ops.assignment import lend
 from .ops.dispatch import Function
+from .ops.plain_views import lend
 
 # To these, a list is a list of arrays, and not one array.
 JOINS = {np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack}

@@ -355,3 +355,31 @@ def test_an_argument_with_no_axes_changes_in_place_but_not_for_the_caller(wrap):
     x, other = np.array(3.0), np.array(1.0)
     assert wrap(tl.value_and_grad(f))(x, other) == (18, 12)
     assert (x, other) == (3, 1)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, lambda a: np.asarray(a)[:1], np.ma.array])
+@pytest.mark.parametrize(
+    "transform", [tl.grad, lambda f: tl.jit(tl.grad(f)), lambda f: lambda x: tl.vmap(f)(x[None])]
+)
+def test_a_plain_view_of_a_buffer_does_not_hide_a_gradient(convert, transform):
+    def f(x):
+        buffer = np.zeros_like(x)
+        view = convert(buffer)
+        buffer[0] = x[0]
+        return x[0] * view[0]
+
+    with pytest.raises(RuntimeError, match="plain view"):
+        transform(f)(np.ones(2))
+
+
+def test_a_plain_view_shows_plain_writes_and_bars_nothing_once_it_has_gone():
+    def f(x):
+        buffer = np.zeros_like(x)
+        view = np.asarray(buffer)
+        buffer[0] = 3
+        seen = view[0]
+        del view
+        buffer[1] = x[1] * seen
+        return buffer.sum()
+
+    assert tl.grad(f)(np.ones(2)).tolist() == [0, 3]

@@ -20,8 +20,8 @@ from ..graph.bundles import Bundle, Nested, Several, unpack
 from ..graph.modes import current_mode, switch
 from ..graph.whole import hand_over, is_example, value_of
 from ..nn.module import Module
-from ..ops.assignment import root_of
 from ..ops.define import again
+from ..ops.views import root_of
 from ..transforms.base import Wrapper
 from ..transforms.recording import pulled_back, pushed_forward
 from ..transforms.tree import Tree, flatten

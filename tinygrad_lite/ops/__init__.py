@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     mutators,
     padding,
     patterns,
+    plain_views,
     products,
     reductions,
     scipy_special,

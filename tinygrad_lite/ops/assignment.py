@@ -7,13 +7,11 @@ A write follows the links from a view to its base, and is there recorded as one 
 from __future__ import annotations
 
 import operator
-import weakref
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from ..arrays.callers import is_plotting, is_sparse_product
 from ..arrays.data import Array, differentiable, is_array, lift, shape_of
 from ..arrays.operand import TABLE, Operand, StandIn
 from ..core.value import Value, current, data_of, grad_of
@@ -23,19 +21,9 @@ from .complex_parts import imag, join, real
 from .dispatch import PlainArrayError, array, call, cast, implements
 from .indexing import getitem, in_range, locate, picked
 from .pieces import Place, broadcast
-from .views import ViewOp, are_few, in_base, select
+from .plain_views import check_plain_views
+from .views import ViewOp, are_few, in_base, root_of, select
 from .writes import add_at, become, overwrite, put, put_at
-
-MAX_OBJECT_ARRAY = 100_000  # entries; `np.asarray(value)` makes a Node for each
-# The object arrays that `np.asarray` has made and that are still in use, by their base's `id`.
-_lent: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
-
-
-def root_of(x: Array) -> Array:
-    """The array whose memory `x` shows."""
-    while x._link and x._link.shares_memory():
-        x = x._link.base
-    return x
 
 
 def _resolved(x: Array) -> Array:
@@ -48,18 +36,14 @@ def _is_parameter(x: Array) -> bool:
     return node.op is None and node.requires_grad and not is_of_a_transform
 
 
-def _check_writable(x: Array) -> None:
+def _check_writable(x: Array, values: Array = None) -> None:
     root = root_of(x)
+    check_plain_views(root, values)
     if isinstance(root, Value) and _is_parameter(root) and current().recording:
         raise RuntimeError(
             "a leaf that requires a gradient cannot change while it is recorded. Update it under "
             "`with tl.no_grad():` or through `.data`; to compute with it, take a `.copy()` first; "
             "for a buffer, use np.zeros_like(v) or requires_grad=False"
-        )
-    if _lent and id(root) in _lent:
-        raise RuntimeError(
-            "np.asarray() or its kin has made a plain view of this array, which would not see the "
-            "change; use the Value or a slice of it instead, or take a .copy() of that view"
         )
 
 
@@ -143,11 +127,12 @@ def _whole_mask(x: Array, key: object, values: Array) -> Array | None:
 @implements(operator.setitem)
 def setitem(x: Array, key: Array, values: Array, add: bool = False) -> None:
     x = _resolved(x)
-    _check_writable(x)
     whole = key._selected_from(values) if isinstance(key, StandIn) and not add else None
     if whole is not None and whole.shape == x.shape:
+        _check_writable(x, whole)
         return write(x, Place(), np.where(key, _storable(x, whole), x))
     values = _storable(x, values)
+    _check_writable(x, values)
     if isinstance(key, Operand) and (mask := _whole_mask(x, key, values)) is not None:
         return write(x, Place(), np.where(mask, x + values if add else values, x))
     view, place, position = locate(x, key)
@@ -194,7 +179,7 @@ def update(compute: Callable[[Array, Array], Array], x: Array, other: Array) -> 
             f"cannot store {result.dtype} in an array of {x.dtype}; write `v = v + ...`"
         )
     target = _resolved(x)
-    _check_writable(target)
+    _check_writable(target, result)
     if root_of(target) is target:
         become(target, _storable(target, result))
     else:
@@ -228,28 +213,6 @@ def _update_scalar_parameter(x: Value, result: Value, other: Array) -> Value:
             "under `with tl.no_grad():`, or write `p.data -= lr * p.grad`"
         )
     return result
-
-
-def lend(x: Array, array: np.ndarray) -> np.ndarray:
-    """Hand out an array that in NumPy would share memory with `x`. Now neither may change."""
-    array.setflags(write=False)
-    _lent[id(root_of(_resolved(x)))] = array
-    return array
-
-
-@implements(Operand.__array__)
-def as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
-    if is_sparse_product():  # SciPy hands `matrix @ x` over to an `x` that it cannot read
-        return np.empty((), object)
-    data = data_of(x)
-    symbolic = isinstance(x, Value) and (x._batched or x._carries_gradient()) and not is_plotting()
-    symbolic = symbolic or (isinstance(data, StandIn) and data._is_symbolic())
-    if symbolic and (dtype is None or dtype.kind == "O") and x.size <= MAX_OBJECT_ARRAY:
-        entries = np.empty(x.shape, object)
-        for index in np.ndindex(x.shape):
-            entries[index] = x[index] if index else x
-        return lend(x, entries) if x.shape and not copy else entries
-    return np.array(x._plain("conversion to a plain array"), dtype, copy=copy or None)
 
 
 @implements(Operand._like)

@@ -142,6 +142,13 @@ class Link:
         return self._shares
 
 
+def root_of(x: Array) -> Array:
+    """The array whose memory `x` shows."""
+    while x._link and x._link.shares_memory():
+        x = x._link.base
+    return x
+
+
 def layout(x: Array) -> Array:
     """An array that lies in memory as `x` does."""
     if isinstance(x, Value) and type(x._data) is np.ndarray:

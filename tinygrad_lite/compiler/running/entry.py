@@ -16,7 +16,7 @@ from ...core.op import Op
 from ...core.value import NO_PARAMS, Value, value_at
 from ...graph.facts import is_builtin
 from ...graph.lifetime import NO_NUMBERS, no_graph
-from ...ops.assignment import root_of
+from ...ops.views import root_of
 from ...optim.stepping import uninterrupted
 from ...transforms.base import as_it_is
 from ...transforms.tree import Structure, container

@@ -17,10 +17,10 @@ from ...graph.bundles import Bundle, Several
 from ...graph.facts import COMPOSITE, ForeignOp, is_builtin
 from ...graph.modes import current_mode, switch, unwatched
 from ...ops import elementwise as ew
-from ...ops.assignment import lend
 from ...ops.complex_parts import imag, real
 from ...ops.indexing import picked
 from ...ops.pieces import broadcast, gather, scatter
+from ...ops.plain_views import lend
 from ...ops.views import Link
 from ...ops.writes import add_at, put_at
 from .errors import JitError, RunPlain, describe, escaped
@@ -69,7 +69,10 @@ class Tracer(StandIn):
     numbers after all, at the price of comparing those arrays on each call.
     """
 
-    __slots__ = "owner", "_term", "weak", "fixed", "exposed", "zero_d", "_link", "_seen", "layout"
+    __slots__ = (
+        *("owner", "_term", "weak", "fixed", "exposed", "zero_d"),
+        *("_link", "_seen", "layout", "__weakref__"),
+    )
 
     def __init__(self, trace: Any, term: Term, weak: bool = False, fixed: bool = False) -> None:
         self.owner, self._term, self.weak, self.fixed = trace, term, weak, fixed
