@@ -135,7 +135,8 @@ def _sides(w: Shape, batch: int, sliding: Sliding, factor: ndarray) -> tuple[Sli
     (filters, channels, height, width), (rows, columns) = w[-4:], sliding.padding
     outputs = Sliding(sliding.output, (1, 1), (1, 1), sliding.dilation, ((0, 0), (0, 0)))
     is_large = batch * math.prod(outputs.image) > max(channels * height * width, 4 * COLUMNS)
-    pays = is_large and height > 1 and filters < channels * width
+    wastes = 6 * sliding.image[0] > 7 * outputs.image[0]  # it works on every row of the images
+    pays = is_large and height > 1 and filters < channels * width and not wastes
     above, below = (sliding.span[0] - 1 - n for n in rows)
     fits = sliding.stride[0] == 1 and min(above, below) >= 0
     if not (pays and fits and np.isfinite(factor).all()):
