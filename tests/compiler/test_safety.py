@@ -665,3 +665,13 @@ def test_an_array_with_no_axes_changes_in_place(backend):
     x = np.array(1.0)
     assert triple(x, np.array(10.0)) == 13 and x == 3
     assert triple(x, x) == 18 and x == 9
+
+
+def test_keys_of_a_class_of_its_own_need_only_be_equal(monkeypatch):
+    @dataclasses.dataclass(frozen=True, repr=False)
+    class Key:
+        number: int
+
+    traces, total = counting_compiles(monkeypatch), tl.jit(lambda d: sum(d.values()))
+    tables = [{Key(1): 1.0, Key(2): float(k)} for k in range(3)]
+    assert list(map(total, tables)) == [1, 2, 3] and len(traces) == 1

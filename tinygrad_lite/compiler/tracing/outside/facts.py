@@ -91,9 +91,19 @@ def same(a: object, b: object) -> bool:
 class Keys(tuple[object, ...]):
     """Those of a dict or a set. To the dict, `1` and `1.0` are one key, but not to its user."""
 
-    def __ne__(self, other: Any) -> bool:
-        are_identical = len(self) == len(other) and all(map(operator.is_, self, other))
-        return not are_identical and (super().__ne__(other) or repr(self) != repr(other))
+    def __eq__(self, other: Any) -> bool:
+        if not super().__eq__(other):
+            return False
+        return all(map(operator.is_, self, other)) or all(map(_alike, self, other))
+
+    __ne__ = object.__ne__  # the opposite of `__eq__`, which a tuple's is not
+
+
+def _alike(a: object, b: object) -> bool:
+    """For two keys that are equal."""
+    if type(a) is not type(b):
+        return False
+    return Keys(a) == b if isinstance(a, tuple) else same(a, b) or not isinstance(a, PLAIN)
 
 
 class Contents:
