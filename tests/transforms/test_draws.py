@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
+import tinygrad_lite.numpy as tnp
 
 RNG = np.random.default_rng(0)
 
@@ -29,6 +30,8 @@ class Noisy(tl.nn.Module):
         lambda x: x + np.random.randn(),
         lambda x: x + random.random(),
         lambda x, seed=None: x + np.random.default_rng(seed).normal(),
+        lambda x: x + tnp.random.default_rng().normal(),
+        lambda x, make=np.random.default_rng: x + make().normal(),
         tl.grad(lambda x: x * noise()),
         tl.nn.Sequential(Noisy()),
     ],
@@ -45,6 +48,7 @@ def test_a_generator_that_is_passed_in_is_refused():
 
 def test_what_a_loop_would_also_give_is_allowed():
     def f(x):
+        x = x + np.random.RandomState(0).normal()
         return x + np.random.default_rng(1).normal() + (noise() if x.ndim else 0)
 
     assert tl.vmap(f)(np.zeros(2)).tolist() == [f(np.float64(0))] * 2

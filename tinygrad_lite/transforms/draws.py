@@ -16,13 +16,14 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 
 import numpy as np
 
+from ..arrays.callers import calling_line
 from ..arrays.operand import Operand
 from ..core.op import Op
 from ..graph.modes import current_mode
 from .base import Wrapper
 
 MOST = 300  # objects to look at, the nearest first
-_NEW_GENERATOR = object()  # stands for one that some code may make
+_ASKS_THE_SYSTEM = random.SystemRandom.getrandbits.__code__
 _LIBRARIES = {"builtins", "numpy", "scipy", "pandas", "tinygrad_lite"}
 
 
@@ -34,11 +35,11 @@ def refusing_draws(*roots: object) -> Iterator[None]:
     before = pickle.dumps(generators)
 
     def watch(frame: FrameType, event: str, _: object) -> None:
-        asks_the_system = frame.f_code is random.SystemRandom.getrandbits.__code__
-        if asks_the_system and frame.f_back and "default_rng" in frame.f_back.f_code.co_names:
+        # A RandomState asks the system for a seed even if it has one.
+        if frame.f_code is _ASKS_THE_SYSTEM and "RandomState" not in calling_line(3)[0].co_names:
             unseeded.append(True)
 
-    watches = any(x is _NEW_GENERATOR for x in near) and not sys.getprofile()
+    watches = any(x is np.random.default_rng for x in near) and not sys.getprofile()
     try:
         if watches:
             sys.setprofile(watch)
@@ -49,7 +50,8 @@ def refusing_draws(*roots: object) -> Iterator[None]:
     if unseeded or pickle.dumps(generators) != before:
         raise TypeError(
             "under vmap, all the examples would share the random numbers that the function draws. "
-            "Draw them outside, one for each example, and pass them in as an argument"
+            "Draw them outside, one for each example, and pass them in as an argument. If they "
+            "are meant to be the same for all, make np.random.default_rng(0) inside"
         )
 
 
@@ -81,7 +83,7 @@ def _parts(x: object) -> list[object]:
     parts = [x.__closure__, x.__defaults__, *map(x.__globals__.get, names)]
     if "random" in names or "rvs" in names:  # these methods lead to the global generators
         parts += [np.random.normal, random.gauss]
-    return parts + [_NEW_GENERATOR] * ("default_rng" in names)
+    return parts + [np.random.default_rng] * ("default_rng" in names)
 
 
 def _names(code: CodeType) -> list[str]:
