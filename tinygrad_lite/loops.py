@@ -13,6 +13,8 @@ from .arrays.operand import NotPlain, Operand
 from .core.value import Value
 from .graph.modes import current_mode
 from .graph.whole import Example
+from .graph.zero_d import as_ndarray
+from .ops.dispatch import array
 from .transforms.base import as_it_is
 from .transforms.tree import Structure, Tree, flatten, leaves_like, unflatten
 from .transforms.vmap import any_example
@@ -131,7 +133,8 @@ def _while_loop(cond: Callable[[Tree], object], body: Callable[[Tree], Tree], in
         count = np.where(state[0], ENDLESS, 0)
         course = Course(ENDLESS, until_false=True, users=(cond, body))
         last, _ = trace.loop(step, count, state, [], course)
-        if not trace.leaves_differ(state, last) or state[0]:
+        # With no step, the body's parameters get no gradient. Python has to look for that.
+        if not trace.reach.differs(state, last) or bool(state[0]):
             state = last
     else:
         while any_example(state[0]):
@@ -166,7 +169,7 @@ def cond(
         return result.tree(result.choose(pred, run(if_true), run(if_false)))
     if isinstance(pred, Operand):
         yes, no = run_if(pred, if_true), run_if(~pred, if_false)
-        if not current_mode().trace.leaves_differ(yes, no):
+        if not current_mode().trace.reach.differs(yes, no):
             return result.tree(result.choose(pred, yes, no))
         chosen = yes if pred._plain("a tl.cond whose branches use different parameters") else no
         return result.tree(result.cast(k, x) for k, x in enumerate(chosen))
@@ -180,6 +183,7 @@ class Form:
         self.what = what
         self.structure: Structure = None
         self.shapes: list[Shape] | None = None
+        self.zero_d: set[int] = set()  # the arrays with no axes, which must not turn into scalars
         self.dtypes: dict[int, np.dtype[np.generic]] = {}
         self.numbers: dict[int, type] = {}  # a Python number has no dtype, and fits several
 
@@ -191,6 +195,7 @@ class Form:
         leaves = [x if owned and x is owned[k] else _own(x) for k, x in enumerate(leaves)]
         if self.shapes is None:
             self.structure, self.shapes = structure, list(map(shape_of, leaves))
+            self.zero_d = {k for k, x in enumerate(leaves) if not shape_of(x) and is_array(x)}
         for k, (x, shape) in enumerate(zip(leaves, self.shapes, strict=True)):
             if shape_of(x) != shape:
                 raise self._changed(k, f"shape {shape}", f"shape {shape_of(x)}", "np.zeros(shape)")
@@ -208,6 +213,9 @@ class Form:
         return leaves
 
     def tree(self, leaves: Iterable[Array]) -> Tree:
+        if self.zero_d:
+            pairs = enumerate(leaves)
+            leaves = [as_ndarray(array(x).copy()) if k in self.zero_d else x for k, x in pairs]
         return unflatten(self.structure, leaves)
 
     def dtype(self, k: int) -> np.dtype[np.generic]:
@@ -259,7 +267,7 @@ def _from(init: Tree, run: Callable[[Tree], Result]) -> Result:
 def _own(x: Array) -> Array:
     """A number, array or Value that can be changed in place without anyone else seeing it."""
     x = lift(x)
-    if isinstance(x, Value) and x.op:
+    if isinstance(x, Value) and x.op and (x.shape or not x.zero_d):
         return as_it_is(x)
     return x.copy() if is_array(x) else x
 

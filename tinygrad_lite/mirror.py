@@ -20,10 +20,11 @@ from typing import Any
 
 import numpy as np
 
-from .arrays.data import SCALARS, Array, as_ndarray, differentiable, lift
+from .arrays.data import SCALARS, Array, differentiable, lift
 from .arrays.operand import TABLE, Operand
 from .core.value import Value, data_of
 from .graph.modes import current_mode
+from .graph.zero_d import as_ndarray
 from .ops.dispatch import Function
 from .ops.plain_views import lend
 

@@ -379,7 +379,45 @@ def test_a_plain_view_shows_plain_writes_and_bars_nothing_once_it_has_gone():
         buffer[0] = 3
         seen = view[0]
         del view
+        assert not np.ma.is_masked(buffer)
         buffer[1] = x[1] * seen
         return buffer.sum()
 
     assert tl.grad(f)(np.ones(2)).tolist() == [0, 3]
+
+
+NO_AXES = [
+    "y = z.reshape(1); y += x",
+    "y = z[None]; z += x; z = y[0]",
+    "z = z.astype(complex); z.real += x; z = z.real",
+    "z += 1; z[z > 0] *= x",
+    "z = tl.scan(lambda c, r: (add(c, r) or c, None), z, np.stack([x / 4, 3 * x / 4]))[0]",
+    "z = tl.while_loop(lambda c: c < 1.5, lambda c: add(c, x / 2) or c, z)",
+    "z = tl.vmap(lambda y, c: add(c, y) or c, (0, None))(np.stack([x, 0 * x]), z).sum()",
+]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("line", NO_AXES)
+def test_other_ways_to_write_into_an_array_with_no_axes(line, wrap):
+    """Each line leaves the value of `x` in `z`."""
+
+    def add(total, term):
+        total += term
+
+    names = {"np": np, "tl": tl, "add": add}
+    exec(f"def f(x): z = np.zeros_like(x); {line}; return z * 1", names)
+    f = names["f"]
+    assert wrap(f)(np.float64(2)) == 2
+    assert wrap(tl.value_and_grad(f))(2.0) == (2, 1)
+
+
+def test_an_array_with_no_axes_can_be_a_parameter():
+    p = np.zeros_like(tl.Value(1.0))
+    p.requires_grad, p.data = True, 1.0
+    scalar = tl.Value(1.0)
+    assert tnp.asarray(scalar) is scalar
+    optimizer = tl.optim.SGD([p, scalar], 0.25)
+    ((p - 3) ** 2 + (scalar - 3) ** 2).backward()
+    optimizer.step()
+    assert p.data == scalar.data == copy.deepcopy(p).data == 2

@@ -56,14 +56,6 @@ def is_array(x: object) -> bool:
     return bool(x.shape or x.zero_d) if isinstance(x, Operand) else isinstance(x, ndarray)
 
 
-def as_ndarray(x: Array) -> Array:
-    """An Operand as NumPy's `asarray` would leave it: a scalar becomes an array with no axes.
-
-    Such an array changes in place, as a view does. So it is a view, of an array of one entry.
-    """
-    return x.reshape(1)[0, ...] if isinstance(x, Operand) and not is_array(x) else x
-
-
 def one(shape: Shape, dtype: np.dtype) -> Array:
     """The gradient that a backward pass starts with."""
     return np.ones(shape, dtype) if shape else dtype.type(1)

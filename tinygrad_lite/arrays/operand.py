@@ -179,9 +179,10 @@ class Operand:
         """A plain array; or where that would lose something, an object array of the entries."""
 
     @property
-    @provided
     def _mask(self) -> Array:
         """`np.ma` reads `_data` from any object, without asking. It also asks for this."""
+        self._plain("a masked array")
+        return np.False_
 
     # Python's protocols
 

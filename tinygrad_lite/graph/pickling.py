@@ -18,6 +18,7 @@ from .facts import OPENED
 from .inspection import open_up
 from .modes import current_mode
 from .whole import Argument, ExampleNode, nobody, value_of
+from .zero_d import ZeroD
 
 
 class _Listed(set[Node]):
@@ -80,7 +81,7 @@ for _kind in (Node, Argument, ExampleNode):
 def reduce_value(value: Value) -> tuple:
     if not isinstance(value, Value):
         return np.asarray(value._plain("pickling")).__reduce__()  # type: ignore[return-value]
-    if value.zero_d:  # of Values, that holds just for views, and a view's twin has to stand alone
+    if value.zero_d and type(value) is not ZeroD:  # a view, whose twin has to stand alone
         value = value_of(value.node, data_of(value))
     state = getattr(value, "__dict__", None) or None  # a subclass may have one
     return _rebuild_value, (type(value), value.node, value._look("pickling")), state

@@ -12,8 +12,9 @@ import functools
 
 import numpy as np
 
-from ..arrays.data import Array, as_ndarray, is_array
+from ..arrays.data import Array, is_array
 from ..core.value import Value
+from ..graph.zero_d import as_ndarray
 from ..mirror import Mirrored, instead_of, mirror, stacked
 from ..ops.dispatch import DType
 from ..ops.dispatch import array as as_array
@@ -35,10 +36,10 @@ def array(
         return np.array(object, dtype, ndmin=ndmin)
     x = as_array(object)
     if dtype is not None and x.dtype != dtype:
-        x, copy = x.astype(dtype), False
+        x, copy = as_ndarray(x.astype(dtype)), False
     if copy or (order in ("C", "F") and x.ndim and not layout(x).flags[order]):
-        x = x.copy(order or "K")
-    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else as_ndarray(x)
+        x = as_ndarray(x.copy(order or "K"))
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
 
 
 @instead_of(np.asarray)

@@ -23,7 +23,7 @@ class Part(Op):
     """As in NumPy, `z.real` and `z.imag` are views of `z`."""
 
     def __call__(self, z: Array) -> Array:  # type: ignore[override]
-        return linked(self, z, {})
+        return linked(self, z, {}, as_array=True)
 
 
 def _join(re: Array, im: Array) -> Array:

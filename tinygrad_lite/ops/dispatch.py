@@ -14,11 +14,12 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arrays.data import Array, as_ndarray, lift
+from ..arrays.data import Array, lift
 from ..arrays.operand import TABLE, NotPlain, Operand
 from ..core.op import Op, Params, Rule
 from ..graph.facts import ForeignOp
 from ..graph.modes import current_mode
+from ..graph.zero_d import as_ndarray
 from .define import elementwise
 
 Function = Callable[..., Array]
@@ -133,7 +134,7 @@ def call_function(function: Function, args: Arguments, kwargs: Params, like: Arr
     ours = TABLE.get(function)
     if ours is None:
         if function in _MAKERS:
-            return as_ndarray(_made_like(like, function, args, kwargs))
+            return _made_like(like, function, args, kwargs)
         return _without_rule(function, args, kwargs)
     if kwargs.get("out") is not None:
         return _into(kwargs.pop("out"), call_function(function, args, kwargs))
@@ -180,13 +181,13 @@ def _essentials(function: Function, args: Arguments, kwargs: Params) -> tuple[Ar
 def _made_like(like: Array, function: Function, args: Arguments, kwargs: Params) -> Array:
     """`np.zeros(n, like=value)` and its kin."""
     if not _operands((args, tuple(kwargs.values()))):
-        return like._like(function(*args, **kwargs))
+        return as_ndarray(like._like(function(*args, **kwargs)))
     if function is np.full:
         given = inspect.signature(np.full).bind(*args, **kwargs).arguments
         fill = array(given["fill_value"])
         return call(np.full_like, fill, fill, given.get("dtype"), shape=given["shape"])
     x = cast(args[0], args[1] if args[1:] else kwargs.get("dtype"))
-    return x.copy("K") if function is np.array else x
+    return as_ndarray(x.copy("K")) if function is np.array else x
 
 
 def _into(out: Array, result: Array, where: Array = True) -> Array:

@@ -10,12 +10,13 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arrays.data import Array, as_ndarray, dtype_of, is_array, lift
+from ..arrays.data import Array, dtype_of, is_array, lift
 from ..arrays.idioms import masked
 from ..arrays.operand import TABLE, Operand
 from ..arrays.threads import on_all_cores
 from ..core.arithmetic import add, divide, multiply, subtract
 from ..core.op import Op
+from ..graph.zero_d import as_ndarray
 from .complex_parts import conj, is_complex, join
 from .define import elementwise
 from .dispatch import Unsupported, array, double, implements, inexact

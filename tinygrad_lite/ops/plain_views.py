@@ -19,7 +19,7 @@ from .dispatch import implements
 from .views import root_of
 
 MAX_OBJECT_ARRAY = 100_000  # entries; `np.asarray(value)` makes a Node for each
-# For a base's `id` and whether they are writable, its plain views. An entry goes with its object.
+# The plain views of each base, by its `id` and by whether they really share its memory.
 _views: dict[tuple[int, bool], tuple[object, dict[int, object]]] = {}
 
 
@@ -27,9 +27,10 @@ def _is_more_than_numbers(x: Array) -> bool:
     return isinstance(x, Value) and (x._batched or x._carries_gradient())
 
 
-def _note(x: Array, array: np.ndarray) -> np.ndarray:
+def _note(x: Array, array: np.ndarray, shares: bool) -> np.ndarray:
+    """Each entry holds a weak reference, which pops that entry when its object dies."""
     root = root_of(current().resolve(x) if isinstance(x, Value) else x)
-    key = id(root), array.flags.writeable
+    key = id(root), shares
     _, views = _views.setdefault(key, (weakref.ref(root, partial(_views.pop, key)), {}))
     views[id(array)] = weakref.ref(array, partial(views.pop, id(array)))
     return array
@@ -38,14 +39,14 @@ def _note(x: Array, array: np.ndarray) -> np.ndarray:
 def lend(x: Array, array: np.ndarray) -> np.ndarray:
     """Hand out a copy where NumPy would share memory with `x`. Now neither may change."""
     array.setflags(write=False)
-    return _note(x, array)
+    return _note(x, array, shares=False)
 
 
 def check_plain_views(root: Array, values: Array) -> None:
     """Refuse a write of `values` that a plain view of `root` would miss."""
     if not _views:
         return
-    copies, shared = (_views.get((id(root), writable), (None, {}))[1] for writable in (False, True))
+    copies, shared = (_views.get((id(root), shares), (None, {}))[1] for shares in (False, True))
     is_lost = _is_more_than_numbers(values) or isinstance(data_of(values), StandIn)
     if copies or (shared and is_lost):
         raise RuntimeError(
@@ -70,12 +71,4 @@ def _as_array(x: Array, dtype: np.dtype | None = None, copy: bool | None = None)
     array = np.array(numbers, dtype, copy=copy or None)
     if array is not numbers or not isinstance(x, Value) or is_plotting():
         return array
-    return _note(x, np.asarray(array.data))  # an array of its own, which its slices keep alive
-
-
-@implements(Operand._mask.fget)  # type: ignore[attr-defined]
-def _no_mask(x: Array) -> np.bool_:
-    numbers = x._plain("a masked array")
-    if isinstance(x, Value) and type(numbers) is np.ndarray and not is_plotting():
-        _note(x, numbers)
-    return np.False_
+    return _note(x, np.asarray(array.data), shares=True)  # a new object, which its slices hold

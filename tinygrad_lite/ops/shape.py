@@ -10,8 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays.data import Array, Shape, as_ndarray, zeros_view
+from ..arrays.data import Array, Shape, zeros_view
 from ..arrays.operand import TABLE, Operand
+from ..graph.zero_d import as_ndarray
 from .dispatch import DType, Function, Ints, array, implements, only
 from .pieces import ALL, assemble, broadcast
 from .views import linked, lying_as, reshape, transpose

@@ -15,7 +15,7 @@ from operator import attrgetter
 import numpy as np
 
 from ..arrays.calling import call_op
-from ..arrays.data import Array, Shape, freeze
+from ..arrays.data import Array, Shape, boxed, freeze, is_array
 from ..arrays.operand import Operand, StandIn
 from ..core.node import Node
 from ..core.op import Op, Params, Shares
@@ -191,7 +191,7 @@ def linked(op: Op, x: Array, params: Params, as_array: bool = False) -> Array:
 
 def as_view(y: Array, op: Op, x: Array, params: Params, as_array: bool = False) -> Array:
     """`y`, which is `op(x)`, tied to `x`."""
-    if not (isinstance(y, Operand) and (y.shape or as_array) and (x.shape or x._link)):
+    if not (isinstance(y, Operand) and (y.shape or as_array) and is_array(x)):
         return y  # scalars are never shared
     if isinstance(y, Value):
         mode = current_mode()
@@ -233,7 +233,7 @@ class View(Value):
         tokens = set_mode(self._mode)  # a view that was recorded must stay so under `no_grad`
         try:
             if base.node is self._base_node and not self._latest._batched:
-                self._latest._data = link.op(base._data, **link.params)
+                self._latest._data = link.op(boxed(base._data), **link.params)
             else:
                 call = link.op if isinstance(link.op, Picking) else partial(call_op, link.op)
                 self._latest = call(base, **link.params)

@@ -16,6 +16,7 @@ from ..arrays.operand import Operand, StandIn
 from ..core.op import Op, Params, Shares, dense
 from ..core.value import Value, current, leaf, value_at
 from ..graph.whole import Example, hand_over
+from ..graph.zero_d import ZeroDExample
 from .define import primitive
 from .pieces import Key, OnPart, Pieces, Place, add_into, gather
 from .views import View
@@ -88,7 +89,8 @@ def become(x: Array, new: Array) -> None:
         hand_over(x, x.node, new.node)
         x.node = new.node
     if new._batched and not x._batched:
-        (x._latest if isinstance(x, View) else x).__class__ = Example
+        holder = x._latest if isinstance(x, View) else x
+        holder.__class__ = ZeroDExample if holder.zero_d else Example
     x._data = _in_place_of(x._data, new._data)
 
 

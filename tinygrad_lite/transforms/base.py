@@ -11,13 +11,14 @@ from collections.abc import Callable, Sequence
 
 from numpy import ndarray
 
-from ..arrays.data import SCALARS, Array, as_ndarray, differentiable, is_array, snapshot, thaw
+from ..arrays.data import SCALARS, Array, differentiable, is_array, snapshot, thaw
 from ..arrays.operand import NotPlain, Operand, StandIn
 from ..core.node import Node
 from ..core.value import Value, current, data_of
 from ..graph.bundles import Bundle
 from ..graph.modes import current_mode
 from ..graph.whole import is_example, value_of
+from ..graph.zero_d import as_ndarray
 from .remedies import add_remedy
 from .tree import Tree
 

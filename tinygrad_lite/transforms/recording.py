@@ -10,17 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from ..arrays.data import (
-    Array,
-    as_data,
-    as_ndarray,
-    boxed,
-    differentiable,
-    dtype_of,
-    is_array,
-    lift,
-    shape_of,
-)
+from ..arrays.data import Array, as_data, boxed, differentiable, dtype_of, is_array, lift, shape_of
 from ..core.backward import backward
 from ..core.node import Node, history, next_order
 from ..core.op import dense
@@ -30,6 +20,7 @@ from ..graph.careful import Partial, any_nan, carefully, gradients, puller, weig
 from ..graph.lifetime import check_not_gone
 from ..graph.modes import EAGER, IN_TRANSFORM, changed, current_mode, reset_mode, set_mode
 from ..graph.whole import Argument, holder_for, is_example, value_of
+from ..graph.zero_d import as_ndarray
 from ..ops.define import identity
 from ..ops.elementwise import astype
 from .base import as_it_is, export, is_followed, to_plain

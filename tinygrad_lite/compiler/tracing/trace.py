@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -16,7 +15,7 @@ import numpy as np
 
 from ...arrays.data import NUMERIC, Array, lift
 from ...core.backward import Gradients
-from ...core.node import Node, history, next_order
+from ...core.node import history, next_order
 from ...core.op import Op, Params
 from ...core.value import Value, data_of
 from ...graph.bundles import Bundle, Nested
@@ -28,6 +27,7 @@ from .errors import JitError, RunPlain, describe, side_effect
 from .length import Length
 from .loops.bodies import term_of
 from .loops.op import trace_loop
+from .loops.reach import Reach
 from .outside.changes import undo
 from .outside.effects import Effects, Intercepted
 from .outside.facts import PLAIN, Slot, is_input_array
@@ -94,8 +94,7 @@ class Trace(TermWriter):
         self.ran_backward = False
         self.saw_layout = False  # whether a reshape is a view has mattered
         self.lent = False  # NumPy was given a read-only array for a stand-in
-        self._leaf_bits: dict[Node | None, int] = {}
-        self._leaf_numbers = itertools.count()
+        self.reach = Reach()
         self.path, self.outside = Path(), Outside(self._stand_in)
         self.effects = Effects(self.outside)
         self.watch = Watch(self.outside, self.effects)
@@ -288,26 +287,6 @@ class Trace(TermWriter):
         return None
 
     loop = staticmethod(trace_loop)
-
-    def leaves_differ(self, a: Sequence[Array], b: Sequence[Array]) -> bool:
-        """Whether a choice between these results decides which leaves `backward` will reach.
-
-        A leaf that is not reached keeps None as its `.grad`, and an optimiser skips it. Native code
-        could only give zeros, so such a choice has to be made as Python's `if` is.
-        """
-        if self.in_body or current_mode().in_transform:  # one cannot look, the other gives zeros
-            return False
-        return self._leaves_behind(a) != self._leaves_behind(b)
-
-    def _leaves_behind(self, results: Sequence[Array]) -> int:
-        """A set of leaves, with a bit for each."""
-        bits = self._leaf_bits
-        roots = [self.holder(x).node for x in results if isinstance(x, Value) and x.requires_grad]
-        new = [node for node in roots if node not in bits]
-        for node in history(new, lambda x: x.requires_grad and x not in bits):
-            inputs = (bits.get(x, 0) for x in node.inputs)
-            bits[node] = functools.reduce(operator.or_, inputs, 0) or 1 << next(self._leaf_numbers)
-        return functools.reduce(operator.or_, map(bits.__getitem__, roots), 0)
 
     def owns(self, value: Value) -> bool:
         """Whether a Value was made during the trace, or is a shadow."""
