@@ -136,21 +136,24 @@ def main() -> int:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     parser.add_argument("--steps", type=int, default=5, help="of which the best counts")
+    parser.add_argument("--rounds", type=int, default=5, help="of which the median counts")
     args = parser.parse_args()
 
     print("| Model | Library | Step | First step | Memory | Loss after a step |")
     print("|---|---|--:|--:|--:|--:|")
     agree = True
     for name in args.models:
-        losses = []
-        for library in args.libraries:
-            if library == "torch.channels_last" and MODELS[name][1] is not images:
-                continue
+        takes_images = MODELS[name][1] is images
+        libraries = [x for x in args.libraries if takes_images or x != "torch.channels_last"]
+        runs: dict[str, list[dict[str, float]]] = {library: [] for library in libraries}
+        for library in libraries * args.rounds:  # in turns, as the machine's speed drifts
             with new_process() as process:
-                figures = process.submit(measure, name, library, args.steps).result()
+                runs[library].append(process.submit(measure, name, library, args.steps).result())
+        for library, rounds in runs.items():
+            figures = {key: np.median([run[key] for run in rounds]) for key in rounds[0]}
             cells = "{time:.3f} s | {first:.1f} s | {memory:,.0f} MB | {loss:.4f}".format(**figures)
             print(f"| {name} | {library} | {cells} |", flush=True)
-            losses.append(figures["loss"])
+        losses = [run["loss"] for rounds in runs.values() for run in rounds]
         agree &= np.allclose(losses, losses[0], rtol=1e-3)
     print("", hardware(), *["The losses disagree."] * (not agree), sep="\n")
     return 0 if agree else 1
